@@ -44,8 +44,7 @@ def commit(
                 check_new_name(path)
             draft = drafts.enter_context(store.drafts.temporary())
             draft.write(0, content)
-            versioned = bool(base and base.versioned) or store.settings.keeps_history(path, draft.size)
-            staged.append(store.stage(draft, versioned))
+            staged.append(store.stage(draft, store.settings.keeps_history(path, draft.size, base)))
         with call.commit(*bases, durable=True) as edit:
             for path, base in bases.items():
                 now = edit.entry(path)

@@ -31,10 +31,16 @@ def settle(session: Session, claims: list[Claim]) -> None:
         drafts = {claim.draft for claim in claims if claim.holder == holder}
         if session.store.engine.peers.barrier(holder):
             session.lapsed -= drafts
-        else:
-            session.lapsed |= drafts
-            finish_dead_saves(session.store, [holder])
+            continue
+        if not drafts <= session.lapsed and not _is_live(session, holder):
+            session.store.drafts.wait_for_exit(holder)
+        session.lapsed |= drafts
+        finish_dead_saves(session.store, [holder])
     session.refresh()
+
+
+def _is_live(session: Session, holder: str) -> bool:
+    return any(peer.id == holder for peer in session.store.engine.peers.live())
 
 
 def settle_near(session: Session, path: StorePath, depth: int = 0) -> None:
@@ -62,14 +68,12 @@ def reservations(session: Session, catalog: Catalog) -> dict[StorePath, str]:
 
 def check_unreserved(session: Session, catalog: Catalog, path: StorePath, *, exclusive: bool = False) -> None:
     """Refuse to overwrite, move or delete what another mount is saving, at `path` or below."""
-    for claim in catalog.claims():
-        if claim.private or claim.holder == session.store.drafts.holder or not is_within(claim.path, path):
+    for claim in catalog.claims(but_of=session.store.drafts.holder):
+        if claim.private or not is_within(claim.path, path):
             continue
         lapsed = claim.draft in session.lapsed
         # A lock file stays taken while its maker is merely stopped.
-        if exclusive and (
-            not lapsed or any(peer.id == claim.holder for peer in session.store.engine.peers.live())
-        ):
+        if exclusive and (not lapsed or _is_live(session, claim.holder)):
             raise AlreadyExists(f"{show_path(path)} is being made on another mount")
         if _DATABASES.match(claim.path) and not lapsed:
             raise Busy(f"the database {show_path(claim.path)} is open on another mount; close it there first")

@@ -159,7 +159,7 @@ def _new_history(
     session: Session, entry: Entry, target: StorePath, replaced: Entry | None
 ) -> blobs.Prepared | None:
     """A file without history gets one when it replaces a file that has one, or gets such a name."""
-    wanted = bool(replaced and replaced.versioned) or session.store.settings.keeps_history(target, entry.size)
+    wanted = session.store.settings.keeps_history(target, entry.size, replaced)
     return stored_content(session, entry) if wanted and entry.kind == FILE and not entry.versioned else None
 
 

@@ -11,7 +11,7 @@ from sharedosfs.files.session import Call, Session
 from sharedosfs.policy.paths import StorePath, check_path, is_reserved, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.edit import Edit
+from sharedosfs.store.edit import Content, Edit
 from sharedosfs.store.engine import Interrupted
 from sharedosfs.store.records import FILE, FOLDER, Claim, Entry, Operation
 
@@ -40,7 +40,16 @@ class Terms(NamedTuple):
     rebased: bool = False
 
 
-class _Overtaken(Exception):
+class Staged(NamedTuple):
+    """A save whose slow part is done, and whose terms hold for as long as the file is `before`."""
+
+    terms: Terms
+    before: Entry | None
+    content: Content
+    is_same: bool
+
+
+class _Overtaken(Conflict):
     """The file changed between preparing a commit and making it."""
 
 
@@ -92,10 +101,19 @@ def _rebase(session: Session, draft: Draft, before: Entry | None, terms: Terms) 
 
 
 def _commit(session: Session, call: Call, draft: Draft, before: Entry | None, terms: Terms) -> Entry:
-    store, path = session.store, terms.path
-    check_revision(path, before, terms.expect)
-    versioned = bool(before and before.versioned) or store.settings.keeps_history(path, draft.size)
-    content = store.stage(draft, versioned)
+    staged = stage(session, draft, before, terms)
+    # Other mounts already wait for a claimed save.
+    announced = terms.claim is not None and not terms.claim.private and not terms.recovered
+    with call.commit(terms.path, durable=terms.durable, tell=not announced) as edit:
+        after = call.entry = write(session, edit, staged)
+    session.guard.saw(terms.base if terms.rebased and terms.base and not staged.is_same else after)
+    return after
+
+
+def stage(session: Session, draft: Draft, before: Entry | None, terms: Terms) -> Staged:
+    store = session.store
+    check_revision(terms.path, before, terms.expect)
+    content = store.stage(draft, store.settings.keeps_history(terms.path, draft.size, before))
     same = bool(
         before
         and before.kind == FILE
@@ -104,24 +122,24 @@ def _commit(session: Session, call: Call, draft: Draft, before: Entry | None, te
         and store.sha256(before) == content.blob.id
     )
     _check_terms(session, before, terms, same)
-    # Other mounts already wait for a claimed save.
-    announced = terms.claim is not None and not terms.claim.private and not terms.recovered
-    with call.commit(path, durable=terms.durable, tell=not announced) as edit:
-        now = edit.entry(path)
-        if (now and now.seq) != (before and before.seq):
-            raise _Overtaken
-        check_unreserved(session, edit, path)
-        for folder in terms.folders:
-            if edit.entry(folder) is None:
-                edit.require_folder(folder[:-1])
-                edit.make_folder(edit.blank(folder, FOLDER))
-        edit.require_folder(path[:-1])
-        edit.recovered = terms.recovered
-        like = edit.blank(path, FILE, now)._replace(**(terms.attributes or {}))
-        after = edit.set_attributes(now, like) if now and same else edit.write(path, content, like=like)
-        call.entry = hand_over(edit, terms, after)
-    session.guard.saw(terms.base if terms.rebased and terms.base and not same else after)
-    return after
+    return Staged(terms, before, content, same)
+
+
+def write(session: Session, edit: Edit, staged: Staged) -> Entry:
+    terms, before, content, same = staged
+    path, now = terms.path, edit.entry(terms.path)
+    if (now and now.seq) != (before and before.seq):
+        raise _Overtaken
+    check_unreserved(session, edit, path)
+    for folder in terms.folders:
+        if edit.entry(folder) is None:
+            edit.require_folder(folder[:-1])
+            edit.make_folder(edit.blank(folder, FOLDER))
+    edit.require_folder(path[:-1])
+    edit.recovered = terms.recovered
+    like = edit.blank(path, FILE, now)._replace(**(terms.attributes or {}))
+    after = edit.set_attributes(now, like) if now and same else edit.write(path, content, like=like)
+    return hand_over(edit, terms, after)
 
 
 def _check_terms(session: Session, before: Entry | None, terms: Terms, same: bool) -> None:

@@ -167,7 +167,7 @@ def _stage(session: Session, drafts: ExitStack, wanted: Change, over: Entry | No
     draft.extend(blobs.Blob(store.engine, wanted.blob))
     # Thousands may be staged at once.
     draft.close()
-    versioned = bool(over and over.versioned) or store.settings.keeps_history(wanted.path, wanted.size)
+    versioned = store.settings.keeps_history(wanted.path, wanted.size, over)
     needs_blob = versioned or not store.engine.tree.holds_content
     return Content(
         wanted.size, versioned, blobs.stored(wanted.blob, wanted.size) if needs_blob else None, draft.name

@@ -9,7 +9,7 @@ from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Un
 from sharedosfs.files import publishing
 from sharedosfs.files.claims import check_unreserved
 from sharedosfs.files.guard import check_revision
-from sharedosfs.files.publishing import Terms, check_new_name, check_overwrite, only_appends
+from sharedosfs.files.publishing import Staged, Terms, check_new_name, check_overwrite, only_appends
 from sharedosfs.files.reading import current
 from sharedosfs.files.recovery import INTERRUPTED, rescue
 from sharedosfs.files.session import Call, Need, Permit, Session
@@ -192,20 +192,13 @@ class Save:
             return
         next_name = self._store.drafts.new_name()
         known_size = None if self.permit.action == "append" or self._joins_rival else self.file.size
-        terms = Terms(
-            self.path,
-            self.base,
-            self._guarded or self._joins_rival,
-            attributes=self.attributes,
-            durable=durable,
-            claim=self._claim,
-            next_claim=None if last else self._new_claim()._replace(draft=next_name, known_size=known_size),
-        )
+        next_claim = None if last else self._new_claim()._replace(draft=next_name, known_size=known_size)
+        terms = self._terms(durable, next_claim)
         try:
             with Call.resumed(self._session, self.permit) as call:
                 entry = self._commit(call, self.file, terms)
         except (SharedOSError, OSError) as error:
-            self._give_up(error)
+            self.give_up(error)
             raise
         self._latest, self.attributes, self.dirty = entry, {}, False
         self.base = entry if known_size is None or self.in_place else entry._replace(size=known_size)
@@ -217,6 +210,27 @@ class Save:
             self.file = None
             if not last:
                 self._open_in_place()
+
+    @property
+    def can_share_a_commit(self) -> bool:
+        """Whether it is a whole new content, with nothing to do but what `stage` and `write` do."""
+        is_plain = not (self.failure or self.orphaned or self._joins_rival or self.permit.action == "append")
+        return is_plain and self.dirty and isinstance(self.file, Draft) and self.file.flushed
+
+    def stage(self) -> Staged:
+        """For its last commit, which others share. Raises Conflict if it must have its own after all."""
+        before, base = self._session.mirror.entry(self.path), self.base
+        if not self.can_share_a_commit or (before and before.size) != (base and base.size):
+            raise Conflict(f"{show_path(self.path)} has changed since it was opened")
+        assert isinstance(self.file, Draft)
+        return publishing.stage(self._session, self.file, before, self._terms())
+
+    def finish(self, entry: Entry) -> None:
+        """A shared commit has published it, and ended its claim."""
+        self._session.guard.saw(entry)
+        self.base = self._latest = entry
+        self.attributes, self.dirty, self._claim = {}, False, None
+        self.close()
 
     def follow(self, path: StorePath, entry: Entry | None, permit: Permit) -> None:
         """This mount has renamed the file, or a folder above it."""
@@ -267,6 +281,17 @@ class Save:
         self.file = None
         self._drop_claim()
 
+    def _terms(self, durable: bool = False, next_claim: Claim | None = None) -> Terms:
+        return Terms(
+            self.path,
+            self.base,
+            self._guarded or self._joins_rival,
+            attributes=self.attributes,
+            durable=durable,
+            claim=self._claim,
+            next_claim=next_claim,
+        )
+
     def _commit(self, call: Call, file: OpenFile, terms: Terms) -> Entry:
         session = self._session
         if not isinstance(file, Draft):
@@ -300,7 +325,7 @@ class Save:
         self._session.guard.saw(after)
         return after
 
-    def _give_up(self, error: Exception) -> None:
+    def give_up(self, error: Exception) -> None:
         """Keep the bytes, and refuse all further writes: they would build on content that was not saved."""
         draft = self.file
         # A writer that was told of a full disk has its own copy, and ours would keep the disk full.

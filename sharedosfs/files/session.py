@@ -69,14 +69,17 @@ class Call:
         """The call's transaction, begun after outside edits at `paths` have been noticed."""
         session = self._session
         with session.trail.committing(*paths, depth=depth, durable=durable, tell=tell) as edit:
-            # A revocation or expiry that came first must win.
             session.refresh_within(edit)
-            self._check_still_allowed()
+            self.check_still_allowed()
             yield edit
-            edit.audit += self._records("succeeded", None)
-            self._edit = edit
+            self.log_success(edit)
 
-    def _check_still_allowed(self) -> None:
+    def log_success(self, edit: Edit) -> None:
+        edit.audit += self._records("succeeded", None)
+        self._edit = edit
+
+    def check_still_allowed(self) -> None:
+        """After `refresh_within` the call's transaction: a revocation or expiry that came first must win."""
         if self.decided_under is None:
             for permit in self.permits if not self.is_done_already else ():
                 self._session.check_permit(permit)
@@ -87,6 +90,9 @@ class Call:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.log_end(error)
+
+    def log_end(self, error: BaseException | None) -> None:
         if error or not (self._edit and self._edit.committed):
             reason = getattr(error, "code", "failed") if error else None
             outcome = "denied" if isinstance(error, Denied) else "failed"

@@ -31,7 +31,7 @@ async def get_attributes(mount: Mount, node: Node, pid: int) -> EntryAttributes:
 
 async def _bring_up_to_date(mount: Mount, node: Node, pid: int, request: str) -> Entry:
     """What the node shows now. A file that is open goes on showing its own revision."""
-    mount.enter(pid)
+    mount.enter(pid, node.entry.path)
     if node.scratch:
         mount.scratch.check_usable(node.scratch)
         return node.scratch.entry()
@@ -94,6 +94,7 @@ def _change(mount: Mount, node: Node, changes: dict[str, Any]) -> None:
         # The file is open, and its path is another file's by now.
         mount.nodes.update(node, node.entry._replace(**changes))
     else:
+        mount.burst.publish()
         mount.nodes.update(node, writing.set_attributes(mount.session, permit, node.entry.path, changes))
 
 

@@ -99,8 +99,7 @@ class KernelCaches:
                         if replaced or other_kind:
                             self._jobs.put(partial(_drop_name, node))
             if counters.claims != followed.claims:
-                mine = self._store.drafts.holder
-                others = [claim for claim in catalog.claims() if claim.holder != mine]
+                others = catalog.claims(but_of=self._store.drafts.holder)
                 for node in filter(None, (by_key.get(claim.path) for claim in others)):
                     stale.add(node)
                     # An open inode keeps its revision, so its name must be looked up again after the save.

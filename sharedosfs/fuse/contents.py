@@ -23,7 +23,7 @@ _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
 
 async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
-    access, session = mount.enter(pid), mount.session
+    access, session = mount.enter(pid, node.entry.path), mount.session
     if node.scratch:
         return _open_scratch(mount, node, flags)
     path = node.entry.path
@@ -104,8 +104,8 @@ def _open_scratch(mount: Mount, node: Node, flags: int) -> FileInfo:
 async def create(
     mount: Mount, parent_inode: int, name: bytes, mode: int, flags: int, pid: int
 ) -> tuple[FileInfo, EntryAttributes]:
-    mount.enter(pid)
     place, session = place_of(mount, parent_inode, name), mount.session
+    mount.enter(pid, place.path)
     mount.retry_is_over(pid)
     by_mkstemp = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_RDWR | os.O_EXCL and mode & 0o777 == 0o600
     if place.expect is None and mount.scratch.takes(place.path, by_mkstemp=by_mkstemp):
@@ -194,6 +194,7 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
             handle.save, handle.wrote = None, False
             saving.publish_if_idle(mount, node, save)
         return
+    mount.burst.publish()
     entry = opening.append(mount.session, permit, node.entry, data, handle.expect)
     handle.expect = None
     if node.continues_as(entry):
@@ -239,6 +240,7 @@ def sync(mount: Mount, handle: Handle) -> None:
     node = handle.node
     if node.scratch or node.unlinked:
         return
+    mount.burst.publish()
     mount.refresh()
     if save := handle.save or saving.live_save(node):
         saving.sync(mount, node, save)
@@ -247,7 +249,7 @@ def sync(mount: Mount, handle: Handle) -> None:
 
 
 def release(mount: Mount, number: int) -> None:
-    """Must not await: a barrier counts on the save being published once this request has been taken up."""
+    """Must not await: a barrier counts on the save being published, or in the burst, straight away."""
     handle = mount.handles.pop(number)
     node = handle.node
     node.handles = (
@@ -256,7 +258,8 @@ def release(mount: Mount, number: int) -> None:
     try:
         if save := handle.save or (node.save if node.unlinked else None):
             caller.set(handle.caller)
-            saving.publish_if_idle(mount, node, save)
+            if not mount.burst.take(node, save):
+                saving.publish_if_idle(mount, node, save)
     finally:
         if not node.handles:
             if node.content:

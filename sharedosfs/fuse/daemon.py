@@ -90,7 +90,7 @@ class Daemon:
             saving.end_all(self._mount)
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
-        self._loop = RequestLoop(device)
+        self._loop = RequestLoop(device, self._mount.burst)
         self._token = trio.lowlevel.current_trio_token()
         # Once the loop has ended, a signal must not cut short the last saves and audit records.
         for number in _ENDING_SIGNALS:
@@ -131,6 +131,7 @@ class Daemon:
     async def _pass_barrier(self, done: Callable[[], None]) -> None:
         """If a file's last `close` has returned, its release is in the queue."""
         await self._loop.drain()
+        self._mount.burst.publish()
         done()
 
     async def _take_in_grants(self, done: Callable[[], None]) -> None:
@@ -143,6 +144,8 @@ class Daemon:
             until_expiry = (self._session.access.valid_until - store.now_ms()) / 1000
             await trio.sleep(max(0.01, min(_CHORE_SECONDS, until_expiry)))
             mount.forget_callers()
+            # The task that took up the last request may have ended without waiting for another.
+            mount.burst.end_unless(lambda: True)
             if count == 1:
                 self._attempt(lambda: _indexing().start(store))
             if not self._attempt(mount.refresh):

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
+from sharedosfs.fuse.burst import Burst
+
 _TURN = 0.004
 _LINGER_MS = 1
 _UNBLOCK_SECONDS = 0.5
@@ -28,7 +30,8 @@ class _NoLock:
 
 
 class RequestLoop:
-    def __init__(self, device: int) -> None:
+    def __init__(self, device: int, burst: Burst) -> None:
+        self._burst = burst
         self._poller = select.poll()
         self._poller.register(device, select.POLLIN)
         self._waiting = trio.Lock()
@@ -74,6 +77,8 @@ class RequestLoop:
             await trio.lowlevel.checkpoint()
 
     async def _wait_readable(self, device: int) -> None:
+        if self._burst.waiting:
+            self._burst.end_unless(lambda: self._poller.poll(_LINGER_MS))
         # Only the task that has just answered comes here within a turn; any others are parked below.
         if perf_counter() >= self._turn_ends or not self._poller.poll(_LINGER_MS):
             async with self._waiting:

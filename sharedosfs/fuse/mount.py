@@ -6,17 +6,22 @@ do is atomic with respect to each other.
 
 import errno
 import itertools
+import logging
 import stat
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import trio
 from pyfuse3 import EntryAttributes, FUSEError
 
+from sharedosfs.errors import Hidden, NotFound, SharedOSError
 from sharedosfs.files import claims, reading
 from sharedosfs.files.scratch import ScratchSpace
 from sharedosfs.files.session import Session
 from sharedosfs.files.trail import Caller, caller
+from sharedosfs.fuse.burst import Burst
 from sharedosfs.fuse.caches import KernelCaches, drop_attributes
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Handle, Node, Nodes
 from sharedosfs.fuse.options import MountOptions
@@ -24,6 +29,8 @@ from sharedosfs.policy.access import Access, Standing
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.edit import DEFAULT_MODES
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+
+log = logging.getLogger(__name__)
 
 #: How long the kernel trusts a name or size, and so how long a stopped mount's cached pages stay readable.
 CACHE_SECONDS = 3.0
@@ -47,6 +54,7 @@ class Mount:
         self.nodes = Nodes()
         self.caches = KernelCaches(session.store, self.nodes)
         self.scratch = ScratchSpace(session)
+        self.burst = Burst(self)
         self.handles: dict[int, Handle] = {}
         #: What has been written to files in `.search` and `.grep`, oldest first.
         self.queries: dict[StorePath, bytes] = {}
@@ -57,8 +65,10 @@ class Mount:
         self._callers: dict[int, Caller] = {}
         self._retrying: dict[tuple[int, str], int] = {}
 
-    def enter(self, pid: int) -> Access:
-        """Begin a request: note who makes it, and catch up with the store."""
+    def enter(self, pid: int, only: StorePath | None = None) -> Access:
+        """Begin a request: note who makes it, and catch up. `only` is all that the request is about."""
+        if self.burst.waiting and (only is None or self.burst.concerns(only)):
+            self.burst.publish()
         caller.set(self._callers.get(pid) or self._identify(pid))
         return self.refresh()
 
@@ -82,6 +92,7 @@ class Mount:
         """Wait for saves that other mounts have closed there to be published."""
         if near := claims.claims_near(self.session, path, depth):
             await trio.to_thread.run_sync(claims.settle, self.session, near)
+            self.burst.publish()
             self.refresh()
 
     def cache_seconds(self) -> float:
@@ -176,7 +187,19 @@ class Mount:
         handle.node.handles += (handle,)
         return number
 
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.note_refusal(error)
+
     def note_refusal(self, error: Exception) -> None:
+        if not isinstance(error, SharedOSError | OSError):
+            log.error("a request failed unexpectedly", exc_info=error)
+        # Programs probe for missing names all the time.
+        if isinstance(error, Hidden | NotFound):
+            return
         number = getattr(error, "errno", None) or errno.EIO
         refusal = Refusal(self.session.store.now_ms(), errno.errorcode.get(number, "EIO"), str(error))
         if self.refusals and self.refusals[-1][1:] == refusal[1:]:

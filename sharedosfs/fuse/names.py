@@ -48,8 +48,8 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
         mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name), pid
     ):
         return mount.reply_with(found)
-    mount.enter(pid)
     place, session = place_of(mount, parent_inode, name), mount.session
+    mount.enter(pid, place.path)
     if session.mirror.claims:
         await mount.settle(place.path)
     node = mount.nodes.by_key.get(place.key)
@@ -111,6 +111,7 @@ class OpenFolder:
                 if node and not self._reply(token, node, mount.attributes_of(node), index):
                     return
             return
+        mount.burst.publish()
         access, session = mount.refresh(), mount.session
         if self._listing.permit:
             session.check_open_file(self._listing.permit)

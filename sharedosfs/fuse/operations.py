@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import logging
 import os
 import stat
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -11,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields, StatvfsData
 
-from sharedosfs.errors import Hidden, NotFound, NotPermitted, SharedOSError
+from sharedosfs.errors import NotPermitted
 from sharedosfs.fuse import attributes, contents, names, renaming
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.names import OpenFolder
@@ -21,7 +20,6 @@ from sharedosfs.policy.paths import MAX_NAME_BYTES
 
 P = ParamSpec("P")
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 def _answered(handler: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -57,11 +55,7 @@ class Operations(pyfuse3.Operations):
         self._virtuals: dict[int, OpenVirtual] = {}
 
     def refusal(self, error: Exception) -> FUSEError:
-        if not isinstance(error, SharedOSError | OSError):
-            log.error("a request failed unexpectedly", exc_info=error)
-        # Programs probe for missing names all the time.
-        if not isinstance(error, Hidden | NotFound):
-            self._mount.note_refusal(error)
+        self._mount.note_refusal(error)
         return FUSEError(getattr(error, "errno", None) or errno.EIO)
 
     @_answered
@@ -173,6 +167,7 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
+        self._mount.burst.publish()
         self._mount.session.store.engine.sync(self._nodes[self._folders[fh][1]].entry.path)
 
     async def releasedir(self, fh: int) -> None:

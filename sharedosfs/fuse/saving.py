@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, SharedOSError
 from sharedosfs.files.saves import Save
 from sharedosfs.files.session import Permit
 from sharedosfs.fuse.caches import drop_attributes
-from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.store import Readable
+
+if TYPE_CHECKING:
+    from sharedosfs.fuse.mount import Mount
 
 
 def live_save(node: Node) -> Save | None:
     return node.save if node.save and not node.save.failure else None
 
 
-def content_of(mount: Mount, node: Node) -> Readable:
+def content_of(mount: "Mount", node: Node) -> Readable:
     """The node's published content, opened at the first need."""
     if node.content is None or node.content[0] != node.entry.seq:
         content = mount.session.store.open_content(node.entry)
@@ -26,7 +29,7 @@ def content_of(mount: Mount, node: Node) -> Readable:
     return node.content[1]
 
 
-def check_alone(mount: Mount, path: StorePath, expect: int | None) -> None:
+def check_alone(mount: "Mount", path: StorePath, expect: int | None) -> None:
     """`.expect` is exact between processes on one mount too."""
     for other in mount.nodes.unlisted:
         save, exact = live_save(other), expect is not None or other.expect is not None
@@ -34,7 +37,7 @@ def check_alone(mount: Mount, path: StorePath, expect: int | None) -> None:
             raise Conflict(f"{show_path(path)} is being saved on this mount; read it again, then retry")
 
 
-def join(mount: Mount, node: Node, permit: Permit) -> Save:
+def join(mount: "Mount", node: Node, permit: Permit) -> Save:
     """The node's save, begun now if need be."""
     check_alone(mount, node.entry.path, node.expect)
     if node.unlinked:
@@ -44,24 +47,25 @@ def join(mount: Mount, node: Node, permit: Permit) -> Save:
     return live_save(node) or attach(mount, node, Save.over(mount.session, permit, node.entry, node.expect))
 
 
-def attach(mount: Mount, node: Node, save: Save) -> Save:
+def attach(mount: "Mount", node: Node, save: Save) -> Save:
     node.save = save
     mount.nodes.unlisted.add(node)
     return save
 
 
-def publish(mount: Mount, node: Node, save: Save, *, last: bool) -> None:
+def publish(mount: "Mount", node: Node, save: Save, *, last: bool) -> None:
     if save.dirty:
-        with _settling(mount, node, save):
+        mount.burst.publish()
+        with settling(mount, node, save):
             save.publish(last=last)
 
 
-def sync(mount: Mount, node: Node, save: Save) -> None:
-    with _settling(mount, node, save):
+def sync(mount: "Mount", node: Node, save: Save) -> None:
+    with settling(mount, node, save):
         save.sync()
 
 
-def before_losing_name(mount: Mount, node: Node | None) -> None:
+def before_losing_name(mount: "Mount", node: Node | None) -> None:
     """For a file without history: record what was written in place, and hold on to it for its descriptors."""
     if node and node.save and node.save.in_place:
         publish(mount, node, node.save, last=False)
@@ -70,7 +74,7 @@ def before_losing_name(mount: Mount, node: Node | None) -> None:
             content_of(mount, node)
 
 
-def publish_if_idle(mount: Mount, node: Node, save: Save) -> None:
+def publish_if_idle(mount: "Mount", node: Node, save: Save) -> None:
     """Publish once no open descriptor has written, and end the save once none may write."""
     # An unlinked file's draft is all there is of it, for readers too.
     users = [handle for handle in node.handles if handle.save is save or save.orphaned]
@@ -87,8 +91,9 @@ def publish_if_idle(mount: Mount, node: Node, save: Save) -> None:
                     mount.nodes.unname(node)
 
 
-def end_all(mount: Mount) -> None:
+def end_all(mount: "Mount") -> None:
     """The mount is gone. Saves whose files were closed are published; the others are kept for `recover`."""
+    mount.burst.publish()
     for save in {handle.save for handle in mount.handles.values() if handle.save}:
         with suppress(SharedOSError, OSError):
             save.interrupt()
@@ -96,7 +101,7 @@ def end_all(mount: Mount) -> None:
 
 
 @contextmanager
-def _settling(mount: Mount, node: Node, save: Save) -> Iterator[None]:
+def settling(mount: "Mount", node: Node, save: Save) -> Iterator[None]:
     """Bring the node, and what the kernel believes of it, into line with how the save turned out."""
     shown = save.entry()
     try:

@@ -85,6 +85,7 @@ def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
 
 
 async def _work_out(mount: Mount, virtual: Virtual, work: Callable[[], T]) -> T:
+    mount.burst.publish()
     if not virtual.needs_store:
         return work()
     await mount.settle(virtual.path, EVERYTHING)

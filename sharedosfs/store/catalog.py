@@ -113,11 +113,12 @@ class Catalog:
     def last_revision(self, path: StorePath) -> int:
         return next((change.revision for change in self.history(path, limit=1)), 0)
 
-    def claims(self) -> list[Claim]:
-        return [Claim._make(unpack(row)) for _, row in self.reader.scan("claims")]
-
-    def has_claim(self, claim: Claim) -> bool:
-        return self.reader.get("claims", claim.draft.encode()) is not None
+    def claims(self, but_of: str = "") -> list[Claim]:
+        """All, or all but one holder's."""
+        skipped = f"{but_of}/".encode()
+        return [
+            Claim._make(unpack(row)) for key, row in self.reader.scan("claims") if not key.startswith(skipped)
+        ]
 
     def rescues(self) -> list[Rescue]:
         return sorted(

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from sharedosfs.store.records import Claim, Entry
 
 # Kept free so that the catalog can still commit, and so say what went wrong.
 _SPARE_BYTES = 1 << 20
+_LONGEST_EXIT = 2.0
 # A draft's mode is the one fact about it that must outlive its process and is cheap to change.
 _OPEN_MODE, _FLUSHED_MODE = 0o600, 0o700
 
@@ -169,6 +171,14 @@ class Drafts:
         """Whether the holder is a dead process of this machine."""
         with self._locking(holder, fcntl.LOCK_SH | fcntl.LOCK_NB, "") as locked:
             return locked
+
+    def wait_for_exit(self, holder: str) -> None:
+        """A dying process stops answering a moment before the kernel frees its lock."""
+        deadline = time.monotonic() + _LONGEST_EXIT
+        while (
+            (self.folder / holder).exists() and not self.is_abandoned(holder) and time.monotonic() < deadline
+        ):
+            time.sleep(0.002)
 
     @contextmanager
     def adopt(self, holder: str) -> Iterator[None]:

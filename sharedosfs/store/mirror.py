@@ -35,8 +35,8 @@ class Mirror:
                 self._follow_feed(catalog, counters.changes)
             if counters.claims != self.counters.claims:
                 claims: dict[StorePath, list[Claim]] = {}
-                for claim in catalog.claims():
-                    if claim.holder != self._holder and not claim.private:
+                for claim in catalog.claims(but_of=self._holder):
+                    if not claim.private:
                         claims.setdefault(claim.path, []).append(claim)
                 self.claims = claims
             self.counters, self._generation = counters, generation

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sharedosfs.errors import InvalidInput, SharedOSError, TooLarge
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.wire import path_from_json
-from sharedosfs.store.records import FORMAT
+from sharedosfs.store.records import FORMAT, Entry
 
 STATE_FOLDER = ".sharedosfs"
 LOCAL_ENGINE = "local"
@@ -62,9 +62,9 @@ class Settings(NamedTuple):
     no_index: Patterns
     model: Mapping[str, Any]
 
-    def keeps_history(self, path: StorePath, size: int) -> bool:
-        """Whether a new file gets a history."""
-        return size <= MAX_HISTORY_SIZE and not self.no_history.match(path)
+    def keeps_history(self, path: StorePath, size: int, over: Entry | None = None) -> bool:
+        """Whether new content gets a history. It always does when it replaces a file that has one."""
+        return bool(over and over.versioned) or (size <= MAX_HISTORY_SIZE and not self.no_history.match(path))
 
 
 def check_keepable(size: int) -> None:

@@ -1,5 +1,6 @@
 """Killing a process at every step of a change, and at random under load."""
 
+import fcntl
 import itertools
 import multiprocessing
 import os
@@ -29,7 +30,7 @@ from sharedosfs.files import (
 )
 from sharedosfs.files.session import Session
 from sharedosfs.store.store import Store
-from tests.proof import tripwire
+from tests.proof import patient, tripwire
 from tests.world import World, eventually, require
 
 LONG = bool(os.environ.get("SHAREDOSFS_LONG"))
@@ -120,13 +121,23 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
     assert step > 4
 
 
-def tripped_mount(world, signal_name, step, **how):
-    mounted = world.mount(
-        options="guard=off", prefix=(sys.executable, tripwire.__file__, signal_name, str(step)), **how
-    )
+def tripped_mount(world, signal_name, step):
+    prefix = (sys.executable, tripwire.__file__, signal_name, str(step))
+    return arm(world.mount(options="guard=off", prefix=prefix))
+
+
+def arm(mounted):
     mounted.process.send_signal(signal.SIGUSR1)
     eventually(lambda: "armed" in mounted.log.read_text())
     return mounted
+
+
+def is_alive(mounted):
+    try:
+        os.statvfs(mounted)
+    except OSError:
+        return False
+    return True
 
 
 def save(file, content):
@@ -150,14 +161,48 @@ def test_a_mount_killed_at_each_step_of_a_save(world):
             "Wiki/f"
         ).revision
         held = now
-        try:
-            os.statvfs(mounted)
-        except OSError:
-            continue
-        break
+        if is_alive(mounted):
+            break
     assert step > 5
     if world.store.engine.tree.holds_content:
         assert any(event.recovered for event in world.log("Wiki/f"))
+
+
+def test_a_mount_killed_at_each_step_of_a_shared_commit(local_world):
+    world = local_world
+    for step in itertools.count(1):
+        world.put("Wiki/kept", "old")
+        mounted = world.mount(
+            prefix=(*patient.PREFIX, sys.executable, tripwire.__file__, "SIGKILL", str(step))
+        )
+        wanted = {"kept": f"save {step}", f"new{step}": f"file {step}"}
+        (mounted / "Wiki/kept").read_text()
+        for name, content in wanted.items():
+            (mounted / "Wiki" / name).write_text(content)
+        os.statvfs(mounted)
+        arm(mounted)
+        with suppress(OSError):
+            os.listdir(mounted / "Wiki")
+        assert {name: world.read(f"Wiki/{name}") for name in wanted} == wanted
+        assert fsck.check(world.store) == []
+        assert wanted.items() <= plain_files(world.plain("Wiki")).items()
+        assert (world.stat("Wiki/kept").revision, world.stat(f"Wiki/new{step}").revision) == (2 * step, 1)
+        if is_alive(mounted):
+            break
+    assert step > 10 and world.recoverable() == []
+
+
+def test_a_save_is_found_while_its_dead_mount_still_holds_its_drafts(world):
+    """The kernel closes a dying process's sockets and locks one by one."""
+    mounted = world.mount(prefix=patient.PREFIX)
+    (mounted / "Wiki/f").write_text("closed")
+    mounted.kill()
+    with world.store.read() as catalog:
+        (claim,) = catalog.claims()
+    lock = os.open(world.store.drafts.folder / claim.holder, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    threading.Timer(0.3, os.close, [lock]).start()
+    assert world.read("Wiki/f") == "closed"
 
 
 def test_a_mount_stopped_inside_a_commit_holds_nobody_up(local_world):

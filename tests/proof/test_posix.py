@@ -7,6 +7,7 @@ import shutil
 from contextlib import ExitStack
 
 from sharedosfs.files import indexing
+from tests.proof import patient
 from tests.proof.posix_calls import Folder, tree
 from tests.proof.sequences import LONG, SEED, Mismatch, compare, fail_with_shortest, outcome, untimed_if_long
 
@@ -79,17 +80,19 @@ def random_steps(dice):
     return START + [(name, *(kinds[kind]() for kind in CALLS[name][1].split())) for name in names]
 
 
+_numbers = itertools.count()
+
+
 class Bench:
-    def __init__(self, world):
+    def __init__(self, world, prefix=()):
         indexing.set_model(world.store, "none")
         self._world = world
-        self._mount, self._witness = world.mount(), world.mount(options="ro")
-        self._numbers = itertools.count()
+        self._mount, self._witness = world.mount(prefix=prefix), world.mount(options="ro")
         #: The last replay's steps, without those that both sides refused.
         self.effective = []
 
     def replay(self, steps):
-        name = f"round{next(self._numbers)}"
+        name = f"round{next(_numbers)}"
         inside = f"Workspace/{name}"
         with ExitStack() as cleanup:
             ours, plain = Folder(self._mount / inside), Folder(self._world.folder / name)
@@ -116,9 +119,9 @@ class Bench:
 
 @untimed_if_long
 def test_a_mount_behaves_as_a_plain_folder(world):
-    bench = Bench(world)
+    benches = Bench(world), Bench(world, patient.PREFIX)
     for number in range(ROUNDS):
-        steps = random_steps(random.Random(f"{SEED} {number}"))
+        bench, steps = benches[number % 2], random_steps(random.Random(f"{SEED} {number}"))
         try:
             bench.replay(steps)
         except Mismatch as mismatch:

@@ -167,12 +167,8 @@ class OutsideEdits:
             if kind_of(status) != FILE or (before and matches(before, status)):
                 return None
             like = _as_found(before or new_entry(path, FILE), status)._replace(xattrs=read_xattrs(descriptor))
-            versioned = (
-                readable
-                and file.size <= MAX_KEPT_SIZE
-                and (bool(before and before.versioned) or self._settings.keeps_history(path, file.size))
-            )
-            if not versioned:
+            keepable = readable and file.size <= MAX_KEPT_SIZE
+            if not (keepable and self._settings.keeps_history(path, file.size, before)):
                 same = before and before.stamp[1:3] == like.stamp[1:3]
                 return like, None if same else Content(file.size, False, None), None
             grown = bool(before and before.blob and self._starts_with(file, before.blob, before.size))

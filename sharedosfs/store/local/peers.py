@@ -68,6 +68,8 @@ class LocalPeers:
         self._lines: dict[str, _Line] = {}
         self._telling = threading.Lock()
         self._unanswered_barriers: dict[str, _Line] = {}
+        #: It hung up on a barrier, so it is dying, though its socket may accept for a moment more.
+        self._dying: set[str] = set()
 
     def join(self, peer: Peer, answer: Answerer) -> None:
         self._folder.mkdir(0o700, exist_ok=True)
@@ -91,7 +93,7 @@ class LocalPeers:
 
     def live(self) -> list[Peer]:
         peers = []
-        for peer_id in self._ids():
+        for peer_id in sorted(set(self._ids()) - self._dying):
             with suppress(BlockingIOError):
                 if (line := self._connect(peer_id)) is None:
                     continue
@@ -145,6 +147,8 @@ class LocalPeers:
             return False
         line.send(Message.BARRIER)
         answered = line.wait(time.monotonic() + _BARRIER_WAIT)
+        if line.dead:
+            self._dying.add(peer_id)
         if answered or line.dead:
             line.close()
         else:
