@@ -6,7 +6,9 @@ from collections import deque
 
 import click
 
-from mountctl.common import ACTOR, PATH, TIME, Moment, counted, json_option, print_json, rounds, with_store
+from mountctl.common import ACTOR, PATH, TIME, json_option, with_store
+from mountctl.moments import Moment
+from mountctl.printing import counted, print_json, rounds
 from sharedosfs.files import auditing
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath

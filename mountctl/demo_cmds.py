@@ -10,7 +10,8 @@ from pathlib import Path
 
 import click
 
-from mountctl.common import STORE_VARIABLE, counted, safe, warn
+from mountctl.common import STORE_VARIABLE
+from mountctl.printing import counted, safe, warn
 from mountctl.search_cmds import update_index
 from sharedosfs.errors import SharedOSError
 from sharedosfs.files import writing
@@ -40,9 +41,9 @@ def demo(folder: Path | None, query: str | None) -> None:
 
     Makes a new store in a temporary folder and leaves it mounted. Nothing in FOLDER is changed.
     """
-    from sharedosfs.fuse import launch
+    from sharedosfs.fuse import kernel, launch
 
-    if missing := launch.missing_requirements():
+    if missing := kernel.missing_requirements():
         raise SharedOSError("; ".join(missing))
     place = Path(tempfile.mkdtemp(prefix="sharedosfs-demo-")).resolve()
     (place / "scout").mkdir()

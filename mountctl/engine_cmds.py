@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from mountctl.common import counted, json_option, print_json, safe, warn
+from mountctl.common import json_option
+from mountctl.printing import counted, print_json, safe, warn
 from sharedosfs.errors import InvalidInput
 
 

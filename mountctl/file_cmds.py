@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import click
 
-from mountctl import common
-from mountctl.common import PATH, json_option, local_time, print_json, with_session
+from mountctl.common import PATH, json_option, with_session
+from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table
 from sharedosfs.errors import NotAFolder
 from sharedosfs.files import history, moving, reading, writing
 from sharedosfs.files.reading import FileInfo
@@ -39,7 +39,7 @@ def ls(session: Session, path: StorePath, long: bool, as_json: bool) -> None:
     if as_json:
         print_json([info.to_json() for info in infos])
     elif long:
-        common.print_table(
+        print_table(
             ("revision", "size", "modified", "author", "name"),
             (
                 (info.revision, info.size, local_time(info.modified), info.author, name)
@@ -73,12 +73,12 @@ def stat(session: Session, path: StorePath, as_json: bool) -> None:
 def read(session: Session, path: StorePath, revision: int | None) -> None:
     """Write a file's bytes to standard output."""
     if revision:
-        common.print_content(history.open_revision(session, path, revision))
+        print_content(history.open_revision(session, path, revision))
         return
     with reading.opened(session, path) as (_, content):
         # The reader of a pipe may take its time, and the record must not wait for it.
         session.trail.flush()
-        common.print_content(content)
+        print_content(content)
 
 
 @click.command()
@@ -153,6 +153,6 @@ def report(info: FileInfo, as_json: bool) -> None:
 
 def _input() -> Iterator[bytes]:
     if sys.stdin.isatty():
-        common.note("Type the content, then press Ctrl-D.")
-    while piece := sys.stdin.buffer.read(common.PIECE):
+        note("Type the content, then press Ctrl-D.")
+    while piece := sys.stdin.buffer.read(PIECE):
         yield piece

@@ -10,18 +10,9 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import (
-    ACTIONS,
-    ACTOR,
-    PATH,
-    TIME,
-    Body,
-    Moment,
-    json_option,
-    print_json,
-    warn,
-    with_store,
-)
+from mountctl.common import ACTIONS, ACTOR, PATH, TIME, Body, json_option, with_store
+from mountctl.moments import Moment
+from mountctl.printing import print_json, print_table, warn
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.files import explaining, grant_files, granting
 from sharedosfs.policy.actions import ACTIONS as ALL_ACTIONS
@@ -148,7 +139,7 @@ def grants(ctx: click.Context, actor: Address | None, live: bool, as_json: bool)
     if as_json:
         print_json([each.to_json() for each in listed])
         return
-    common.print_table(
+    print_table(
         ("id", "actor", "state", "actions", "path", "limits"),
         (
             (each.grant.id, each.grant.subject, each.state, _brief(actions), where, _limits(each))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from mountctl.common import describe_error, safe
+from mountctl.printing import describe_error, safe
 from sharedosfs.errors import InvalidInput, SharedOSError
 from sharedosfs.fuse import launch
 from sharedosfs.fuse.options import parse_options

@@ -6,8 +6,19 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import ACTOR, PATH, TIME, Moment, json_option, local_time, print_json, with_session
+from mountctl.common import ACTOR, PATH, TIME, json_option, with_session
 from mountctl.file_cmds import expect_option, path_argument, report
+from mountctl.moments import Moment
+from mountctl.printing import (
+    local_time,
+    note,
+    print_content,
+    print_json,
+    print_table,
+    rounds,
+    safe,
+    wants_colour,
+)
 from sharedosfs.files import history, recovery, restoring, snapshots, undoing
 from sharedosfs.files.session import Session
 from sharedosfs.policy.addresses import Address
@@ -40,7 +51,7 @@ def log(session: Session, path: StorePath, limit: int | None, as_json: bool) -> 
     if as_json:
         print_json([event.to_json() for event in events])
         return
-    common.print_table(
+    print_table(
         ("revision", "time", "author", "size", "change"),
         ((e.revision, local_time(e.time), e.author, e.size, _change(e, events[0].path)) for e in events),
     )
@@ -85,8 +96,8 @@ def _print_diff(text: str, colour: str) -> None:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
         return
-    coloured = colour == "always" or (colour == "auto" and common.wants_colour())
-    for number, line in enumerate(common.safe(text.replace("\r\n", "\n")).split("\n")[:-1]):
+    coloured = colour == "always" or (colour == "auto" and wants_colour())
+    for number, line in enumerate(safe(text.replace("\r\n", "\n")).split("\n")[:-1]):
         style: dict[str, Any] = {"bold": True} if number < 2 else {"fg": _COLOURS.get(line[:1])}
         click.secho(line, color=coloured, **style)
 
@@ -115,7 +126,7 @@ def changes(
     """List the changes at and below PATH, oldest first."""
     since_ms = since.ago(session.store.now_ms()) if since else 0
     feed = history.Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
-    for is_first in common.rounds(follow):
+    for is_first in rounds(follow):
         for event in feed.more(limit if is_first else None):
             text = history.diff_of(session, event) if with_diff else ""
             if as_json:
@@ -197,7 +208,7 @@ def list_snapshots(session: Session, path: StorePath, limit: int | None, as_json
         print_json([each.to_json() for each in found])
     else:
         rows = ((each.id, local_time(each.time), each.author, each.label) for each in found)
-        common.print_table(("id", "time", "author", "label"), rows)
+        print_table(("id", "time", "author", "label"), rows)
 
 
 @snapshot.command("restore")
@@ -236,16 +247,16 @@ def recover(session: Session, rescue_id: str | None, discard: bool, as_json: boo
         recovery.discard_recoverable(session, rescue_id.strip())
     elif rescue_id is not None:
         with recovery.open_recoverable(session, rescue_id.strip()) as content:
-            common.print_content(content)
+            print_content(content)
     elif discard:
         raise click.UsageError("--discard needs an ID.")
     elif as_json:
         print_json([item.to_json() for item in recovery.list_recoverable(session)])
     elif kept := recovery.list_recoverable(session):
-        common.print_table(
+        print_table(
             ("id", "time", "author", "size", "path", "reason"),
             ((i.id, local_time(i.time), i.author, i.size, i.path, i.reason) for i in kept),
         )
-        common.note("`mountctl recover ID > FILE` gets one back.")
+        note("`mountctl recover ID > FILE` gets one back.")
     else:
         click.echo("nothing to recover")

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from mountctl import common
+from mountctl.printing import note, safe, warn
 from sharedosfs.errors import AlreadyExists, InvalidInput, SharedOSError
 
 _MARK = "# Written by `mountctl install`, which may replace or remove this file.\n"
@@ -116,7 +117,7 @@ def _write(files: dict[Path, str]) -> None:
         with click.open_file(path, "w", encoding="utf-8", atomic=True) as output:
             output.write(text)
         path.chmod(0o755 if path.name == _HELPER.name else 0o644)
-        click.echo(common.safe(f"wrote {path}"))
+        click.echo(safe(f"wrote {path}"))
 
 
 def _remove(ours: list[Path], units: Path) -> None:
@@ -126,17 +127,17 @@ def _remove(ours: list[Path], units: Path) -> None:
     ]
     for path in (*enabled, *ours):
         path.unlink()
-        click.echo(common.safe(f"removed {path}"))
+        click.echo(safe(f"removed {path}"))
     if not ours:
         click.echo("nothing was installed")
 
 
 def _advise(store: Path, user: bool) -> None:
     if not store.exists():
-        common.warn(f"warning: the units serve {store}, which does not exist yet; --store names another")
+        warn(f"warning: the units serve {store}, which does not exist yet; --store names another")
     if not user and any(Path(place).stat().st_uid for place in (sys.prefix, __file__)):
-        common.warn(f"warning: root will run the code in {sys.prefix}, which another user can change")
-    common.note(f"To mount for agent:scout: systemctl {'--user ' * user}enable --now sharedosfs@scout")
+        warn(f"warning: root will run the code in {sys.prefix}, which another user can change")
+    note(f"To mount for agent:scout: systemctl {'--user ' * user}enable --now sharedosfs@scout")
 
 
 def _systemctl(user: bool, *arguments: str) -> None:
@@ -145,7 +146,7 @@ def _systemctl(user: bool, *arguments: str) -> None:
     command = ["systemctl", *(["--user"] if user else []), *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:
-        common.warn(f"warning: `{shlex.join(command)}` failed: {result.stderr.strip()}")
+        warn(f"warning: `{shlex.join(command)}` failed: {result.stderr.strip()}")
 
 
 @click.command()

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from mountctl.common import describe_error, remember_store, wants_colour, warn
+from mountctl.common import remember_store
+from mountctl.printing import describe_error, wants_colour, warn
 from sharedosfs.errors import SharedOSError
 
 _INTERRUPTED = 130
@@ -14,7 +15,12 @@ _INTERRUPTED = 130
 _SECTIONS = {
     "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
     "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
-    "Agents": {"agent_cmds": "run mcp connect context compact migrate"},
+    "Agents": {
+        "agent_cmds": "run mcp",
+        "connect_cmds": "connect",
+        "memory_cmds": "context compact",
+        "migrate_cmds": "migrate",
+    },
     "Files": {"file_cmds": "ls stat read create replace append delete move"},
     "Search": {"search_cmds": "search grep links commits index"},
     "History": {"history_cmds": "log diff changes restore undo snapshot recover"},

@@ -9,14 +9,12 @@ from pathlib import Path
 import click
 
 from mountctl import common
-from mountctl.common import ACTOR, counted, json_option
-from mountctl.upkeep_cmds import print_roots
+from mountctl.common import ACTOR, json_option
+from mountctl.printing import counted, note, print_json, safe
 from sharedosfs.errors import InvalidInput
-from sharedosfs.files import health
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.store.settings import LOCAL_ENGINE
-from sharedosfs.store.store import Store
 
 # click must not look at the folder: a dead mount fails every call, and a hung one never answers.
 mount_point_argument = click.argument("folder", metavar="DIR", type=click.Path(readable=False))
@@ -42,18 +40,20 @@ def init(ctx: click.Context, folder: str | None, roots: tuple[str, ...], engine:
     \b
       mountctl init --root Notes=~/notes
     """
+    from mountctl.upkeep_cmds import print_roots
+    from sharedosfs.files import health
+    from sharedosfs.store.store import Store
+
     common.remember_store(ctx, None, folder)
     with Store.create(common.store_folder(), _adopted(roots), engine) as store:
         found = health.roots(store)
     if as_json:
-        common.print_json({"store": str(store.folder), "roots": found})
+        print_json({"store": str(store.folder), "roots": found})
         return
-    click.echo(common.safe(f"made a store with {counted(len(found), 'root')} at {store.folder}"))
+    click.echo(safe(f"made a store with {counted(len(found), 'root')} at {store.folder}"))
     print_roots(found)
     if store.folder != common.default_store():
-        common.note(
-            f"To make it the default: export {common.STORE_VARIABLE}={shlex.quote(str(store.folder))}"
-        )
+        note(f"To make it the default: export {common.STORE_VARIABLE}={shlex.quote(str(store.folder))}")
 
 
 def _adopted(roots: tuple[str, ...]) -> dict[str, Path]:
@@ -101,7 +101,9 @@ def mount(
         raise InvalidInput("-o disagrees with --as or --purpose; give the actor and the purpose once")
     arguments = (common.store_folder(), _absolute(folder), chosen)
     if foreground:
-        launch.serve(*arguments, _tell_systemd)
+        from sharedosfs.fuse import serving
+
+        serving.serve(*arguments, _tell_systemd)
     else:
         launch.start(*arguments)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from mountctl import common
-from mountctl.common import PATH, counted, json_option, print_json, with_session, with_store
+from mountctl.common import PATH, json_option, with_session, with_store
+from mountctl.printing import counted, print_json, safe
 from sharedosfs.files import finding, indexing
 from sharedosfs.files import grep as grepping
 from sharedosfs.files.session import Session
@@ -136,7 +136,7 @@ def index(
     if as_json:
         print_json(status)
     else:
-        click.echo(common.safe("\n".join(describe_index(status))))
+        click.echo(safe("\n".join(describe_index(status))))
 
 
 def update_index(store: Store, *, wait: bool, rebuild: bool = False) -> dict[str, Any]:

@@ -7,11 +7,13 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import PATH, counted, json_option, print_json, with_store
+from mountctl.common import PATH, json_option, with_store
+from mountctl.printing import counted, note, print_json, print_table, warn
 from mountctl.search_cmds import describe_index
 from sharedosfs.files import fsck as checking
 from sharedosfs.files import health, maintenance
-from sharedosfs.files.health import OK, PROBLEM, WARNING, Finding
+from sharedosfs.files.doctor import OK, PROBLEM, WARNING, Finding, examine
+from sharedosfs.fuse.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store.store import Store
 
@@ -32,7 +34,7 @@ def status(store: Store, as_json: bool) -> None:
     print_roots(found["roots"])
     if found["mounts"]:
         click.echo()
-        common.print_table(
+        print_table(
             ("mount", "actor", "host", "pid", "grants"),
             (
                 (m["mountPoint"], m["actor"], m["host"], m["pid"], _ENFORCEMENT[m["enforced"]])
@@ -54,7 +56,7 @@ def status(store: Store, as_json: bool) -> None:
 
 
 def print_roots(roots: list[dict[str, Any]]) -> None:
-    common.print_table(
+    print_table(
         ("root", "role", "files", "bytes", "folder"),
         ((r["name"], r["role"], f"{r['files']:,}", f"{r['bytes']:,}", _place(r)) for r in roots),
     )
@@ -72,13 +74,11 @@ def doctor(as_json: bool) -> None:
     Says for each live mount whether grants are enforced or only a guard rail. Exits with 1 on a problem, but
     not on a warning.
     """
-    from sharedosfs.fuse.launch import missing_requirements
-
     findings = [Finding(PROBLEM, "machine", missing) for missing in missing_requirements()]
     findings = findings or [Finding(OK, "machine", "FUSE is ready")]
     if not shutil.which("bwrap"):
         findings.append(Finding(WARNING, "machine", "`mountctl run` needs the package bubblewrap"))
-    findings += health.examine(common.reachable_store())
+    findings += examine(common.reachable_store())
     is_ok = all(finding.level != PROBLEM for finding in findings)
     if as_json:
         print_json({"ok": is_ok, "findings": [finding.to_json() for finding in findings]})
@@ -105,7 +105,7 @@ def fsck(store: Store, repair: bool, as_json: bool) -> None:
         lines = [f"invariant {p.invariant}: {p.message}{' (repaired)' * p.repaired}" for p in problems]
         click.echo("\n".join(map(printable, lines)) or "the store is sound")
         if not (is_ok or repair):
-            common.note("`mountctl fsck --repair` repairs what it can.")
+            note("`mountctl fsck --repair` repairs what it can.")
     sys.exit(0 if is_ok else 1)
 
 
@@ -152,6 +152,6 @@ def purge(store: Store, path: StorePath, revision: int | None, yes: bool, as_jso
         saves = counted(purged.recoverable, "unpublished save")
         click.echo(f"erased {counted(purged.revisions, 'revision')} and {saves}")
     for other in purged.grown_from_copies:
-        common.warn(f"warning: {printable(other)} began as a copy of an erased revision; purge it if need be")
+        warn(f"warning: {printable(other)} began as a copy of an erased revision; purge it if need be")
     for holder in purged.still_current:
-        common.warn(f"warning: {printable(holder)} holds that content now; edit or delete it, then purge it")
+        warn(f"warning: {printable(holder)} holds that content now; edit or delete it, then purge it")

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
 from sharedosfs.files import finding, notes, reading
-from sharedosfs.files.session import Need, Session
+from sharedosfs.files.calls import Need
+from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, parse_path, printable
 
 DEFAULT_BUDGET = 4_000

@@ -10,7 +10,7 @@ from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.grants import Resource
 from sharedosfs.policy.paths import StorePath, format_path, printable
 from sharedosfs.policy.times import format_instant
-from sharedosfs.policy.wire import resource_to_json
+from sharedosfs.policy.wire import present, resource_to_json
 from sharedosfs.store import audit
 from sharedosfs.store.store import Store
 
@@ -26,17 +26,17 @@ class Logged(NamedTuple):
 
     def events(self) -> list[dict[str, Any]]:
         seq, previous, digest, record = self.link
-        extra = {key: value for key, value in (record.extra or {}).items() if value is not None}
+        extra = present(**record.extra or {})
         tool, operation = extra.pop("tool", None), extra.pop("operationId", None)
         kind = extra.pop("type", None) or _RESULTS[bool(tool)]
-        metadata = _present(
+        metadata = present(
             fileId=record.file_id, revision=record.revision, pid=record.pid, command=record.command
         )
         metadata |= {**extra, "seq": seq, "prev": previous.hex(), "hash": digest.hex()}
         resource = None if record.path is None else resource_to_json(Resource(NAMESPACE, record.path, OWNER))
 
         def event(kind: str, outcome: str, **fields: object) -> dict[str, Any]:
-            return _present(
+            return present(
                 version="1",
                 type=kind,
                 outcome=outcome,
@@ -131,7 +131,3 @@ def verify(store: Store) -> dict[str, Any]:
 def _address(text: str) -> dict[str, str]:
     kind, _, name = text.partition(":")
     return Address(kind, name).to_json()
-
-
-def _present(**fields: object) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from sharedosfs.errors import Conflict
+from sharedosfs.files.calls import Call
 from sharedosfs.files.claims import check_unreserved
+from sharedosfs.files.keeping import keep_for_undo
 from sharedosfs.files.publishing import check_new_name
-from sharedosfs.files.session import Call, Session
-from sharedosfs.files.writing import keep_for_undo
+from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import Entry, Operation
 

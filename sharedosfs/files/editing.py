@@ -6,10 +6,11 @@ import unicodedata
 
 from sharedosfs.errors import Busy, InvalidInput, TooLarge
 from sharedosfs.files import batch
+from sharedosfs.files.calls import Call, Need
 from sharedosfs.files.claims import check_database
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.reading import FileInfo, describe, existing_file
-from sharedosfs.files.session import Call, Need, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.engine import Interrupted
 

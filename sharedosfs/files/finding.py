@@ -14,7 +14,7 @@ from sharedosfs.policy.times import format_instant
 from sharedosfs.search.scope import Selection, key_of
 from sharedosfs.search.service import Service
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.records import Entry
+from sharedosfs.store.records import FILE, Entry
 
 if TYPE_CHECKING:
     from sharedosfs.search.graph import Edge
@@ -232,7 +232,7 @@ def _with_suffix(session: Session, path: StorePath) -> StorePath:
         if (
             access.at(candidate).allows("search")
             and (entry := current(session, candidate))
-            and entry.kind == "file"
+            and entry.kind == FILE
         ):
             return candidate
     return path

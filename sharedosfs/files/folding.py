@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.files import batch
+from sharedosfs.files.calls import Call, Need
 from sharedosfs.files.notes import as_text
 from sharedosfs.files.publishing import check_new_name
 from sharedosfs.files.reading import FileInfo, current, describe, existing, existing_file, require_file
-from sharedosfs.files.session import Call, Need, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.writing import append_action
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store.edit import new_id

@@ -14,9 +14,9 @@ from sharedosfs.files.snapshots import held_by
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key
-from sharedosfs.store.drafts import OpenFile
 from sharedosfs.store.edit import Edit, new_id
 from sharedosfs.store.grants import load_grants, uses_of
+from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, pack, unpack
 from sharedosfs.store.store import Store
 

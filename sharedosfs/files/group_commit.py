@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.files import publishing
+from sharedosfs.files.calls import Call
 from sharedosfs.files.saves import Save
-from sharedosfs.files.session import Call, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.trail import Caller, caller
 
 

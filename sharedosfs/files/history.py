@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import NotFound
+from sharedosfs.files.calls import Call, Need
 from sharedosfs.files.claims import settle_near
 from sharedosfs.files.reading import current
-from sharedosfs.files.session import Call, Need, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, printable, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs

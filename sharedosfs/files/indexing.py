@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
-from sharedosfs.search.model import Model, ModelError, ModelMissingError
+from sharedosfs.search.model import NO_MODEL, Model, ModelError, ModelMissingError
 from sharedosfs.search.service import Service
 from sharedosfs.store.store import Store
 
@@ -81,7 +81,7 @@ def set_model(store: Store, name: str | None = None, **options: str | int | floa
             table["name"] = name
     try:
         model = Model.from_settings(table)
-        if model.name != "none":
+        if model.name != NO_MODEL:
             _try_out(model)
     except ModelError as error:
         raise InvalidInput(f"{error}; the store keeps its present model") from None

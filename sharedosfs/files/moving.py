@@ -11,13 +11,14 @@ from sharedosfs.errors import (
     NotEmpty,
     NotPermitted,
 )
+from sharedosfs.files.calls import Call, Need, Permit
 from sharedosfs.files.claims import check_database, check_unreserved, settle_near
 from sharedosfs.files.guard import check_revision
+from sharedosfs.files.keeping import keep_for_undo, stored_content
 from sharedosfs.files.publishing import check_new_name, check_overwrite
 from sharedosfs.files.reading import FileInfo, current, describe, existing
-from sharedosfs.files.session import Call, Need, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.symlinks import check_link
-from sharedosfs.files.writing import keep_for_undo, stored_content
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.edit import Edit, new_id

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from sharedosfs.errors import Conflict, Denied
 from sharedosfs.files import publishing
+from sharedosfs.files.calls import Call, Need, Permit
 from sharedosfs.files.claims import check_database
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.publishing import Terms, check_overwrite
 from sharedosfs.files.reading import published
-from sharedosfs.files.session import Call, Need, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.writing import append_action, overwrite_needs
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs

@@ -4,10 +4,11 @@ from contextlib import closing, nullcontext
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import AlreadyExists, Busy, Conflict, Denied, NotFound, NotPermitted
+from sharedosfs.files.calls import Call
 from sharedosfs.files.claims import check_unreserved
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.reading import published, require_file
-from sharedosfs.files.session import Call, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, check_path, is_reserved, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft

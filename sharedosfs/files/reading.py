@@ -1,4 +1,4 @@
-"""Resolving names, listing, attributes and reading."""
+"""Resolving names, listing, stat and reading."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,18 +6,17 @@ from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Hidden, IsAFolder, IsALink, NotAFolder, NotFound
+from sharedosfs.files.calls import Call, Need, Permit
 from sharedosfs.files.claims import check_database, settle_near
 from sharedosfs.files.guard import check_revision
-from sharedosfs.files.session import Call, Need, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.access import Standing
 from sharedosfs.policy.actions import ACTIONS
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.blobs import Source
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.records import FILE, FOLDER, LINK, Entry, pack
-
-_SHA256 = b"user.sharedos.sha256"
+from sharedosfs.store.records import FOLDER, LINK, Entry, pack
 
 
 class FileInfo(NamedTuple):
@@ -138,38 +137,6 @@ def version_of(session: Session, entries: list[Entry]) -> str:
 
 def actions_at(session: Session, standing: Standing) -> list[str]:
     return [action for action in standing.grants if session.may(action, standing)]
-
-
-def xattrs(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
-    """All that the actor may see. The hash is None here, since it can be slow: ask `sha256` for it."""
-    # Linux lets a link have no user xattrs, and `rsync -X` fails on one that lists some.
-    if entry.kind == LINK:
-        return {}
-    standing = session.access.at(entry.path)
-    found: dict[bytes, bytes | None] = dict(entry.xattrs) if standing.shows_attributes else {}
-    if standing.allows("stat"):
-        ours = {"actions": ",".join(actions_at(session, standing))}
-        if entry.path:
-            ours |= {"id": entry.id, "author": entry.author}
-        if entry.kind != FOLDER:
-            ours["revision"] = str(entry.revision)
-        found |= {f"user.sharedos.{name}".encode(): value.encode() for name, value in ours.items()}
-    if entry.kind == FILE and session.may("read", standing):
-        found[_SHA256] = None
-    return found
-
-
-def check_xattr(session: Session, path: StorePath, name: bytes) -> None:
-    """Refuse one of our xattrs to an actor that may not see it."""
-    action = "read" if name == _SHA256 else "stat"
-    standing = session.access.at(path)
-    if not (session.may(action, standing) if action == "read" else standing.allows(action)):
-        session.refuse(Need(action, path), exhausted=standing.allows(action))
-
-
-def sha256(session: Session, entry: Entry) -> str:
-    check_xattr(session, entry.path, _SHA256)
-    return session.store.sha256(entry).hex()
 
 
 class Listing(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, NotFound, SharedOSError
 from sharedosfs.files import publishing
+from sharedosfs.files.calls import Call, Permit
 from sharedosfs.files.publishing import Terms
-from sharedosfs.files.session import Call, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import format_path, show_path
 from sharedosfs.policy.times import format_instant

@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, IsAFolder, NotFound
+from sharedosfs.files.calls import Call, Need
 from sharedosfs.files.claims import check_unreserved
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.history import find_revision, old_content_needs
+from sharedosfs.files.keeping import keep_for_undo
 from sharedosfs.files.reading import FileInfo, current, describe, existing
-from sharedosfs.files.session import Call, Need, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.symlinks import check_link
-from sharedosfs.files.writing import keep_for_undo
 from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog

@@ -7,17 +7,19 @@ from typing import Any, Self
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Unavailable
 from sharedosfs.files import publishing
+from sharedosfs.files.calls import Call, Need, Permit
 from sharedosfs.files.claims import check_unreserved
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.publishing import Staged, Terms, check_new_name, check_overwrite, only_appends
 from sharedosfs.files.reading import current
 from sharedosfs.files.recovery import INTERRUPTED, rescue
-from sharedosfs.files.session import Call, Need, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.writing import append_action
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.blobs import Source
-from sharedosfs.store.drafts import Draft, OpenFile
+from sharedosfs.store.drafts import Draft
 from sharedosfs.store.edit import PERMISSION_BITS, Content, new_id
+from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, Claim, Entry
 from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_keepable
 

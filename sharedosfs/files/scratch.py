@@ -10,9 +10,10 @@ from typing import Any
 
 from sharedosfs.errors import Denied, NoSpace, SharedOSError
 from sharedosfs.files import publishing, recovery, writing
+from sharedosfs.files.calls import Permit
 from sharedosfs.files.publishing import Terms, check_new_name
 from sharedosfs.files.reading import existing_file
-from sharedosfs.files.session import Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.store.drafts import Draft

@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, InvalidInput, NotFound
+from sharedosfs.files.calls import Call, Need
 from sharedosfs.files.reading import catch_up_below, current, existing
 from sharedosfs.files.restoring import Undone, drop_impossible, is_state, put_back, restore_needs, summary
-from sharedosfs.files.session import Call, Need, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.writing import check_expected
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant

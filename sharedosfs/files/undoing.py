@@ -1,6 +1,7 @@
 """Taking back what one actor did since a time."""
 
 from sharedosfs.files.claims import reservations
+from sharedosfs.files.keeping import keep_for_undo
 from sharedosfs.files.reading import catch_up_below
 from sharedosfs.files.restoring import (
     RESTORE,
@@ -12,7 +13,6 @@ from sharedosfs.files.restoring import (
     summary,
 )
 from sharedosfs.files.session import Session
-from sharedosfs.files.writing import keep_for_undo
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog

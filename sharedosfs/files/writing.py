@@ -1,13 +1,15 @@
 """Changes that are made in one call: create, replace, append, folders, links, attributes and delete."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-from sharedosfs.errors import AlreadyExists, Conflict, IsAFolder, NotAFolder, NotEmpty, NotPermitted, TooLarge
+from sharedosfs.errors import AlreadyExists, Conflict, IsAFolder, NotAFolder, NotEmpty, NotPermitted
 from sharedosfs.files import publishing
+from sharedosfs.files.calls import Call, Need, Permit
 from sharedosfs.files.claims import check_unreserved, settle_near
 from sharedosfs.files.guard import check_revision
+from sharedosfs.files.keeping import keep_for_undo, with_history
 from sharedosfs.files.publishing import Terms, check_new_name, check_overwrite
 from sharedosfs.files.reading import (
     FileInfo,
@@ -18,21 +20,17 @@ from sharedosfs.files.reading import (
     existing_file,
     version_of,
 )
-from sharedosfs.files.session import Call, Need, Permit, Session
+from sharedosfs.files.session import Session
 from sharedosfs.files.symlinks import check_link
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.edit import Edit
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
-from sharedosfs.store.settings import MAX_KEPT_SIZE, check_keepable
+from sharedosfs.store.records import FOLDER, LINK, Entry
 
 #: Bytes, or pieces of them in order.
 Data = bytes | Iterable[bytes]
-
-MAX_XATTR_BYTES = 64 << 10
-_KEPT_A_COMMIT = 64
 
 
 def create(session: Session, path: StorePath, data: Data, *, parents: bool = True) -> FileInfo:
@@ -146,15 +144,6 @@ def set_attributes(session: Session, permit: Permit, path: StorePath, attributes
     return entry
 
 
-def with_xattr(xattrs: tuple[tuple[bytes, bytes], ...], name: bytes, value: bytes | None) -> dict[str, Any]:
-    changed = tuple(
-        sorted([item for item in xattrs if item[0] != name] + ([] if value is None else [(name, value)]))
-    )
-    if value is not None and sum(len(key) + len(data) for key, data in changed) > MAX_XATTR_BYTES:
-        raise TooLarge(f"a file's xattrs may take {MAX_XATTR_BYTES} bytes in all")
-    return {"xattrs": changed}
-
-
 def delete(
     session: Session,
     path: StorePath,
@@ -208,47 +197,6 @@ def check_expected(session: Session, path: StorePath, subtree: list[Entry], expe
         actual = str(subtree[0].revision if subtree else 0)
     if actual != str(expect):
         raise Conflict(f"{show_path(path)} is not at version {expect}; look at it again and redo the change")
-
-
-def keep_for_undo(session: Session, entries: list[Entry]) -> None:
-    """Store the content of those files that have no history, before they are destroyed."""
-    store = session.store
-    unkept = [entry for entry in entries if entry.kind == FILE and not entry.versioned]
-    if unkept:
-        with store.read() as catalog:
-            unkept = [entry for entry in unkept if catalog.change(entry.seq).blob is None]
-    # A person may destroy a file that is too large to keep. Anyone else is refused.
-    if session.actor.kind == "human":
-        unkept = [entry for entry in unkept if entry.size <= MAX_KEPT_SIZE]
-    for start in range(0, len(unkept), _KEPT_A_COMMIT):
-        prepared = [
-            (entry, stored_content(session, entry)) for entry in unkept[start : start + _KEPT_A_COMMIT]
-        ]
-        with store.edit(session.author) as edit:
-            for entry, blob in prepared:
-                edit.keep_content(entry, blob)
-
-
-def with_history(session: Session, entry: Entry) -> Entry:
-    """Before an overwrite, start the history of a file that has moved or shrunk into having one."""
-    store, path = session.store, entry.path
-    if entry.versioned or path in session.mirror.claims or not store.settings.keeps_history(path, entry.size):
-        return entry
-    blob = stored_content(session, entry)
-    with store.edit(session.author, path) as edit:
-        now = edit.entry(path)
-        if now is None or now.seq != entry.seq:
-            raise Conflict(f"{show_path(path)} was changed just now; read it again")
-        edit.keep_content(now, blob)
-        return edit.restamp(now._replace(blob=blob.id, versioned=True))
-
-
-def stored_content(session: Session, entry: Entry) -> blobs.Prepared:
-    if entry.blob:
-        return blobs.stored(entry.blob, entry.size)
-    check_keepable(entry.size)
-    with closing(session.store.open_content(entry)) as content:
-        return blobs.prepare(session.store.engine, content)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import trio
 from pyfuse3 import EntryAttributes, FUSEError, SetattrFields
 
 from sharedosfs.errors import Denied, NotPermitted
-from sharedosfs.files import reading, writing
+from sharedosfs.files import reading, writing, xattrs
 from sharedosfs.fuse import contents, saving
 from sharedosfs.fuse.mount import CACHE_SECONDS, Mount
 from sharedosfs.fuse.nodes import ROOT_INODE, Handle, Node
@@ -102,7 +102,7 @@ async def _xattrs(mount: Mount, node: Node, pid: int) -> dict[bytes, bytes | Non
     if node.virtual:
         return {}
     entry = await _bring_up_to_date(mount, node, pid, "xattr")
-    return dict(entry.xattrs) if node.scratch or node.is_unborn else reading.xattrs(mount.session, entry)
+    return dict(entry.xattrs) if node.scratch or node.is_unborn else xattrs.visible(mount.session, entry)
 
 
 async def list_xattrs(mount: Mount, node: Node, pid: int) -> list[bytes]:
@@ -113,15 +113,15 @@ async def get_xattr(mount: Mount, node: Node, name: bytes, pid: int) -> bytes:
     found = await _xattrs(mount, node, pid)
     if name not in found:
         if not (node.virtual or node.scratch or node.is_unborn) and name.startswith(OUR_XATTRS):
-            reading.check_xattr(mount.session, node.entry.path, name)
+            xattrs.check_xattr(mount.session, node.entry.path, name)
         raise FUSEError(errno.ENODATA)
     value = found[name]
     if value is None:
         entry = node.entry
         # Hashing a large file that was appended to, or has no history, takes a while.
         if entry.size > PIECE:
-            return (await trio.to_thread.run_sync(reading.sha256, mount.session, entry)).encode()
-        return reading.sha256(mount.session, entry).encode()
+            return (await trio.to_thread.run_sync(xattrs.sha256, mount.session, entry)).encode()
+        return xattrs.sha256(mount.session, entry).encode()
     return value
 
 
@@ -134,7 +134,7 @@ async def set_xattr(mount: Mount, node: Node, name: bytes, value: bytes | None, 
         return
     if value is None and name not in await _xattrs(mount, node, pid):
         raise FUSEError(errno.ENODATA)
-    _change(mount, node, writing.with_xattr(entry.xattrs, name, value))
+    _change(mount, node, xattrs.with_xattr(entry.xattrs, name, value))
 
 
 async def may_access(mount: Mount, node: Node, mask: int, pid: int) -> bool:

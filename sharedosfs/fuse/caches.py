@@ -65,13 +65,6 @@ class KernelCaches:
             node.revoked = True
         self._jobs.put(drop)
 
-    def drop_pages(self, node: Node) -> None:
-        def drop() -> None:
-            with suppress(OSError):
-                pyfuse3.invalidate_inode(node.inode)
-
-        self._jobs.put(drop)
-
     def follow_feed(self) -> None:
         """Drop the attributes of whatever has changed or been claimed. Safe from any thread."""
         by_key = self._nodes.by_key

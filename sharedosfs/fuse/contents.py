@@ -6,10 +6,10 @@ import os
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied
-from sharedosfs.files import opening, reading, writing
+from sharedosfs.files import keeping, opening, reading
+from sharedosfs.files.calls import Permit
 from sharedosfs.files.guard import check_revision
 from sharedosfs.files.saves import Save
-from sharedosfs.files.session import Permit
 from sharedosfs.files.trail import caller
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.caches import drop_attributes
@@ -67,7 +67,7 @@ def _open_for_writing(mount: Mount, node: Node, entry: Entry, flags: int) -> Fil
     if not (entry.versioned or node.save) and mount.session.may(
         "replace", mount.session.access.at(entry.path)
     ):
-        entry = node.entry = writing.with_history(mount.session, entry)
+        entry = node.entry = keeping.with_history(mount.session, entry)
     handle = Handle(node, caller.get())
     handle.appending, handle.expect = bool(flags & os.O_APPEND) and mode != os.O_RDONLY, node.expect
     use = opening.Use(mode != os.O_WRONLY, mode != os.O_RDONLY, handle.appending, truncates)

@@ -119,3 +119,23 @@ def _failure(mount_point: Path, reason: str) -> SharedOSError:
     if os.strerror(errno.EBUSY) in reason:
         return Busy(f"{mount_point} is in use; leave it in every shell and close its files, then try again")
     return SharedOSError(f"cannot change the mount at {mount_point}: {reason}")
+
+
+def resolve_point(mount_point: str | os.PathLike[str]) -> Path:
+    """Without touching the folder itself if it is one of our mounts, which may be dead or stopped."""
+    given = Path(os.path.abspath(os.path.expanduser(mount_point)))
+    point = given.parent.resolve() / given.name
+    return point if mount_at(point) else point.resolve()
+
+
+def mount_at(point: Path) -> Mounted | None:
+    return next((mounted for mounted in reversed(our_mounts()) if mounted.mount_point == point), None)
+
+
+def is_disconnected(point: Path) -> bool:
+    try:
+        os.close(os.open(point, os.O_RDONLY | os.O_DIRECTORY))
+    except OSError as error:
+        # A mount for another user refuses us before the kernel notices that it is dead.
+        return isinstance(error, PermissionError) or error.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    return False

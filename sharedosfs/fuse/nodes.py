@@ -3,9 +3,9 @@
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
+from sharedosfs.files.calls import Permit
 from sharedosfs.files.saves import Save
 from sharedosfs.files.scratch import Scratch
-from sharedosfs.files.session import Permit
 from sharedosfs.files.trail import Caller
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.store.catalog import TOP

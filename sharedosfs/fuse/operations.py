@@ -12,8 +12,8 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, Setatt
 
 from sharedosfs.errors import NotPermitted
 from sharedosfs.fuse import attributes, contents, names, renaming
+from sharedosfs.fuse.folders import OpenFolder
 from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.names import OpenFolder
 from sharedosfs.fuse.nodes import Handle
 from sharedosfs.fuse.virtual_requests import OpenVirtual
 from sharedosfs.policy.paths import MAX_NAME_BYTES

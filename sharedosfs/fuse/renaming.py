@@ -7,7 +7,7 @@ from pyfuse3 import FUSEError
 
 from sharedosfs.errors import AlreadyExists, Busy, NotEmpty, NotPermitted
 from sharedosfs.files import moving, reading
-from sharedosfs.files.session import Permit
+from sharedosfs.files.calls import Permit
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.mount import Mount

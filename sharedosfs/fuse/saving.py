@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, SharedOSError
+from sharedosfs.files.calls import Permit
 from sharedosfs.files.saves import Save
-from sharedosfs.files.session import Permit
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
 from sharedosfs.policy.paths import StorePath, show_path

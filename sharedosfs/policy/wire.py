@@ -216,18 +216,18 @@ def decide_json(case: Any) -> Decision:
     )
 
 
-def _present(**fields: object) -> dict[str, Any]:
+def present(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def resource_to_json(resource: Resource) -> dict[str, Any]:
     owner = resource.owner.to_json() if resource.owner else None
-    return _present(namespace=resource.namespace, path=list(resource.path), owner=owner)
+    return present(namespace=resource.namespace, path=list(resource.path), owner=owner)
 
 
 def grant_to_json(grant: Grant) -> dict[str, Any]:
     limits, link = grant.constraints, grant.delegation
-    return _present(
+    return present(
         id=grant.id,
         namespaceId=grant.namespace_id,
         subject=grant.subject.to_json(),
@@ -236,7 +236,7 @@ def grant_to_json(grant: Grant) -> dict[str, Any]:
             {"resource": resource_to_json(resource), "actions": list(actions), "scope": scope}
             for resource, actions, scope in grant.capabilities
         ],
-        constraints=_present(
+        constraints=present(
             purposes=list(limits.purposes) if limits.purposes else None,
             notBefore=limits.not_before,
             expiresAt=limits.expires_at,

@@ -1,4 +1,7 @@
-"""Bytes to text, the same way for search and grep."""
+"""Bytes to text, the same way for search and grep.
+
+Left to itself, charset-normalizer takes some valid UTF-8 and short Windows-1252 texts for other encodings.
+"""
 
 import codecs
 

@@ -6,13 +6,14 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sharedosfs.errors import NoSpace
 from sharedosfs.store.blobs import Source, pieces_of
-from sharedosfs.store.records import Claim, Entry
+from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.records import Claim
 
 # Kept free so that the catalog can still commit, and so say what went wrong.
 _SPARE_BYTES = 1 << 20
@@ -28,52 +29,6 @@ def _boot() -> str:
 def is_from_this_boot(holder: str) -> bool:
     """A power cut can leave a draft with less than was written to it."""
     return holder.endswith(_boot())
-
-
-class OpenFile:
-    """Owns a descriptor."""
-
-    def __init__(self, descriptor: int, size: int) -> None:
-        self.descriptor = descriptor
-        self.size = size
-
-    def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self.descriptor, max(0, min(length, self.size - offset)), offset)
-
-    def write(self, offset: int, data: bytes) -> None:
-        view = memoryview(data)
-        while view:
-            written = os.pwrite(self.descriptor, view, offset)
-            view, offset = view[written:], offset + written
-            self.size = max(self.size, offset)
-
-    def truncate(self, size: int) -> None:
-        os.ftruncate(self.descriptor, size)
-        self.size = size
-
-    def close(self) -> None:
-        if self.descriptor >= 0:
-            os.close(self.descriptor)
-            self.descriptor = -1
-
-
-class PlainRevision(OpenFile):
-    """A revision read from its plain file, or from history once something writes to that file in place."""
-
-    def __init__(self, descriptor: int, entry: Entry, from_history: Callable[[], Source]) -> None:
-        super().__init__(descriptor, entry.size)
-        self._mtime_ns = entry.mtime_ns
-        self._from_history = from_history
-        self._kept: Source | None = None
-
-    def read(self, offset: int, length: int) -> bytes:
-        if self._kept is None:
-            data = super().read(offset, length)
-            status = os.fstat(self.descriptor)
-            if (status.st_size, status.st_mtime_ns) == (self.size, self._mtime_ns):
-                return data
-            self._kept = self._from_history()
-        return self._kept.read(offset, length)
 
 
 class Draft(OpenFile):

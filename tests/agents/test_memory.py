@@ -8,8 +8,9 @@ from datetime import date
 
 import pytest
 
-from sharedosfs.agents.compaction import compact, drop_repeats
+from sharedosfs.agents.compaction import compact
 from sharedosfs.agents.context import gather
+from sharedosfs.agents.repeats import drop_repeats
 from sharedosfs.errors import Conflict, Denied, SharedOSError
 from sharedosfs.files import writing
 from sharedosfs.files.folding import Note

@@ -9,8 +9,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from mountctl.common import Moment, parse_moment
 from mountctl.main import main
+from mountctl.moments import Moment, parse_moment
 from sharedosfs.errors import InvalidInput
 from tests.world import require
 

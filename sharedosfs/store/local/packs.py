@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from sharedosfs.store.drafts import OpenFile
+from sharedosfs.store.open_files import OpenFile
 
 _FULL = 64 << 20
 

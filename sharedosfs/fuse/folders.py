@@ -1,0 +1,84 @@
+"""Listing a folder."""
+
+import stat
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, ReaddirToken
+
+from sharedosfs.files import reading
+from sharedosfs.files.reading import Listing
+from sharedosfs.fuse import virtual_requests
+from sharedosfs.fuse.mount import Mount
+from sharedosfs.fuse.nodes import Node
+from sharedosfs.policy.access import Standing
+
+
+class OpenFolder:
+    """Names are fixed when reading starts, so none is listed twice or skipped. Their entries are not."""
+
+    def __init__(self, mount: Mount, node: Node, listing: Listing | None, names: list[str]) -> None:
+        self._mount = mount
+        self._node = node
+        self._listing = listing
+        self._names = names
+
+    @classmethod
+    async def open(cls, mount: Mount, node: Node, pid: int) -> "OpenFolder":
+        if node.virtual:
+            return cls(mount, node, None, await virtual_requests.list_names(mount, node, pid))
+        mount.enter(pid)
+        await mount.settle(node.key, 1)
+        if mount.session.access.at(node.key).visible and mount.current(node) is None:
+            mount.outdated(node, pid, "opendir")
+        return cls(mount, node, reading.open_listing(mount.session, node.key), [])
+
+    def read(self, start: int, token: ReaddirToken) -> None:
+        mount, folder = self._mount, self._node
+        for position, name, inode in ((1, b".", folder.inode), (2, b"..", folder.parent)):
+            if start < position:
+                dot = EntryAttributes()
+                dot.st_ino, dot.st_mode = inode, stat.S_IFDIR
+                pyfuse3.readdir_reply(token, name, dot, position)
+        if self._listing is None:
+            for index in range(max(start - 2, 0), len(self._names)):
+                node = virtual_requests.lookup_listed(mount, folder, self._names[index])
+                if node and not self._reply(token, node, mount.attributes_of(node), index):
+                    return
+            return
+        mount.burst.publish()
+        access, session = mount.refresh(), mount.session
+        if self._listing.permit:
+            session.check_open_file(self._listing.permit)
+        unlisted = mount.nodes.unlisted_in(folder.key)
+        if not folder.key:
+            unlisted[virtual_requests.GUIDE] = virtual_requests.guide_node(mount)
+        if start == 0:
+            self._names = list(
+                dict.fromkeys(self._listing._replace(path=folder.key).names(session) + list(unlisted))
+            )
+        self._read_entries(token, max(start - 2, 0), access.at(folder.key), unlisted)
+
+    def _read_entries(
+        self, token: ReaddirToken, first: int, standing: Standing, unlisted: dict[str, Node]
+    ) -> None:
+        mount, folder, names = self._mount, self._node, self._names
+        entries, seconds = mount.session.mirror.listing(folder.key), mount.cache_seconds()
+        for index in range(first, len(names)):
+            name = names[index]
+            if name in unlisted:
+                node = unlisted[name]
+                attributes = mount.attributes_of(node)
+            elif (entry := entries.get(name)) and (child := standing.child(name)).visible:
+                node = mount.nodes.for_entry(folder, entry)
+                attributes = mount.attributes(node, child, seconds)
+            else:
+                continue
+            if not self._reply(token, node, attributes, index):
+                return
+
+    def _reply(self, token: ReaddirToken, node: Node, attributes: EntryAttributes, index: int) -> bool:
+        if pyfuse3.readdir_reply(token, node.name, attributes, index + 3):
+            node.lookups += 1
+            return True
+        self._mount.nodes.forget(node)
+        return False
