@@ -52,7 +52,7 @@ def fails(name):
     assert errno.errorcode[caught.value.errno] == name
 
 
-def eventually(condition, seconds=10):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

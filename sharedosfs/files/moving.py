@@ -32,6 +32,8 @@ class Moved(NamedTuple):
     entry: Entry
     #: What allowed the target to be written. Files that are open for writing go on under it.
     permit: Permit
+    #: All that moved, as it was at its old path.
+    carried: list[Entry]
 
 
 class _Overtaken(Conflict):
@@ -93,7 +95,7 @@ def _rename(
         check_revision(source, entry, expect)
         check_revision(target, replaced, expect_target)
         if source == target:
-            return Moved(entry, call.permits[-1])
+            return Moved(entry, call.permits[-1], [entry])
         _check_ends(entry, target, replaced, overwrite)
         check_database(session, source)
         if replaced and expect_target is None and not (entry.blob and entry.blob == replaced.blob):
@@ -117,7 +119,7 @@ def _rename(
     session.backed_up.pop(target, None)
     if _is_backup(entry, target):
         session.backed_up[source] = (entry.id, target)
-    return Moved(after, call.permits[-1])
+    return Moved(after, call.permits[-1], carried)
 
 
 def _check_ends(entry: Entry, target: StorePath, replaced: Entry | None, overwrite: bool) -> None:

@@ -15,7 +15,7 @@ from sharedosfs.files.reading import current
 from sharedosfs.files.recovery import INTERRUPTED, rescue
 from sharedosfs.files.session import Session
 from sharedosfs.files.writing import append_action
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import show_path
 from sharedosfs.store.blobs import Source
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.edit import PERMISSION_BITS, Content, new_id
@@ -234,13 +234,13 @@ class Save:
         self.attributes, self.dirty, self._claim = {}, False, None
         self.close()
 
-    def follow(self, path: StorePath, entry: Entry | None, permit: Permit) -> None:
-        """This mount has renamed the file, or a folder above it."""
-        self.path, self.permit = path, permit._replace(path=path)
-        self._latest = entry
-        self.base = entry._replace(size=self.base.size) if self.base and entry else None
+    def follow(self, entry: Entry, permit: Permit) -> None:
+        """This mount has renamed the file, or a folder above it. `entry` is its base at the new path."""
+        self.path, self.permit = entry.path, permit._replace(path=entry.path)
+        if self.base:
+            self._latest, self.base = entry, entry._replace(size=self.base.size)
         # Under its new name the file may have a history, which writes in place would go round.
-        if self.file and self.in_place and entry and entry.blob:
+        if self.file and self.in_place and entry.blob:
             self.file.close()
             self.file = None
         if self._claim:

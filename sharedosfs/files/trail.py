@@ -77,19 +77,20 @@ class Trail:
         )
 
     def add(self, record: tuple[Any, ...]) -> None:
-        self._waiting.append(record)
+        # Room comes first: while the log cannot be written, calls fail here and the batch stops growing.
         if len(self._waiting) >= _BATCH:
             self.flush()
+        self._waiting.append(record)
 
     def add_refused_lookup(self, path: StorePath) -> None:
+        if len(self._waiting) + len(self._refused_lookups) >= _BATCH:
+            self.flush()
         with self._taking:
             first, count = self._refused_lookups.get(path) or (
                 self.record("denied", "stat", path, reason="no_matching_grant"),
                 0,
             )
             self._refused_lookups[path] = (first, count + 1)
-        if len(self._refused_lookups) >= _BATCH:
-            self.flush()
 
     def require_working(self) -> None:
         """No call may go unaudited."""

@@ -13,7 +13,7 @@ from functools import partial
 import pyfuse3
 
 from sharedosfs.fuse.nodes import ROOT_INODE, Node, Nodes
-from sharedosfs.store.records import FOLDER, Counters, Operation
+from sharedosfs.store.records import FOLDER, Claim, Counters, Operation
 from sharedosfs.store.store import Store
 
 _MOST_CHANGES = 20_000
@@ -34,6 +34,7 @@ class KernelCaches:
         self._thread = threading.Thread(target=self._work, name="invalidation", daemon=True)
         self._following = threading.Lock()
         self._followed: Counters = store.mirror.counters
+        self._claims: set[Claim] = set()
         self._stopped = False
 
     def start(self) -> None:
@@ -92,8 +93,9 @@ class KernelCaches:
                         if replaced or other_kind:
                             self._jobs.put(partial(_drop_name, node))
             if counters.claims != followed.claims:
-                others = catalog.claims(but_of=self._store.drafts.holder)
-                for node in filter(None, (by_key.get(claim.path) for claim in others)):
+                known, self._claims = self._claims, set(catalog.claims(but_of=self._store.drafts.holder))
+                # Only once: a drop makes the kernel discard the answer to a stat that is under way.
+                for node in filter(None, (by_key.get(claim.path) for claim in self._claims - known)):
                     stale.add(node)
                     # An open inode keeps its revision, so its name must be looked up again after the save.
                     if node.handles:

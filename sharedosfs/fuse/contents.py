@@ -201,7 +201,11 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
         mount.nodes.update(node, entry)
         if save and save.entry().size + len(data) == entry.size:
             save.reached(entry.size)
-    drop_attributes(mount.nodes.by_key.get(entry.path))
+    named = mount.nodes.by_key.get(entry.path)
+    drop_attributes(named)
+    if named and named.handles not in ((), (handle,)):
+        # Any later, the feed's own drop could make the kernel discard the size that a reader asks for.
+        mount.caches.follow_feed()
 
 
 def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None:

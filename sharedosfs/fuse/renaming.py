@@ -15,7 +15,7 @@ from sharedosfs.fuse.names import Place, check_still_there, drop_name, is_privat
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.records import FILE
+from sharedosfs.store.records import FILE, Entry
 
 
 async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], flags: int, pid: int) -> None:
@@ -30,26 +30,28 @@ async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], f
         raise FUSEError(errno.ESTALE)
     if node.virtual or (replaced and replaced.virtual):
         raise NotPermitted("the names of virtual files are reserved; choose another")
+    outdated: set[Node] = set()
     if node.scratch:
         permit = _rename_scratch(mount, node, target, overwrite=not flags)
     elif node.entry.kind == FILE and is_private_backup(mount, source.key, target):
         _make_private_backup(mount, node, target)
         permit = None
     else:
-        permit = _rename_real(mount, node, source, target, overwrite=not flags)
+        _, permit, carried = _rename_real(mount, node, source, target, overwrite=not flags)
+        outdated = _catch_up(mount, node, carried)
     for key in {target.key, target.path, source.path}:
         if (other := mount.nodes.by_key.get(key)) is not node:
             drop_name(mount, other)
     moved = mount.nodes.rename(node, target.parent, target.key)
     if permit:
-        _follow(mount, moved, target, permit)
+        _follow(mount, moved, outdated, target, permit)
     if target.expect is not None or source.expect is not None:
         # The kernel has moved the inode into or out of `.expect`, where it must not be trusted.
         mount.nodes.unname(node)
     drop_attributes(node)
 
 
-def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, overwrite: bool) -> Permit:
+def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, overwrite: bool) -> moving.Moved:
     if not node.is_unborn:
         check_still_there(mount, source)
     if mount.nodes.unlisted_in(target.key):
@@ -60,11 +62,7 @@ def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, over
             saving.publish(mount, end, end.save, last=False)
     for each in filter(None, (replaced, *mount.nodes.subtree(node))):
         saving.before_losing_name(mount, each)
-    # What the kernel has cached under the old name may be older than what is about to move.
-    for each in mount.nodes.subtree(node):
-        if each.entry.kind == FILE and not (each.virtual or each.scratch) and mount.current(each) is None:
-            each.cached = NOTHING_CACHED
-    moved = moving.rename(
+    return moving.rename(
         mount.session,
         source.path,
         target.path,
@@ -72,7 +70,20 @@ def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, over
         expect=source.expect,
         expect_target=target.expect,
     )
-    return moved.permit
+
+
+def _catch_up(mount: Mount, top: Node, carried: list[Entry]) -> set[Node]:
+    """Bring the inodes up to what has moved. Returns those that show a revision which had been replaced."""
+    entries, outdated = {entry.path: entry for entry in carried}, set()
+    for node in mount.nodes.subtree(top):
+        if node.virtual or node.scratch:
+            continue
+        entry = entries.get(node.entry.path)
+        if entry and not node.is_unborn and node.continues_as(entry):
+            mount.nodes.update(node, entry)
+        else:
+            outdated.add(node)
+    return outdated
 
 
 def _rename_scratch(mount: Mount, node: Node, target: Place, *, overwrite: bool) -> Permit | None:
@@ -103,7 +114,7 @@ def _make_private_backup(mount: Mount, node: Node, target: Place) -> None:
         handle.may_write = None
 
 
-def _follow(mount: Mount, moved: list[Node], target: Place, permit: Permit) -> None:
+def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place, permit: Permit) -> None:
     """Point the moved inodes, and the files that are open on them, at their new entries."""
     session = mount.session
     mount.refresh()
@@ -115,12 +126,12 @@ def _follow(mount: Mount, moved: list[Node], target: Place, permit: Permit) -> N
         if node.scratch:
             node.scratch.path = path
             continue
-        entry = session.mirror.entry(path)
+        entry = (None if node in outdated else session.mirror.entry(path)) or node.entry._replace(path=path)
         if node.save:
-            node.save.follow(path, entry, permit)
-        if entry and node.cached == node.entry.seq:
+            node.save.follow(entry, permit)
+        if node.cached == node.entry.seq:
             node.cached = entry.seq
-        node.entry = entry or node.entry._replace(path=path)
+        node.entry = entry
         for handle in node.handles:
             if handle.may_write:
                 handle.may_write = permit._replace(path=path)

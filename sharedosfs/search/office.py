@@ -68,9 +68,16 @@ def _docx_lines(content: bytes) -> Iterator[str]:
 
 
 def _main(kind: str, room: int) -> int:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
+    limits = {
+        resource.RLIMIT_CORE: 0,
+        resource.RLIMIT_DATA: MAX_MEMORY_BYTES,
+        resource.RLIMIT_CPU: MAX_CPU_SECONDS,
+    }
+    for limited, most in limits.items():
+        # A lower limit, as from ulimit or a unit file, cannot be raised.
+        inherited = resource.getrlimit(limited)[1]
+        most = most if inherited == resource.RLIM_INFINITY else min(most, inherited)
+        resource.setrlimit(limited, (most, most))
     pieces = []
     try:
         for piece in (_pdf_pages if kind == "pdf" else _docx_lines)(sys.stdin.buffer.read()):

@@ -31,9 +31,9 @@ from sharedosfs.files import (
 from sharedosfs.files.session import Session
 from sharedosfs.store.store import Store
 from tests.proof import patient, tripwire
+from tests.proof.sequences import LONG
 from tests.world import World, eventually, require
 
-LONG = bool(os.environ.get("SHAREDOSFS_LONG"))
 NOTE, FOLDER = ("Wiki", "d", "a.md"), ("Wiki", "d")
 BEFORE = {"d/a.md": "second walrus", "d/b.md": "other"}
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sharedosfs.files import indexing
+from tests.proof.sequences import LONG
 
-LONG = bool(os.environ.get("SHAREDOSFS_LONG"))
 MOUNTS, SECONDS, PERIODS = (16, 600, 10) if LONG else (4, 6, 3)
 
 

@@ -1,6 +1,7 @@
 """Faults that the random checks found, each cut down to the few calls that show it."""
 
 import os
+from contextlib import suppress
 
 import pytest
 
@@ -132,3 +133,54 @@ def test_stat_shows_a_save_through_expect_at_once(world):
     for revision in range(1, 40):
         (mount / f"Memory/.expect/{revision}/a.md").write_text("x" * revision)
         assert (mount / "Memory/a.md").stat().st_size == revision
+
+
+def test_a_reader_keeps_its_revision_when_the_folder_is_renamed(world):
+    world.put("Memory/d/a.md", "old")
+    mount = world.mount()
+    with open(mount / "Memory/d/a.md", "rb", buffering=0) as file:
+        world.put("Memory/d/a.md", "newer")
+        (mount / "Memory/d").rename(mount / "Memory/e")
+        assert (file.read(100), (mount / "Memory/e/a.md").read_text()) == (b"old", "newer")
+
+
+@pytest.mark.plain_folders
+def test_renaming_the_folder_does_not_clear_a_conflict(world):
+    world.put("Memory/d/a.md", "old")
+    mount = world.mount()
+    descriptor = os.open(mount / "Memory/d/a.md", os.O_WRONLY | os.O_TRUNC)
+    os.write(descriptor, b"stale")
+    world.plain("Memory/d/a.md").write_text("from outside")
+    (mount / "Memory/d").rename(mount / "Memory/e")
+    with fails("ESTALE"):
+        os.close(descriptor)
+    assert (world.read("Memory/e/a.md"), world.recoverable()) == (
+        "from outside",
+        [("Memory/e/a.md", b"stale")],
+    )
+
+
+def test_a_reader_sees_its_own_mounts_append_however_long_another_mount_takes_to_answer(world):
+    world.put("Memory/a.md", "old\n")
+    here, there = world.mount(), world.mount()
+    with open(here / "Memory/a.md", "ab", buffering=0) as log:
+        world.put("Memory/a.md", "")
+        with open(here / "Memory/a.md", "rb", buffering=0) as reader, open(there / "Memory/a.md", "r+b"):
+            for _ in range(300):
+                log.write(b"line\n")
+                assert reader.read(100) == b"line\n"
+
+
+def test_a_revoked_creator_that_only_looks_at_its_open_file_is_not_logged_as_denied(world):
+    creating = world.grant("agent:scout", "Memory", "create")
+    scout = world.mount("agent:scout")
+    descriptor = os.open(scout / "Memory/a.md", os.O_WRONLY | os.O_CREAT)
+    os.write(descriptor, b"one")
+    os.fsync(descriptor)
+    world.revoke(creating)
+    with fails("EACCES"):
+        os.fstat(descriptor)
+    with suppress(OSError):
+        os.close(descriptor)
+    scout.unmount()
+    assert [record for record in world.audit("agent:scout") if record.outcome == "denied"] == []

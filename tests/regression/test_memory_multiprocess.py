@@ -10,7 +10,8 @@ import pytest
 
 from sharedosfs.files import indexing, writing
 from sharedosfs.search.shelf import try_lock
-from tests.search.notebook import Notebook, eventually
+from tests.search.notebook import Notebook
+from tests.world import eventually
 
 QUESTION = "pet food intolerance"
 

@@ -1,10 +1,5 @@
 """A real store for search tests, with short ways to fill it and ask it."""
 
-import os
-import time
-
-import pytest
-
 from sharedosfs.files import finding, granting, grep, indexing
 from sharedosfs.files.session import Session
 from sharedosfs.policy.actions import READER
@@ -12,6 +7,7 @@ from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.search.model import Model, ModelError
 from sharedosfs.store.store import Store
+from tests.world import require
 
 
 class Notebook:
@@ -71,12 +67,4 @@ def require_model():
         try:
             Model().download()
         except ModelError as error:
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return result
+            require(False, str(error))

@@ -8,7 +8,8 @@ import pytest
 
 from sharedosfs.files import indexing, writing
 from sharedosfs.search import sidecar
-from tests.search.notebook import Notebook, eventually
+from tests.search.notebook import Notebook
+from tests.world import eventually
 
 
 @pytest.fixture
