@@ -8,9 +8,10 @@ from pyfuse3 import EntryAttributes, ReaddirToken
 from sharedosfs.files import reading
 from sharedosfs.files.reading import Listing
 from sharedosfs.fuse import virtual_requests
-from sharedosfs.fuse.mount import Mount
+from sharedosfs.fuse.mount import Mount, show_size_and_times
 from sharedosfs.fuse.nodes import Node
 from sharedosfs.policy.access import Standing
+from sharedosfs.store.records import FILE
 
 
 class OpenFolder:
@@ -63,6 +64,8 @@ class OpenFolder:
     ) -> None:
         mount, folder, names = self._mount, self._node, self._names
         entries, seconds = mount.session.mirror.listing(folder.key), mount.cache_seconds()
+        # Nearly every entry is a file that nobody is saving. Those share one object, which a reply copies.
+        usual, is_quiet = mount.blank_attributes(seconds), not mount.session.mirror.claims
         for index in range(first, len(names)):
             name = names[index]
             if name in unlisted:
@@ -70,7 +73,12 @@ class OpenFolder:
                 attributes = mount.attributes_of(node)
             elif (entry := entries.get(name)) and (child := standing.child(name)).visible:
                 node = mount.nodes.for_entry(folder, entry)
-                attributes = mount.attributes(node, child, seconds)
+                if is_quiet and node.save is None and entry.kind == FILE and child.shows_attributes:
+                    attributes = usual
+                    usual.st_ino, usual.st_mode = node.inode, stat.S_IFREG | entry.mode
+                    show_size_and_times(usual, entry)
+                else:
+                    attributes = mount.attributes(node, child, seconds)
             else:
                 continue
             if not self._reply(token, node, attributes, index):

@@ -46,6 +46,12 @@ class Refusal(NamedTuple):
     message: str
 
 
+def show_size_and_times(result: EntryAttributes, entry: Entry) -> None:
+    result.st_size = size = entry.size
+    result.st_blocks = (size + 511) >> 9
+    result.st_mtime_ns = result.st_ctime_ns = result.st_atime_ns = entry.mtime_ns
+
+
 class Mount:
     def __init__(self, session: Session, options: MountOptions, uid: int, gid: int) -> None:
         self.session = session
@@ -114,21 +120,22 @@ class Mount:
             or standing.shows_attributes
             or (save is not None and save.permit.action == "create")
         )
-        result = EntryAttributes()
+        # While another mount saves the file, each stat must come here and wait for it.
+        others = self.session.mirror.claims
+        is_volatile = node.virtual or node.expect is not None or (others and entry.path in others)
+        result = self.blank_attributes(0 if is_volatile else seconds)
         result.st_ino = node.inode
-        result.st_uid, result.st_gid = self.uid, self.gid
         result.st_mode = _TYPES[entry.kind] | (entry.mode if shown else DEFAULT_MODES[entry.kind])
         if node.unlinked:
             result.st_nlink = 0
         if shown and (entry.kind != FOLDER or standing is None or standing.lists_everything):
-            result.st_size = entry.size
-            result.st_blocks = (entry.size + 511) >> 9
-            result.st_mtime_ns = result.st_ctime_ns = result.st_atime_ns = entry.mtime_ns
-        if node.virtual or node.expect is not None:
-            seconds = 0
-        # While another mount saves the file, each stat must come here and wait for it.
-        others = self.session.mirror.claims
-        result.entry_timeout = result.attr_timeout = 0 if others and entry.path in others else seconds
+            show_size_and_times(result, entry)
+        return result
+
+    def blank_attributes(self, seconds: float) -> EntryAttributes:
+        result = EntryAttributes()
+        result.st_uid, result.st_gid = self.uid, self.gid
+        result.entry_timeout = result.attr_timeout = seconds
         return result
 
     def reply_with(self, node: Node) -> EntryAttributes:

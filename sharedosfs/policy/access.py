@@ -30,7 +30,16 @@ class _Rule(NamedTuple):
 class Standing:
     """What the actor may do at one path. Paths that no grant tells apart share one Standing."""
 
-    __slots__ = ("_children", "_hidden_names", "_rules", "grants", "named", "shows_attributes", "visible")
+    __slots__ = (
+        "_children",
+        "_hidden_names",
+        "_is_uniform",
+        "_rules",
+        "grants",
+        "named",
+        "shows_attributes",
+        "visible",
+    )
 
     def __init__(self, rules: list[_Rule], listed: bool) -> None:
         self._rules = rules
@@ -42,6 +51,10 @@ class Standing:
         self.named = frozenset(rule.path[0] for rule in rules if rule.path)
         self.visible = listed or bool(rules)
         self.shows_attributes = any(action in self.grants for action in _SHOWS_ATTRIBUTES)
+        #: Whether all below here stands as this does.
+        self._is_uniform = bool(rules) and all(
+            rule.descendants and not (rule.path or rule.hidden) for rule in rules
+        )
 
     def allows(self, action: str) -> bool:
         return action in self.grants
@@ -66,6 +79,8 @@ class Standing:
         )
 
     def child(self, name: str) -> "Standing":
+        if self._is_uniform:
+            return self
         folded = fold_name(name) if self._hidden_names else None
         key = (name if name in self.named else None, folded if folded in self._hidden_names else None)
         try:

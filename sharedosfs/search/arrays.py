@@ -117,5 +117,14 @@ def locate(ordered: Array, wanted: Array) -> tuple[Array, Array]:
     return found, places[found]
 
 
+def locate_few(ordered: Array, hashes: Array) -> tuple[Array, Array]:
+    """`locate`, where few of many hashes will be found: most are ruled out by one byte."""
+    is_possible = np.zeros(256, bool)
+    is_possible[ordered.view(np.uint8)[1::8]] = True
+    possible = np.flatnonzero(is_possible.take(hashes.view(np.uint8)[1::8]))
+    found, places = locate(ordered, hashes.take(possible))
+    return possible.take(found), places
+
+
 def _aligned(size: int) -> int:
     return -(-size // 64) * 64

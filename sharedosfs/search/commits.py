@@ -17,6 +17,7 @@ from sharedosfs.search.document import Document, text_to_embed
 from sharedosfs.search.git import Commit, Repository
 from sharedosfs.search.model import ModelError
 from sharedosfs.search.passages import Passage
+from sharedosfs.search.query import Query
 from sharedosfs.search.ranker import Found, Parts, Ranker
 from sharedosfs.search.record import make_record, vector_key
 from sharedosfs.search.segment import Segment
@@ -181,8 +182,8 @@ class CommitSearch:
             stamp = (context.store.state / DATABASE).stat().st_mtime_ns
         return stamp, [(folder, Repository(context.store, folder).tips()) for folder in repositories]
 
-    def search(self, text: str, mode: str, limit: int) -> tuple[list[CommitHit], Found]:
-        found = self._ranker.search(text, mode, limit, self._parts_of)
+    def search(self, query: Query, mode: str, limit: int) -> tuple[list[CommitHit], Found]:
+        found = self._ranker.search(query, mode, limit, self._parts_of)
         self.is_behind |= found.pending > 0 or self._ranker.has_own_vectors
         hits = [CommitHit(*self._commits[hit.key], hit.score) for hit in found.hits]
         return hits, found._replace(pending=found.pending + self.unread_repositories)

@@ -55,8 +55,10 @@ class Context:
         return Model.from_settings(self.settings.model)
 
     @property
-    def has_loaded_model(self) -> bool:
-        return self._loaded is not None
+    def loaded_embedder(self) -> "Embedder | None":
+        """Without loading one, or checking that it is still the store's."""
+        loaded = self._loaded
+        return None if isinstance(loaded, ModelError) else loaded
 
     def model_identity(self) -> str:
         """Without loading the model. Empty if there is none, or it is known not to work."""

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import Future
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sharedosfs.search.arrays import Array
 from sharedosfs.search.model import Model, ModelError
-from sharedosfs.search.vectors import quantize
+from sharedosfs.search.vectors import HELPER, quantize
 
 # onnxruntime reports to Microsoft unless this is set before it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -23,6 +24,7 @@ class Embedder:
 
         self.model = model
         self.identity = identity
+        self._reading: tuple[str, Future[Array]] | None = None
         weights, vocabulary = model.files()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -41,9 +43,12 @@ class Embedder:
         except Exception as error:
             raise ModelError(f"{weights} is damaged, or is not an embedding model") from error
 
-    def read_query(self, words: Sequence[str]) -> Array:
-        """The slow half of embedding a query, which needs no weights yet."""
-        return self._states(self.model.query_prefix + " ".join(words))
+    def read_query(self, words: Sequence[str]) -> Future[Array]:
+        """Start the slow half of embedding a query, which needs no weights yet. It may be asked for ahead."""
+        text, reading = self.model.query_prefix + " ".join(words), self._reading
+        if reading is None or reading[0] != text:
+            reading = self._reading = (text, HELPER.submit(self._states, text))
+        return reading[1]
 
     def query(self, states: Array, words: Sequence[str], weights: Sequence[float]) -> NDArray[np.float64]:
         """A unit vector in which each word counts by its weight, if the model's pooling allows."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sharedosfs.search.arrays import Array, locate
+from sharedosfs.search.arrays import Array, locate_few
 from sharedosfs.search.query import Phrase
 from sharedosfs.search.terms import is_stop_word, terms_of
 from sharedosfs.search.view import View
@@ -56,7 +56,7 @@ class Keywords:
         if len(single) < 2:
             return np.zeros(count)
         rarities = np.array([rarity for _, rarity in single])
-        places, which = locate(np.array([term for term, _ in single], np.uint64), terms)
+        places, which = locate_few(np.array([term for term, _ in single], np.uint64), terms)
         gaps, owners = np.diff(places), owners[places]
         is_pair = (which[1:] != which[:-1]) & (owners[1:] == owners[:-1]) & (gaps <= _NEAR)
         worth = np.minimum(rarities[which[1:]], rarities[which[:-1]]) / np.sqrt(gaps)
@@ -75,7 +75,7 @@ class Keywords:
         chosen = sorted(sorted(worth, key=worth.__getitem__, reverse=True)[:_FEEDBACK_TERMS])
         if not chosen:
             return np.zeros(len(passages))
-        places, which = locate(np.array(chosen, np.uint64), terms)
+        places, which = locate_few(np.array(chosen, np.uint64), terms)
         counts = np.bincount(which * len(passages) + owners[places], minlength=len(chosen) * len(passages))
         saturated = _saturate(counts.reshape(len(chosen), -1), self._view.passage_lengths[passages])
         return scaled(
@@ -98,7 +98,7 @@ class Keywords:
 
 def tells_when(terms: Array, owners: Array, count: int) -> Array:
     """For each of `count` passages: does it name a time?"""
-    tells: Array = np.bincount(owners[locate(_TIME_TERMS, terms)[0]], minlength=count) > 0
+    tells: Array = np.bincount(owners[locate_few(_TIME_TERMS, terms)[0]], minlength=count) > 0
     return tells
 
 

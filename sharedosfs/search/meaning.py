@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.search.arrays import Array, locate
-from sharedosfs.search.vectors import VectorPart, quantize
+from sharedosfs.search.vectors import HELPER, VectorPart, quantize, scales_of
 from sharedosfs.search.view import View
 
 _CENTRE_SAMPLE = 2_000
+_STRETCH = 12_000
 
 
 class _Placed(NamedTuple):
@@ -50,11 +51,21 @@ class Meanings:
         shared = float((query * self._centre).sum()) * self._centre * 0.5 * self.count / (self.count + 50)
         rounded = quantize(query - shared)
         cosines = np.zeros(self._view.passage_count, np.float32)
-        for part, passages, rows in self._placed:
-            is_one_run = passages[-1] - passages[0] == len(passages) - 1
-            cosines[slice(passages[0], passages[-1] + 1) if is_one_run else passages] = part.cosines(
-                rounded, rows
-            )
+        stretches = iter(self._stretches)
+
+        def scan() -> None:
+            for part, passages, rows in stretches:
+                first, end = passages.item(0), passages.item(-1) + 1
+                place = slice(first, end) if end - first == len(passages) else passages
+                cosines[place] = part.products(rounded, rows)
+
+        # Both threads take stretches until none is left.
+        helping = HELPER.submit(scan) if self.count > _STRETCH else None
+        scan()
+        if helping and not helping.cancel():
+            helping.result()
+        cosines *= self._scales
+        cosines *= scales_of(rounded[None])[0]
         return cosines
 
     def chance_level(self, unrelated: float) -> float:
@@ -68,6 +79,22 @@ class Meanings:
             found, places = locate(passages, wanted)
             matrix[found] = part.arrays["matrix"][rows[places]]
         return matrix
+
+    @cached_property
+    def _stretches(self) -> list[_Placed]:
+        stretches = [
+            _Placed(part, passages[start : start + _STRETCH], rows[start : start + _STRETCH])
+            for part, passages, rows in self._placed
+            for start in range(0, len(rows), _STRETCH)
+        ]
+        return sorted(stretches, key=lambda stretch: -len(stretch.rows))
+
+    @cached_property
+    def _scales(self) -> Array:
+        scales = np.zeros(self._view.passage_count, np.float32)
+        for part, passages, rows in self._placed:
+            scales[passages] = part.arrays["scales"][rows]
+        return scales
 
     @cached_property
     def _centre(self) -> Array:

@@ -11,6 +11,7 @@ from sharedosfs.search.terms import UNSPACED_RUN, fold, is_stop_word, terms_of
 Phrase = tuple[int, ...]  # One term, or several that must follow one another.
 
 MAX_WORDS = 64
+_MAX_EMBEDDED_CHUNKS = 200
 _MAX_CONDITIONS = 32
 
 _PART = re.compile(r'(?P<minus>-?)(?:(?P<key>(?i:tag|since|by)):)?(?:"(?P<quoted>[^"]*)"|(?P<bare>\S+))')
@@ -36,6 +37,11 @@ class Query:
     since: datetime | None = None
     periods: list[dates.Period] = field(default_factory=list)
     asks_when: bool = False
+
+    @property
+    def chunks(self) -> list[str]:
+        """What the model reads, as it stands between spaces."""
+        return self.text.split()[:_MAX_EMBEDDED_CHUNKS]
 
     @property
     def selects_files(self) -> bool:

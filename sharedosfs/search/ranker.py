@@ -1,7 +1,6 @@
 """One query against one view: choosing the mode that can run, and turning the ranking into hits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from sharedosfs.search.context import Context
 from sharedosfs.search.embedder import Embedder
 from sharedosfs.search.meaning import Meanings
 from sharedosfs.search.model import ModelError, ModelMissingError
-from sharedosfs.search.query import Query, parse_query
+from sharedosfs.search.query import Query
 from sharedosfs.search.ranking import Ranked, Semantics, rank
 from sharedosfs.search.record import END_LINE, HEADING, LINE, PAGE
 from sharedosfs.search.segment import Segment
@@ -59,9 +58,8 @@ class Ranker:
         self._made_from: object = None
         self._meanings = Meanings(view, {})
 
-    def search(self, text: str, mode: str, limit: int, parts_of: Callable[[str], Parts]) -> Found:
+    def search(self, query: Query, mode: str, limit: int, parts_of: Callable[[str], Parts]) -> Found:
         """`parts_of` gives the stored vectors of the model with some identity."""
-        query = parse_query(text, datetime.now().astimezone())
         embedder, notice = None, ""
         try:
             if mode != "keyword" and query.words and self.view.file_count:

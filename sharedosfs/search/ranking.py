@@ -21,11 +21,10 @@ from sharedosfs.search.meaning import Meanings
 from sharedosfs.search.query import Query, words_of
 from sharedosfs.search.record import DAY, MODIFIED, NAME, label, note_name
 from sharedosfs.search.terms import terms_of
-from sharedosfs.search.vectors import HELPER, dots, nearest_others, scales_of
+from sharedosfs.search.vectors import dots, nearest_others, scales_of
 from sharedosfs.search.view import View
 
 SHORTLIST = 100
-MAX_QUERY_WORDS = 200
 _PASSAGES_PER_FILE = 3
 _LEADERS = 3
 _CONTENDERS = 30
@@ -65,8 +64,8 @@ def rank(view: View, query: Query, semantics: Semantics | None) -> list[Ranked]:
     allowed = _allowed(view, query)
     if not query.words:
         return _newest_first(view, allowed)
-    chunks = query.text.split()[:MAX_QUERY_WORDS]
-    reading = HELPER.submit(semantics.embedder.read_query, chunks) if semantics else None
+    chunks = query.chunks
+    reading = semantics.embedder.read_query(chunks) if semantics else None
     keywords = Keywords(view, query.words)
     scores, matches = keywords.scores(), keywords.in_passage > 0
     bonuses, is_asked_for = _bonuses(view, query)
@@ -77,7 +76,7 @@ def rank(view: View, query: Query, semantics: Semantics | None) -> list[Ranked]:
     # An answer often runs over a passage's edge.
     scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * view.best_neighbours(scores)
     best = np.maximum.reduceat(scores, view.first_passage[:-1]) + bonuses
-    is_asked_for[view.file_of[matches]] = True
+    is_asked_for[view.file_of.take(np.flatnonzero(matches))] = True
     files = _best_files(view, np.flatnonzero(allowed & is_asked_for), best)
     if not len(files):
         return []

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from sharedosfs.search import graph, matching
 from sharedosfs.search.arrays import Array
 from sharedosfs.search.context import Context
 from sharedosfs.search.document import is_slow_to_read
+from sharedosfs.search.query import parse_query
 from sharedosfs.search.ranker import Found, Parts, Ranker
 from sharedosfs.search.reading import read_record
 from sharedosfs.search.record import Record
@@ -59,8 +61,13 @@ class Searcher:
         self._lock = threading.Lock()
 
     def search(self, selection: Selection, text: str, mode: str, limit: int) -> Found:
+        query = parse_query(text, datetime.now().astimezone())
+        # The model is the slowest part, so it starts before anything else.
+        if mode != "keyword" and query.words and (embedder := self._context.loaded_embedder):
+            embedder.read_query(query.chunks)
+
         def answer(covered: _Covered, parts_of: Callable[[str], Parts]) -> Found:
-            found = covered.ranker.search(text, mode, limit, parts_of)
+            found = covered.ranker.search(query, mode, limit, parts_of)
             self.is_behind |= covered.ranker.has_own_vectors or found.pending > 0
             return found
 
@@ -98,7 +105,7 @@ class Searcher:
         with self._lock:
             if not self._commits or self._commits.state != CommitSearch.state_of(self._context, repositories):
                 self._commits = CommitSearch(self._context, repositories)
-            answer = self._commits.search(text, mode, limit)
+            answer = self._commits.search(parse_query(text, datetime.now().astimezone()), mode, limit)
             self.is_behind |= self._commits.is_behind
             return answer
 
@@ -117,6 +124,9 @@ class Searcher:
                         self._covered.clear()
             finally:
                 self._context.searches_running -= 1
+                # Without a model a mount is to stay small. The pages remain in the kernel's cache.
+                for reader in () if self._context.loaded_embedder else self._readers:
+                    reader.release_pages()
 
     def _catch_up(self, selection: Selection) -> tuple[_Covered, Callable[[str], Parts]]:
         covered = self._covered.pop(selection, None) or _Covered(self._context, selection)

@@ -61,5 +61,6 @@ class Service:
             with try_lock(self.context.shelves[MEMORY].lock_path) as is_ours:
                 if is_ours and backlog.exists(MEMORY):
                     builder, deadline = Builder(self.context, MEMORY), time.monotonic() + _KEEP_UP_SECONDS
-                    while builder.step(vectors=self.context.has_loaded_model) and time.monotonic() < deadline:
+                    has_model = self.context.loaded_embedder is not None
+                    while builder.step(vectors=has_model) and time.monotonic() < deadline:
                         pass

@@ -10,7 +10,6 @@ from sharedosfs.search.segment import Segment
 
 #: Runs native code, which releases the GIL, beside the thread that is answering.
 HELPER = ThreadPoolExecutor(1, "search helper")
-_ROWS_WORTH_SHARING = 8_000
 
 
 class VectorPart:
@@ -27,17 +26,14 @@ class VectorPart:
             "", {"passages": passages[order].astype("<u4"), "matrix": matrix, "scales": scales_of(matrix)}
         )
 
-    def cosines(self, query: Array, rows: Array) -> Array:
-        matrix, scales = self.arrays["matrix"], self.arrays["scales"]
-        if len(rows) * 3 < len(matrix):
-            return cosines(query, matrix[rows], scales[rows])
-        if len(matrix) < _ROWS_WORTH_SHARING:
-            every = cosines(query, matrix, scales)
-        else:
-            half = len(matrix) // 2
-            rest = HELPER.submit(cosines, query, matrix[half:], scales[half:])
-            every = np.concatenate((cosines(query, matrix[:half], scales[:half]), rest.result()))
-        return every if len(rows) == len(matrix) else every[rows]
+    def products(self, query: Array, rows: Array) -> Array:
+        """The query's dot product with each of some sorted rows."""
+        matrix, first, end = self.arrays["matrix"], rows.item(0), rows.item(-1) + 1
+        if len(rows) * 3 < end - first:
+            chosen: Array = dots(query[None], matrix[rows])[0]
+            return chosen
+        every: Array = dots(query[None], matrix[first:end])[0]
+        return every if len(rows) == end - first else every[rows - first]
 
 
 def quantize(vector: Array) -> Array:
@@ -58,11 +54,6 @@ def dots(queries: Array, matrix: Array) -> Array:
     import numkong
 
     return np.asarray(numkong.cdist(queries, matrix, metric="dot"))
-
-
-def cosines(query: Array, matrix: Array, scales: Array) -> Array:
-    scaled: Array = dots(query[None], matrix)[0].astype(np.float32) * scales * scales_of(query[None])[0]
-    return scaled
 
 
 def nearest_others(matrix: Array, count: int) -> tuple[Array, Array]:

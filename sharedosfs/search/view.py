@@ -202,11 +202,8 @@ class View:
             if len(own := passages[edges[index] : edges[index + 1]] - first):
                 arrays = share.segment.keyword
                 counts.append(share.lengths[own])
-                streams.append(
-                    arrays["terms"][
-                        arrays["tokens"][spans(arrays["first_token"][share.passages[own]], counts[-1])]
-                    ]
-                )
+                places = spans(arrays["first_token"].take(share.passages.take(own)), counts[-1])
+                streams.append(arrays["terms"].take(arrays["tokens"].take(places)))
         return _join(streams), _join(counts)
 
     def place(self, parts: Mapping[Segment, Sequence[VectorPart]]) -> dict[VectorPart, tuple[Array, Array]]:

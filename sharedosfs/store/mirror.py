@@ -1,6 +1,8 @@
 """A process's copy of the folders that it has listed and of all claims, kept right by the change feed."""
 
 import threading
+from collections.abc import Iterator
+from typing import Any
 
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
@@ -10,6 +12,7 @@ from sharedosfs.store.records import Claim, Counters, Entry
 _MOST_ENTRIES = 200_000
 # Further behind than this, reading the folders again is quicker than reading the feed.
 _MOST_CHANGES = 5_000
+_VERSIONED = Entry._fields.index("versioned")
 
 
 class Mirror:
@@ -53,7 +56,7 @@ class Mirror:
         listing = self._listings.get(path)
         if listing is None:
             with self._lock, self._engine.read() as reader:
-                listing = {entry.path[-1]: entry for entry in Catalog(reader).children(path)}
+                listing = {entry.path[-1]: entry for entry in _compact(path, Catalog(reader).children(path))}
                 if self._size > _MOST_ENTRIES:
                     self._clear()
                 self._size += len(listing) + 1
@@ -79,3 +82,19 @@ class Mirror:
     def _clear(self) -> None:
         self._listings = {}
         self._size = 0
+
+
+def _compact(folder: StorePath, entries: list[Entry]) -> Iterator[Entry]:
+    """The same entries, with one copy of each value that they repeat. That saves a third of their memory."""
+    seen: dict[Any, Any] = {}
+    for entry in entries:
+        # True equals 1, so it must not be shared.
+        before, after = entry[1:_VERSIONED], entry[_VERSIONED + 1 : -1]
+        fields = (
+            (*folder, entry.path[-1]),
+            *map(seen.setdefault, before, before),
+            entry.versioned,
+            *map(seen.setdefault, after, after),
+            tuple(map(seen.setdefault, entry.stamp, entry.stamp)),
+        )
+        yield Entry._make(fields)

@@ -1,6 +1,7 @@
 """The plain folders, as the layers above see them."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 
@@ -13,6 +14,8 @@ from sharedosfs.store.local.plain import PlainFolders, holds_content_of, matches
 from sharedosfs.store.local.survey import Survey
 from sharedosfs.store.records import Entry
 from sharedosfs.store.settings import Settings
+
+_COARSEST_TICK_NS = 2_000_000_000
 
 
 class PlainTree(Tree):
@@ -29,6 +32,8 @@ class PlainTree(Tree):
         self._plain = plain
         self._lock = lock
         self._online: dict[str, tuple[int, int] | None] = {}
+        #: How each folder looked when it last held the names in the catalog.
+        self._listed: dict[StorePath, tuple[int, int, int]] = {}
         self._outside = OutsideEdits(engine, plain, settings)
 
     def locked(self) -> AbstractContextManager[object]:
@@ -46,10 +51,19 @@ class PlainTree(Tree):
     def same_names(self, folder: StorePath, names: Iterable[str]) -> bool:
         if not folder or folder[0] not in self._plain.roots:
             return True
+        location, now_ns = self._plain.location(folder), time.time_ns()
         try:
-            return set(map(name_from_bytes, os.listdir(self._plain.location(folder)))) == set(names)
+            status = os.lstat(location)
+            state = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+            if self._listed.get(folder) == state:
+                return True
+            same = set(map(name_from_bytes, os.listdir(location))) == set(names)
         except OSError:
             return False
+        # A new or removed name changes the folder's times, unless it comes within the same tick.
+        if same and now_ns - status.st_ctime_ns > _COARSEST_TICK_NS:
+            self._listed[folder] = state
+        return same
 
     def notice(self, path: StorePath, depth: int) -> bool:
         if depth == 0:
