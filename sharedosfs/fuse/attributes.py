@@ -4,7 +4,6 @@ import errno
 import os
 from typing import Any
 
-import trio
 from pyfuse3 import EntryAttributes, FUSEError, SetattrFields
 
 from sharedosfs.errors import Denied, NotPermitted
@@ -120,7 +119,7 @@ async def get_xattr(mount: Mount, node: Node, name: bytes, pid: int) -> bytes:
         entry = node.entry
         # Hashing a large file that was appended to, or has no history, takes a while.
         if entry.size > PIECE:
-            return (await trio.to_thread.run_sync(xattrs.sha256, mount.session, entry)).encode()
+            return (await mount.on_thread(lambda: xattrs.sha256(mount.session, entry))).encode()
         return xattrs.sha256(mount.session, entry).encode()
     return value
 

@@ -90,7 +90,7 @@ class Daemon:
             saving.end_all(self._mount)
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
-        self._loop = RequestLoop(device, self._mount.burst)
+        self._loop = RequestLoop(device, self._mount)
         self._token = trio.lowlevel.current_trio_token()
         # Once the loop has ended, a signal must not cut short the last saves and audit records.
         for number in _ENDING_SIGNALS:

@@ -10,7 +10,6 @@ from sharedosfs.files.reading import Listing
 from sharedosfs.fuse import virtual_requests
 from sharedosfs.fuse.mount import Mount, show_size_and_times
 from sharedosfs.fuse.nodes import Node
-from sharedosfs.policy.access import Standing
 from sharedosfs.store.records import FILE
 
 
@@ -34,45 +33,49 @@ class OpenFolder:
         return cls(mount, node, reading.open_listing(mount.session, node.key), [])
 
     def read(self, start: int, token: ReaddirToken) -> None:
-        mount, folder = self._mount, self._node
+        folder = self._node
         for position, name, inode in ((1, b".", folder.inode), (2, b"..", folder.parent)):
             if start < position:
                 dot = EntryAttributes()
                 dot.st_ino, dot.st_mode = inode, stat.S_IFDIR
                 pyfuse3.readdir_reply(token, name, dot, position)
         if self._listing is None:
-            for index in range(max(start - 2, 0), len(self._names)):
-                node = virtual_requests.lookup_listed(mount, folder, self._names[index])
-                if node and not self._reply(token, node, mount.attributes_of(node), index):
+            self._read_virtual(start, token)
+        elif start < len(self._names) + 2:
+            self._read_entries(self._listing._replace(path=folder.key), start, token)
+
+    def _read_virtual(self, start: int, token: ReaddirToken) -> None:
+        mount = self._mount
+        for index in range(max(start - 2, 0), len(self._names)):
+            if node := virtual_requests.lookup_listed(mount, self._node, self._names[index]):
+                if not pyfuse3.readdir_reply(token, node.name, mount.attributes_of(node), index + 3):
+                    mount.nodes.forget(node)
                     return
-            return
+                node.lookups += 1
+
+    def _read_entries(self, listing: Listing, start: int, token: ReaddirToken) -> None:
+        mount, folder = self._mount, self._node
         mount.burst.publish()
-        access, session = mount.refresh(), mount.session
-        if self._listing.permit:
-            session.check_open_file(self._listing.permit)
+        standing, session = mount.refresh().at(folder.key), mount.session
+        if listing.permit:
+            session.check_open_file(listing.permit)
         unlisted = mount.nodes.unlisted_in(folder.key)
         if not folder.key:
             unlisted[virtual_requests.GUIDE] = virtual_requests.guide_node(mount)
         if start == 0:
-            self._names = list(
-                dict.fromkeys(self._listing._replace(path=folder.key).names(session) + list(unlisted))
-            )
-        self._read_entries(token, max(start - 2, 0), access.at(folder.key), unlisted)
-
-    def _read_entries(
-        self, token: ReaddirToken, first: int, standing: Standing, unlisted: dict[str, Node]
-    ) -> None:
-        mount, folder, names = self._mount, self._node, self._names
-        entries, seconds = mount.session.mirror.listing(folder.key), mount.cache_seconds()
+            self._names = listing.names(session)
+            self._names += sorted(unlisted.keys() - self._names) if unlisted else ()
+        entries, seconds = session.mirror.listing(folder.key), mount.cache_seconds()
         # Nearly every entry is a file that nobody is saving. Those share one object, which a reply copies.
-        usual, is_quiet = mount.blank_attributes(seconds), not mount.session.mirror.claims
-        for index in range(first, len(names)):
+        usual, is_quiet = mount.blank_attributes(seconds), not session.mirror.claims
+        names, node_for, reply = self._names, mount.nodes.for_entry, pyfuse3.readdir_reply
+        for index in range(max(start - 2, 0), len(names)):
             name = names[index]
             if name in unlisted:
                 node = unlisted[name]
                 attributes = mount.attributes_of(node)
             elif (entry := entries.get(name)) and (child := standing.child(name)).visible:
-                node = mount.nodes.for_entry(folder, entry)
+                node = node_for(folder, entry)
                 if is_quiet and node.save is None and entry.kind == FILE and child.shows_attributes:
                     attributes = usual
                     usual.st_ino, usual.st_mode = node.inode, stat.S_IFREG | entry.mode
@@ -81,12 +84,7 @@ class OpenFolder:
                     attributes = mount.attributes(node, child, seconds)
             else:
                 continue
-            if not self._reply(token, node, attributes, index):
+            if not reply(token, node.name, attributes, index + 3):
+                mount.nodes.forget(node)
                 return
-
-    def _reply(self, token: ReaddirToken, node: Node, attributes: EntryAttributes, index: int) -> bool:
-        if pyfuse3.readdir_reply(token, node.name, attributes, index + 3):
             node.lookups += 1
-            return True
-        self._mount.nodes.forget(node)
-        return False

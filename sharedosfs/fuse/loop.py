@@ -1,7 +1,7 @@
 """A quicker way for pyfuse3 to wait for requests.
 
 A trip through trio's scheduler costs more than most requests do. While they keep coming, this waits in `poll`
-itself and lets the scheduler run every few milliseconds. Like `pyfuse3.asyncio`, it replaces `pyfuse3.trio`.
+itself and lets the scheduler run only now and then. Like `pyfuse3.asyncio`, it replaces `pyfuse3.trio`.
 """
 
 import select
@@ -12,9 +12,12 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
-from sharedosfs.fuse.burst import Burst
+from sharedosfs.fuse.mount import Mount
 
-_TURN = 0.004
+_TURN = 0.025
+#: While a thread's result or a peer's message may be waiting for the scheduler.
+_SHORT_TURN = 0.004
+_HURRY_SECONDS = 0.1
 _LINGER_MS = 1
 _UNBLOCK_SECONDS = 0.5
 # With a busy client the queue is never empty, but it is first in, first out.
@@ -30,12 +33,12 @@ class _NoLock:
 
 
 class RequestLoop:
-    def __init__(self, device: int, burst: Burst) -> None:
-        self._burst = burst
+    def __init__(self, device: int, mount: Mount) -> None:
+        self._mount, self._burst = mount, mount.burst
         self._poller = select.poll()
         self._poller.register(device, select.POLLIN)
         self._waiting = trio.Lock()
-        self._turn_ends = 0.0
+        self._turn_began = self._hurried_until = 0.0
         self._served = 0
         self._ending = False
 
@@ -68,7 +71,7 @@ class RequestLoop:
 
     def hurry(self) -> None:
         """Let the scheduler run after the current request. Safe from any thread."""
-        self._turn_ends = 0.0
+        self._turn_began, self._hurried_until = 0.0, perf_counter() + _HURRY_SECONDS
 
     async def drain(self) -> None:
         """Return once every request that is queued now has been taken up."""
@@ -79,12 +82,14 @@ class RequestLoop:
     async def _wait_readable(self, device: int) -> None:
         if self._burst.waiting:
             self._burst.end_unless(lambda: self._poller.poll(_LINGER_MS))
+        now = perf_counter()
+        turn = _SHORT_TURN if self._mount.threads_at_work or now < self._hurried_until else _TURN
         # Only the task that has just answered comes here within a turn; any others are parked below.
-        if perf_counter() >= self._turn_ends or not self._poller.poll(_LINGER_MS):
+        if now - self._turn_began >= turn or not self._poller.poll(_LINGER_MS):
             async with self._waiting:
                 while not (self._ending or self._poller.poll(0)):
                     await trio.lowlevel.wait_readable(device)
             if self._ending:
                 raise trio.ClosedResourceError
-            self._turn_ends = perf_counter() + _TURN
+            self._turn_began = perf_counter()
         self._served += 1

@@ -9,9 +9,9 @@ import itertools
 import logging
 import stat
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 from pyfuse3 import EntryAttributes, FUSEError
@@ -29,6 +29,8 @@ from sharedosfs.policy.access import Access, Standing
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.edit import DEFAULT_MODES
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +66,7 @@ class Mount:
         self.handles: dict[int, Handle] = {}
         #: What has been written to files in `.search` and `.grep`, oldest first.
         self.queries: dict[StorePath, bytes] = {}
+        self.threads_at_work = 0
         self.numbers = itertools.count(1)
         self.refusals: deque[Refusal] = deque(maxlen=_REMEMBERED_ERRORS)
         #: What the kernel's caches were filled under; None while the grants cannot be read.
@@ -97,9 +100,17 @@ class Mount:
     async def settle(self, path: StorePath, depth: int = 0) -> None:
         """Wait for saves that other mounts have closed there to be published."""
         if near := claims.claims_near(self.session, path, depth):
-            await trio.to_thread.run_sync(claims.settle, self.session, near)
+            await self.on_thread(lambda: claims.settle(self.session, near))
             self.burst.publish()
             self.refresh()
+
+    async def on_thread(self, work: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
+        """Other requests are answered meanwhile."""
+        self.threads_at_work += 1
+        try:
+            return await trio.to_thread.run_sync(work, limiter=limiter)
+        finally:
+            self.threads_at_work -= 1
 
     def cache_seconds(self) -> float:
         if not self.options.cache:
@@ -257,8 +268,8 @@ class Mount:
 
     def _identify(self, thread: int) -> Caller:
         try:
-            with open(f"/proc/{thread}/status", errors="replace") as status:
-                lines = status.read(256).split("\n")
+            with open(f"/proc/{thread}/status", "rb", buffering=0) as status:
+                lines = status.read(256).decode(errors="replace").split("\n")
             pid = next(int(line[5:]) for line in lines if line.startswith("Tgid:"))
             found = Caller(pid, lines[0].removeprefix("Name:\t"))
         except (OSError, StopIteration):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pyfuse3 import EntryAttributes, FUSEError
 
-from sharedosfs.errors import Conflict, Hidden, NotEmpty, NotPermitted
+from sharedosfs.errors import Conflict, NotEmpty, NotPermitted
 from sharedosfs.files import reading, writing
 from sharedosfs.files.moving import is_backup_name
 from sharedosfs.files.scratch import Scratch
@@ -51,11 +51,10 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
     node = mount.nodes.by_key.get(place.key)
     if node and node.scratch and mount.scratch.is_usable(node.scratch):
         return mount.reply_with(node)
-    try:
-        standing = reading.resolve(session, place.path)
-    except Hidden:
+    standing = session.access.at(place.path)
+    if not standing.visible:
         mount.retry_is_over(pid)
-        raise
+        standing = reading.resolve(session, place.path)
     access, entry = session.access, reading.current(session, place.path)
     if session.access is not access:
         # Noticing an outside rename has moved an exclusion here.

@@ -89,7 +89,7 @@ async def _work_out(mount: Mount, virtual: Virtual, work: Callable[[], T]) -> T:
     if not virtual.needs_store:
         return work()
     await mount.settle(virtual.path, EVERYTHING)
-    return await trio.to_thread.run_sync(work, limiter=_WORKERS)
+    return await mount.on_thread(work, _WORKERS)
 
 
 async def list_names(mount: Mount, node: Node, pid: int) -> list[str]:

@@ -113,7 +113,11 @@ class LocalEngine:
             raise self._explain(error) from None
 
     def generation(self) -> int:
-        return int(self._environment.info()["last_txnid"]) + self._board.version()
+        try:
+            with self._environment.begin() as newest:
+                return int(newest.id()) + self._board.version()
+        except lmdb.Error as error:
+            raise self._explain(error) from None
 
     def now_ns(self) -> int:
         return time.time_ns()
