@@ -4,6 +4,7 @@ python -m bench [files] [searching] [growth] [--plot FILE.png]
 """
 
 import argparse
+import compileall
 import importlib
 import os
 import platform
@@ -63,6 +64,9 @@ def main():
     )
     versions = f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
     print(f"{len(os.sched_getaffinity(0))} cores of {processor}, {versions}")
+    # As pip does when it installs. Otherwise each start might be timed compiling.
+    for package in ("sharedosfs", "mountctl"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     drawn = []
     for group in arguments.groups or GROUPS:
         print(

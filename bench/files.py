@@ -40,7 +40,7 @@ def measure(folder):
         run(["cp", "-r", plain / "Wiki", places["gocryptfs"]])
         os.sync()
         yield from reading(places)
-        yield Row("memory before the model loads", megabytes(mounted.process.pid), "80 MB", 80, 1, "MB")
+        yield Row("memory after grep and ls", megabytes(mounted.process.pid), "80 MB", 80, 1, "MB")
         del places["gocryptfs"]
         yield from starting(world, folder)
         yield from saving(places, folder)
@@ -81,6 +81,14 @@ def save_notes(folder, number, count=SAVES):
     return timed(run, f"{script}; read < {number}-{count}.md", folder) / count
 
 
+def save_and_read(folder, number, count=SAVES // 3):
+    """Seconds a save. Each is read back at once, so that none can share its commit with the next."""
+    script = (
+        f'for n in $(seq {count}); do echo "note $n $RANDOM" > r{number}-$n.md; read < r{number}-$n.md; done'
+    )
+    return timed(run, script, folder) / count
+
+
 def saving(places, folder):
     run(f"{GIT} init -q notes", folder)
     commit = (
@@ -89,10 +97,14 @@ def saving(places, folder):
     contenders = {
         name: lambda n, place=place: save_notes(place / "Workspace", n) for name, place in places.items()
     }
+    for name, place in places.items():
+        contenders[f"{name} alone"] = lambda n, place=place: save_and_read(place / "Workspace", n)
     contenders["git"] = lambda n: timed(run, commit.replace("ROUND", str(n)), folder / "notes") / 30
     took = race(contenders)
-    yield Row("saving a small note", took["ours"], "bindfs", took["bindfs"], 12)
-    yield Row("saving a small note", took["ours"], "git add and commit", took["git"], 1 / 3)
+    yield Row("saving small notes, each", took["ours"], "bindfs", took["bindfs"], 12)
+    yield Row("saving small notes, each", took["ours"], "git add and commit", took["git"], 1 / 3)
+    yield Row("saving one and reading it back", took["ours alone"], "bindfs", took["bindfs alone"], 12)
+    yield Row("saving one and reading it back", took["ours alone"], "git add and commit", took["git"], 1 / 3)
 
 
 def git(places, folder):

@@ -85,6 +85,11 @@ def answers(mounted, notes):
 
         return timed(work)
 
+    run(f"grep -r {RARE_WORD} Wiki; cat .grep/{RARE_WORD}", mounted)
+    yield Row("memory after grep and .grep", megabytes(mounted.process.pid), "80 MB", 80, 1, "MB")
+    (mounted / ".search/words").write_text(json.dumps({"query": "garden river", "mode": "keyword"}))
+    assert json.loads((mounted / ".search/words").read_bytes())["results"]
+    yield Row("then after a keyword search", megabytes(mounted.process.pid), "80 MB", 80, 1, "MB")
     contenders = {
         "rg": lambda _: timed(run, ["rg", RARE_WORD, notes]),
         "grep": lambda _: timed(run, ["grep", "-r", RARE_WORD, notes]),
@@ -96,7 +101,7 @@ def answers(mounted, notes):
     yield Row("cat .grep/WORD", took[".grep"], "plain grep -r", took["grep"], 1)
     yield Row("hybrid search", took[".search"], "plain rg", took["rg"], 1 / 5)
     yield Row("saving a memory, then finding it", took["save"], "plain rg", took["rg"], 1)
-    yield Row("memory after a search", megabytes(mounted.process.pid), "250 MB", 250, 1, "MB")
+    yield Row("memory after a hybrid search", megabytes(mounted.process.pid), "250 MB", 250, 1, "MB")
 
 
 def embedding(folder):

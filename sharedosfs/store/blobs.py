@@ -5,6 +5,7 @@ id and the new tail, and has a shorter id, since hashing the whole file would co
 """
 
 import hashlib
+import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -23,6 +24,16 @@ _SMALLEST_COMPRESSED = 128
 _APPENDS_A_RUN = 256
 _SHA256_LENGTH, _APPEND_ID_LENGTH = 32, 24
 _PLAIN, _COMPRESSED, _LIST, _APPEND = b"p", b"z", b"l", b"a"
+
+
+class _PerThread(threading.local):
+    """Making a compressor costs more than compressing a note does."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor().compress
+
+
+_compressor = _PerThread()
 
 
 class Source(Protocol):
@@ -183,7 +194,7 @@ class Blob:
 
 
 def _encode(data: bytes) -> bytes:
-    if len(data) >= _SMALLEST_COMPRESSED and len(smaller := zstandard.compress(data)) < len(data):
+    if len(data) >= _SMALLEST_COMPRESSED and len(smaller := _compressor.compress(data)) < len(data):
         return _COMPRESSED + smaller
     return _PLAIN + data
 

@@ -47,7 +47,8 @@ class Draft(OpenFile):
 
     def truncate(self, size: int) -> None:
         self.mark_flushed(False)
-        super().truncate(size)
+        if size != self.size:
+            super().truncate(size)
 
     def mark_flushed(self, flushed: bool) -> None:
         if flushed != self.flushed:
