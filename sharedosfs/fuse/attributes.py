@@ -147,7 +147,7 @@ async def may_access(mount: Mount, node: Node, mask: int, pid: int) -> bool:
     standing = session.access.at(entry.path)
     if entry.kind == FOLDER:
         readable = session.may("list", standing) or bool(standing.named)
-        writable, runnable = mount.scratch.may_change_in(entry.path), True
+        writable, runnable = bool(mask & os.W_OK) and mount.scratch.may_change_in(entry.path), True
     else:
         readable = bool(node.scratch) or session.may("read", standing)
         writable = bool(node.scratch) or session.may("replace", standing) or session.may("append", standing)
