@@ -1,4 +1,4 @@
-"""Attaching and detaching FUSE mounts, and reading the mount table."""
+"""Finding, attaching and detaching FUSE mounts."""
 
 import ctypes
 import errno
@@ -11,10 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from sharedosfs import mount_table
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.mount_table import FILESYSTEM_TYPE
 
-FILESYSTEM_TYPE = "fuse.sharedosfs"
 _DEVICE, _HELPER = "/dev/fuse", "fusermount3"
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_NOATIME = 1, 2, 4, 8, 1024
 _MNT_FORCE, _MNT_DETACH, _UMOUNT_NOFOLLOW = 1, 2, 8
@@ -28,16 +29,8 @@ class Mounted(NamedTuple):
 
 
 def our_mounts() -> list[Mounted]:
-    def path(field: bytes) -> Path:
-        return Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)))
-
-    found = []
-    for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
-        about, _, rest = line.partition(b" - ")
-        fields, (kind, source, *_) = about.split(b" "), rest.split(b" ")
-        if kind == FILESYSTEM_TYPE.encode():
-            found.append(Mounted(path(source), path(fields[4]), int(fields[2].partition(b":")[2])))
-    return found
+    ours = mount_table.our_mounts(mount_table.read_mounts())
+    return [Mounted(Path(each.source), each.point, int(each.device.partition(":")[2])) for each in ours]
 
 
 def missing_requirements() -> list[str]:

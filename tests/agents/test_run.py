@@ -15,7 +15,8 @@ import pytest
 import trio
 
 import sharedosfs
-from sharedosfs.agents.sandbox import kernel, secrets
+from sharedosfs import mount_table
+from sharedosfs.agents.sandbox import kernel
 from sharedosfs.fuse.kernel import missing_requirements
 from tests.agents.clients import call, command_line, environment, mcp_client, mountctl
 from tests.world import World, eventually, require, sh
@@ -279,7 +280,7 @@ def test_kill_9_leaves_nothing_behind(home, victim):
                 os.kill(pid, signal.SIGKILL)
         assert process.wait(30) != 0
         eventually(lambda: not any(map(is_alive, pids.values())), 20)
-    assert not [each for each in secrets.read_mounts() if each.source == str(home.store.folder)]
+    assert not [each for each in mount_table.read_mounts() if each.source == str(home.store.folder)]
     eventually(lambda: not home.store.engine.peers.live())
     assert home.read("V/new.md") == "saved\n"
     if victim in ("run", "all"):

@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from sharedosfs.errors import SharedOSError
+from sharedosfs.mount_table import Mount, our_mounts, read_mounts
 
 NOBODY = 65534
-_OUR_TYPE = "fuse.sharedosfs"
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
 
 _DATABASE_FILES = (".pgpass", ".pg_service.conf", ".postgresql", "/etc/postgresql-common/pg_service.conf")
@@ -29,31 +28,6 @@ _SESSION_VARIABLES = re.compile(
     r"|TMUX|STY|(DOCKER|CONTAINER)_HOST|SWAYSOCK|I3SOCK|NOTIFY_SOCKET"
 )
 _SESSION_SOCKET = re.compile(r"@.*(X11-unix|ICE-unix|dbus|kitty|containerd)")
-
-
-class Mount(NamedTuple):
-    device: str
-    #: The folder of the device that is mounted.
-    top: Path
-    point: Path
-    type: str
-    source: str
-    options: str
-
-
-def read_mounts() -> list[Mount]:
-    def field(raw: bytes) -> str:
-        return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), raw))
-
-    mounts = []
-    for line in Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]:
-        before, after = (list(map(field, part.split(b" "))) for part in line.split(b" - ", 1))
-        mounts.append(Mount(before[2], Path(before[3]), Path(before[4]), *after[:3]))
-    return mounts
-
-
-def our_mounts(mounts: Iterable[Mount]) -> list[Mount]:
-    return [mount for mount in mounts if mount.type == _OUR_TYPE]
 
 
 def real(path: str | Path) -> Path:

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from sharedosfs import mount_table
 from sharedosfs.agents.sandbox import kernel, relay, secrets
 from sharedosfs.agents.sandbox.layout import Layout
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
@@ -135,7 +136,7 @@ def _place_in_store(folder: Path, store: Path, settings: Settings) -> StorePath 
     for top, path in tops.items():
         if folder.is_relative_to(top):
             return (*path, *folder.relative_to(top).parts)
-    for mount in secrets.our_mounts(secrets.read_mounts()):
+    for mount in mount_table.our_mounts(mount_table.read_mounts()):
         if folder.is_relative_to(mount.point) and secrets.real(mount.source) == store:
             return (*mount.top.parts[1:], *folder.relative_to(mount.point).parts)
     return () if folder == store else None
