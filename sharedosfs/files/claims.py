@@ -1,11 +1,14 @@
 """Other mounts' saves in progress: waiting for them, respecting them, and finishing those of the dead."""
 
+import time
+
 from sharedosfs.errors import AlreadyExists, Busy, Conflict
 from sharedosfs.files.session import Session
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Claim
 from sharedosfs.store.settings import DATABASES, Patterns
+from sharedosfs.store.store import Store
 
 _DATABASES = Patterns(DATABASES)
 
@@ -47,6 +50,15 @@ def settle_near(session: Session, path: StorePath, depth: int = 0) -> None:
     session.refresh()
     if session.waits_for_peers and (claims := claims_near(session, path, depth)):
         settle(session, claims)
+
+
+def wait_for_closed_saves(store: Store, seconds: float) -> None:
+    """Give every mount this long, in all, to publish what has been closed on it."""
+    deadline = time.monotonic() + seconds
+    with store.read() as catalog:
+        holders = {claim.holder for claim in catalog.claims() if not claim.private}
+    for holder in holders:
+        store.engine.peers.barrier(holder, max(0.0, deadline - time.monotonic()))
 
 
 def check_database(session: Session, path: StorePath) -> None:

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from sharedosfs.errors import InvalidInput
+from sharedosfs.files.claims import wait_for_closed_saves
 from sharedosfs.files.recovery import finish_dead_saves
 from sharedosfs.store.copy import Copied, copy_store
+from sharedosfs.store.engine import BARRIER_WAIT
 from sharedosfs.store.settings import LOCAL_ENGINE, ROLES, load_settings, settings_file
 from sharedosfs.store.store import Store
 
@@ -19,6 +21,7 @@ def copy(source: Store, target: Path, engine: str | None = None) -> Copied:
         Store.create(target, engine=engine or LOCAL_ENGINE).close()
     elif engine not in (None, load_settings(target).engine):
         raise InvalidInput(f"the store at {target} has another engine; drop --engine, or name a new folder")
+    wait_for_closed_saves(source, BARRIER_WAIT)
     finish_dead_saves(source)
     copied = copy_store(source, target)
     with Store.open(target) as store:

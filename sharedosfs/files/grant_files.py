@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.files import granting
+from sharedosfs.files.claims import wait_for_closed_saves
 from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import NAMESPACE, check_actions
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, parse_address
@@ -87,6 +88,7 @@ def import_grants(store: Store, grants: Sequence[Grant]) -> Imported:
             _check_applies_here(grant)
         except InvalidInput as error:
             raise InvalidInput(f"grant {grant.id!r}: {error}") from None
+    wait_for_closed_saves(store, granting.LAST_SAVES_WAIT)
     noticed = [()] if any(map(exclusions_of, grants)) else []
     with store.edit(str(OWNER), *noticed, depth=EVERYTHING, durable=True, tell=False) as edit:
         stored = {each.grant.id: each for each in load_grants(edit.reader)}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Denied, InvalidInput, NotFound, TooLarge
+from sharedosfs.files.claims import wait_for_closed_saves
 from sharedosfs.files.trail import Trail
 from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, lineage
 from sharedosfs.policy.actions import NAMESPACE, check_actions
@@ -24,6 +25,8 @@ MAX_GRANTS = 20_000
 MAX_EXCLUSIONS = 1_000
 #: A chain holds at most this many ids.
 MAX_DELEGABLE = 16
+#: Files that were closed before a grant ends get this long to be published. Later, they go to `recover`.
+LAST_SAVES_WAIT = 0.25
 
 
 class Listed(NamedTuple):
@@ -99,6 +102,7 @@ def delegate(
 
 def revoke(store: Store, grant_id: str) -> list[Peer]:
     """End a grant and all derived from it. Returns the mounts that did not confirm in time."""
+    wait_for_closed_saves(store, LAST_SAVES_WAIT)
     with store.edit(str(OWNER), durable=True, tell=False) as edit:
         stored = _find({each.grant.id: each for each in load_grants(edit.reader)}, grant_id)
         if not (stored.ended and stored.grant.revoked_at):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sharedosfs.errors import SharedOSError
 from sharedosfs.files import publishing
 from sharedosfs.files.calls import Call
+from sharedosfs.files.reading import published
 from sharedosfs.files.saves import Save
 from sharedosfs.files.session import Session
 from sharedosfs.files.trail import Caller, caller
@@ -33,8 +34,10 @@ def publish(session: Session, saves: Sequence[tuple[Save, Caller]]) -> None:
             return
         # The catalog took them all, and then a plain file could not be written.
         for (save, who), call in zip(saves, calls, strict=True):
-            if call.entry and session.store.engine.tree.is_current(save.path, call.entry):
-                save.finish(call.entry)
+            session.refresh()
+            now = published(session, save.path)
+            if now and call.entry and now.seq == call.entry.seq:
+                save.finish(now)
             else:
                 caller.set(who)
                 call.log_end(error)

@@ -80,7 +80,8 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
     recovery.finish_dead_saves(store)
     marker = _Marker(store)
     with Session(store) as session:
-        catch_up_below(session, path)
+        # Copies may be anywhere.
+        catch_up_below(session, ())
         with session.trail.committing(path, durable=True) as edit:
             current = {entry.seq for entry in edit.walk(())}
             past = _named_revisions(edit, path, revision)

@@ -83,6 +83,7 @@ def _rename(
     expect_target: int | None,
 ) -> Moved:
     settle_near(session, source, EVERYTHING)
+    settle_near(session, target, 1)
     entry, replaced = (
         current(session, end) if session.access.at(end).visible else None for end in (source, target)
     )

@@ -100,7 +100,7 @@ def _publish(store: Store, claim: Claim, draft: Draft) -> None:
         # The save's own reservation must not stand in its way.
         session.lapsed.add(claim.draft)
         base = _base_of(store, claim) if claim.base else None
-        attributes = None if base else {"mode": claim.mode}
+        attributes = ({} if base else {"mode": claim.mode}) | draft.kept_attributes()
         # However the mount was guarded, a late save must not overwrite what came after it.
         terms = Terms(claim.path, base, attributes=attributes, claim=claim, recovered=True, durable=True)
         with Call(session, [Permit(claim.action, claim.path, grant)]) as call:

@@ -51,6 +51,7 @@ class Save:
         self.orphaned = False
         #: A new file opened to append to joins one that another mount makes first.
         self._joins_rival = False
+        self._has_chosen_attributes = False
 
     @classmethod
     def over(cls, session: Session, permit: Permit, entry: Entry, expect: int | None) -> Self:
@@ -161,6 +162,10 @@ class Save:
             self.fail(error)
             raise
 
+    def set_attributes(self, changes: dict[str, Any]) -> None:
+        self.attributes.update(changes)
+        self._has_chosen_attributes = True
+
     def fail(self, error: Exception) -> None:
         if isinstance(self.file, Draft):
             self.failure = error
@@ -177,6 +182,8 @@ class Save:
                     raise Conflict(
                         f"{show_path(self.path)} was changed by someone else; see `mountctl recover`"
                     )
+            if self._has_chosen_attributes:
+                self.file.keep_attributes(self.attributes)
             self.file.mark_flushed(True)
 
     def sync(self) -> None:

@@ -156,6 +156,8 @@ def delete(
     standing = session.refresh().at(path)
     entry = current(session, path) if standing.visible else None
     is_folder = entry is not None and entry.kind == FOLDER
+    if is_folder:
+        settle_near(session, path, 1)
     # "Not empty" would tell of hidden files, unless the actor can list them all anyway.
     whole = is_folder and (recursive or not standing.lists_everything)
     with session.call("delete", path, whole=whole) as call:

@@ -88,7 +88,7 @@ def _change(mount: Mount, node: Node, changes: dict[str, Any]) -> None:
     if permit is None or not changes:
         return
     if save and save.dirty:
-        save.attributes.update(changes)
+        save.set_attributes(changes)
     elif mount.current(node) is None:
         # The file is open, and its path is another file's by now.
         mount.nodes.update(node, node.entry._replace(**changes))

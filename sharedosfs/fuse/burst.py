@@ -1,7 +1,7 @@
 """Saves that are closed in quick succession, as by `cp -r` or a checkout, wait a moment to share a commit.
 
-Nobody can tell. A waiting save is claimed and flushed, so it outlives a crash of the mount, and it is
-published before any request that concerns it, before any other change, and when another mount asks.
+A waiting save is claimed and flushed, so it outlives a crash of the mount. It is published before any
+request that concerns it, before any other change, and when another process asks (`files/claims.py`).
 """
 
 from collections.abc import Callable
@@ -51,6 +51,8 @@ class Burst:
             and save.can_share_a_commit
             and save.file.size <= _MOST_BYTES
             and node.expect is None
+            # Another mount that has the file open would not wait for this save before it closes its own.
+            and path not in mount.session.mirror.claims
             and mount.session.access.valid_until - mount.session.store.now_ms() > _EXPIRY_MARGIN_MS
             and not any(handle.node.entry.path == path for handle in mount.handles.values())
         ):

@@ -66,6 +66,9 @@ class KernelCaches:
             node.revoked = True
         self._jobs.put(drop)
 
+    def drop_name(self, node: Node) -> None:
+        self._jobs.put(partial(_drop_name, node))
+
     def follow_feed(self) -> None:
         """Drop the attributes of whatever has changed or been claimed. Safe from any thread."""
         by_key = self._nodes.by_key
@@ -91,7 +94,7 @@ class KernelCaches:
                             change.ends_path and change.kind == FOLDER
                         )
                         if replaced or other_kind:
-                            self._jobs.put(partial(_drop_name, node))
+                            self.drop_name(node)
             if counters.claims != followed.claims:
                 known, self._claims = self._claims, set(catalog.claims(but_of=self._store.drafts.holder))
                 # Only once: a drop makes the kernel discard the answer to a stat that is under way.
@@ -99,7 +102,7 @@ class KernelCaches:
                     stale.add(node)
                     # An open inode keeps its revision, so its name must be looked up again after the save.
                     if node.handles:
-                        self._jobs.put(partial(_drop_name, node))
+                        self.drop_name(node)
             for node in stale:
                 drop_attributes(node)
             self._followed = counters

@@ -30,6 +30,9 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
     if session.mirror.claims:
         await mount.settle(path)
         access = session.access
+        if path in session.mirror.claims:
+            # Once open, the inode keeps its revision, so its name must be looked up again after that save.
+            mount.caches.drop_name(node)
     if not access.at(path).visible:
         reading.resolve(session, path)
     entry = mount.current(node) or _reopen(mount, node, flags, pid)
@@ -152,14 +155,18 @@ def read(mount: Mount, handle: Handle, offset: int, length: int) -> bytes:
     return saving.content_of(mount, node).read(offset, length)
 
 
-def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
+async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
     caller.set(handle.caller)
     node = handle.node
     if node.scratch and handle.may_write:
         mount.refresh()
         mount.scratch.write(node.scratch, None if handle.appending else offset, data)
         return
-    permit = _check_writer(mount, handle)
+    permit, mirror = _check_writer(mount, handle), mount.session.mirror
+    if handle.appending and permit.path in mirror.claims and mirror.entry(permit.path) is None:
+        # Another mount may have just put a new file in its place, as when a log is rotated.
+        await mount.settle(permit.path)
+        permit = _check_writer(mount, handle)
     if handle.appending:
         _append(mount, handle, permit, data)
     else:

@@ -32,8 +32,12 @@ class OpenFolder:
             mount.outdated(node, pid, "opendir")
         return cls(mount, node, reading.open_listing(mount.session, node.key), [])
 
-    def read(self, start: int, token: ReaddirToken) -> None:
+    async def read(self, start: int, token: ReaddirToken) -> None:
         folder = self._node
+        # A descriptor may be listed again, long after it was opened.
+        if start == 0 and self._listing:
+            self._mount.refresh()
+            await self._mount.settle(folder.key, 1)
         for position, name, inode in ((1, b".", folder.inode), (2, b"..", folder.parent)):
             if start < position:
                 dot = EntryAttributes()

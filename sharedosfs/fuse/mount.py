@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 import trio
 from pyfuse3 import EntryAttributes, FUSEError
 
-from sharedosfs.errors import Hidden, NotFound, SharedOSError
+from sharedosfs.errors import SharedOSError
 from sharedosfs.files import claims, reading
 from sharedosfs.files.scratch import ScratchSpace
 from sharedosfs.files.session import Session
@@ -215,9 +215,6 @@ class Mount:
     def note_refusal(self, error: Exception) -> None:
         if not isinstance(error, SharedOSError | OSError):
             log.error("a request failed unexpectedly", exc_info=error)
-        # Programs probe for missing names all the time.
-        if isinstance(error, Hidden | NotFound):
-            return
         number = getattr(error, "errno", None) or errno.EIO
         refusal = Refusal(self.session.store.now_ms(), errno.errorcode.get(number, "EIO"), str(error))
         if self.refusals and self.refusals[-1][1:] == refusal[1:]:

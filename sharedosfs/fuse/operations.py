@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields, StatvfsData
 
-from sharedosfs.errors import NotPermitted
+from sharedosfs.errors import Hidden, NotFound, NotPermitted
 from sharedosfs.fuse import attributes, contents, names, renaming
 from sharedosfs.fuse.folders import OpenFolder
 from sharedosfs.fuse.mount import Mount
@@ -55,7 +55,9 @@ class Operations(pyfuse3.Operations):
         self._virtuals: dict[int, OpenVirtual] = {}
 
     def refusal(self, error: Exception) -> FUSEError:
-        self._mount.note_refusal(error)
+        # Programs probe for missing names all the time.
+        if not isinstance(error, Hidden | NotFound):
+            self._mount.note_refusal(error)
         return FUSEError(getattr(error, "errno", None) or errno.EIO)
 
     @_answered
@@ -163,7 +165,7 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
-        self._folders[fh][0].read(start_id, token)
+        await self._folders[fh][0].read(start_id, token)
 
     @_answered
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
@@ -198,7 +200,7 @@ class Operations(pyfuse3.Operations):
     @_answered
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         if handle := self._handles.get(fh):
-            contents.write(self._mount, handle, off, buf)
+            await contents.write(self._mount, handle, off, buf)
         else:
             self._virtuals[fh].write(off, buf)
         return len(buf)

@@ -9,15 +9,17 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from sharedosfs.errors import NoSpace
 from sharedosfs.store.blobs import Source, pieces_of
 from sharedosfs.store.open_files import OpenFile
-from sharedosfs.store.records import Claim
+from sharedosfs.store.records import Claim, pack, unpack
 
 # Kept free so that the catalog can still commit, and so say what went wrong.
 _SPARE_BYTES = 1 << 20
 _LONGEST_EXIT = 2.0
+_ATTRIBUTES = ".attributes"
 # A draft's mode is the one fact about it that must outlive its process and is cheap to change.
 _OPEN_MODE, _FLUSHED_MODE = 0o600, 0o700
 
@@ -40,6 +42,7 @@ class Draft(OpenFile):
         super().__init__(descriptor, status.st_size)
         #: Whether a writer has closed the file since the last change, so that it may be complete.
         self.flushed = status.st_mode & 0o777 == _FLUSHED_MODE
+        self._may_have_attributes = not flags & os.O_CREAT
 
     def write(self, offset: int, data: bytes) -> None:
         self.mark_flushed(False)
@@ -54,6 +57,18 @@ class Draft(OpenFile):
         if flushed != self.flushed:
             os.fchmod(self.descriptor, _FLUSHED_MODE if flushed else _OPEN_MODE)
             self.flushed = flushed
+
+    def keep_attributes(self, attributes: dict[str, Any]) -> None:
+        """In a file beside it, for whoever publishes the draft if this process dies."""
+        self._may_have_attributes = True
+        Path(f"{self._file}.new").write_bytes(pack(attributes))
+        os.rename(f"{self._file}.new", self._file + _ATTRIBUTES)
+
+    def kept_attributes(self) -> dict[str, Any]:
+        try:
+            return dict(unpack(Path(self._file + _ATTRIBUTES).read_bytes()))
+        except FileNotFoundError:
+            return {}
 
     def extend(self, source: Source, start: int = 0) -> None:
         for piece in pieces_of(source, start):
@@ -72,8 +87,9 @@ class Draft(OpenFile):
     def discard(self) -> None:
         """Close the draft, and remove it unless publishing has moved it away."""
         self.close()
-        with suppress(FileNotFoundError):
-            os.unlink(self._file)
+        for file in (self._file, self._file + _ATTRIBUTES)[: 1 + self._may_have_attributes]:
+            with suppress(FileNotFoundError):
+                os.unlink(file)
 
 
 class Drafts:

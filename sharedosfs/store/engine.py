@@ -167,6 +167,7 @@ class Message(StrEnum):
 Answerer = Callable[[Message, Callable[[], None]], None]
 
 GRANTS_WAIT = 5.0
+BARRIER_WAIT = 8.0
 
 
 class Peers(Protocol):
@@ -184,7 +185,7 @@ class Peers(Protocol):
     def tell_grants(self) -> list[Peer]:
         """Wait up to GRANTS_WAIT seconds for them to drop what grants no longer allow. Returns the silent."""
 
-    def barrier(self, peer_id: str) -> bool:
+    def barrier(self, peer_id: str, seconds: float = BARRIER_WAIT) -> bool:
         """Wait until that mount has published every file closed on it. False if it is dead or stopped."""
 
 

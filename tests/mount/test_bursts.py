@@ -1,4 +1,4 @@
-"""Saves that are closed in quick succession share a commit, and nobody can tell."""
+"""Saves that are closed in quick succession share a commit, and count as saved meanwhile."""
 
 import json
 import os
@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from sharedosfs.errors import NotEmpty
+from sharedosfs.files import copying, granting, maintenance, moving, writing
 from tests.proof import patient
 from tests.world import eventually, fails, sh
 
@@ -97,7 +99,32 @@ def test_they_outlive_a_crash(world, waiting):
     assert [world.read(f"Wiki/d/{name}") for name in NAMES] == [f"walrus {name}" for name in NAMES]
 
 
-def test_none_is_published_after_its_grant_is_revoked_and_none_is_lost(world, waiting):
+def test_they_outlive_a_crash_with_their_modes_times_and_xattrs(world):
+    world.put("Wiki/old.md", "old")
+    mounted = world.mount(prefix=patient.PREFIX)
+    for name, mode in {"old.md": 0o600, "new.sh": 0o755}.items():
+        with (mounted / "Wiki" / name).open("wb", buffering=0) as file:
+            file.write(b"new")
+            os.fchmod(file.fileno(), mode)
+            os.setxattr(file.fileno(), "user.colour", b"red")
+            os.utime(file.fileno(), (1e9, 1e9))
+    mounted.kill()
+    other = world.mount()
+    for name, mode in {"old.md": 0o600, "new.sh": 0o755}.items():
+        file = other / "Wiki" / name
+        assert (file.read_text(), file.stat().st_mode & 0o777, file.stat().st_mtime) == ("new", mode, 1e9)
+        assert os.getxattr(file, "user.colour") == b"red"
+
+
+def test_revoking_lets_them_land_first(world, waiting, monkeypatch):
+    monkeypatch.setattr(granting, "LAST_SAVES_WAIT", 30)
+    world.revoke(world.agents_grant)
+    assert (commits(world), world.recoverable()) == ([NAMES], [])
+
+
+def test_none_is_published_after_its_grant_is_revoked_and_none_is_lost(world, waiting, monkeypatch):
+    # As for a mount that does not answer in time.
+    monkeypatch.setattr(granting, "wait_for_closed_saves", lambda *_: None)
     world.revoke(world.agents_grant)
     assert sorted(world.recoverable()) == [(f"Wiki/d/{name}", f"walrus {name}".encode()) for name in NAMES]
     assert commits(world) == []
@@ -161,3 +188,52 @@ def test_unasked_they_are_published_all_the_same(world):
     mounted.sh("for n in $(seq 100); do echo $n > Wiki/$n; done")
     eventually(lambda: sum(map(len, commits(world))) == 100)
     assert [name for commit in commits(world) for name in commit] == [str(n) for n in range(1, 101)]
+
+
+def test_a_copy_of_the_store_has_them(world, waiting, tmp_path):
+    copying.copy(world.store, tmp_path / "copy")
+    assert sorted(os.listdir(tmp_path / "copy/Wiki/d")) == NAMES
+
+
+def test_purge_finds_a_copy_among_them(world, waiting):
+    world.put("Raw/secret", "walrus a.md")
+    world.put("Raw/secret", "gone")
+    assert maintenance.purge(world.store, ("Raw", "secret")).still_current == ["Wiki/d/a.md"]
+
+
+@pytest.mark.parametrize("how", ["delete", "move over"])
+def test_a_folder_that_holds_one_is_not_empty(world, how):
+    for name in "de":
+        writing.make_folder(world.owner, ("Wiki", name))
+    (world.mount(options="guard=off", prefix=patient.PREFIX) / "Wiki/d/a.md").write_text("closed")
+    with pytest.raises(NotEmpty):
+        if how == "delete":
+            writing.delete(world.owner, ("Wiki", "d"))
+        moving.move(world.owner, ("Wiki", "e"), ("Wiki", "d"), overwrite=True)
+    assert world.read("Wiki/d/a.md") == "closed"
+
+
+def test_of_two_unguarded_writers_the_last_to_close_wins(world):
+    world.put("Wiki/a.md", "old")
+    first, last = (world.mount(options="guard=off", prefix=prefix) for prefix in (patient.PREFIX, ()))
+    with (last / "Wiki/a.md").open("w") as file:
+        (first / "Wiki/a.md").write_text("first")
+        os.statvfs(first)
+        file.write("last")
+        file.flush()
+        os.fsync(file.fileno())
+    assert world.read("Wiki/a.md") == "last"
+
+
+def test_another_mount_finds_them_through_descriptors_that_it_holds(world):
+    world.put("Wiki/log", "")
+    here, there = world.mount(prefix=patient.PREFIX), world.mount()
+    folder = os.open(there / "Wiki", os.O_RDONLY)
+    with (there / "Wiki/log").open("ab", buffering=0) as log:
+        (here / "Wiki/log").rename(here / "Wiki/log.1")
+        (here / "Wiki/log").write_text("new\n")
+        log.write(b"line\n")
+    (here / "Wiki/a.md").write_text("closed")
+    assert sorted(os.listdir(folder)) == ["a.md", "log", "log.1"]
+    os.close(folder)
+    assert world.read("Wiki/log") == "new\nline\n"

@@ -184,3 +184,13 @@ def test_a_revoked_creator_that_only_looks_at_its_open_file_is_not_logged_as_den
         os.close(descriptor)
     scout.unmount()
     assert [record for record in world.audit("agent:scout") if record.outcome == "denied"] == []
+
+
+def test_stat_by_name_shows_a_save_that_began_before_the_old_file_was_opened(world, mounts):
+    scout, owner = mounts
+    (scout / "Memory/d/a.md").stat()
+    with open(owner / "Memory/d/a.md", "w") as saved, open(scout / "Memory/d/a.md"):
+        saved.write("x" * 20)
+        world.store.engine.peers.tell_grants()
+        saved.close()
+        assert (scout / "Memory/d/a.md").stat().st_size == 20

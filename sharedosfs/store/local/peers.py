@@ -14,11 +14,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from sharedosfs.store.engine import GRANTS_WAIT, Answerer, Message, Peer
+from sharedosfs.store.engine import BARRIER_WAIT, GRANTS_WAIT, Answerer, Message, Peer
 from sharedosfs.store.local.lock import is_stopped
 
 # A peer that is merely busy gets this long. One that is stopped is not waited for.
-_CHANGED_WAIT, _BARRIER_WAIT = 2.0, 8.0
+_CHANGED_WAIT = 2.0
 _GLANCE = 0.05
 _SOCKET, _ABOUT = ".sock", ".json"
 
@@ -133,7 +133,7 @@ class LocalPeers:
             line.close()
         return silent
 
-    def barrier(self, peer_id: str) -> bool:
+    def barrier(self, peer_id: str, seconds: float = BARRIER_WAIT) -> bool:
         if earlier := self._unanswered_barriers.pop(peer_id, None):
             if not earlier.wait(0) and not earlier.dead:
                 self._unanswered_barriers[peer_id] = earlier
@@ -146,7 +146,7 @@ class LocalPeers:
         if line is None:
             return False
         line.send(Message.BARRIER)
-        answered = line.wait(time.monotonic() + _BARRIER_WAIT)
+        answered = line.wait(time.monotonic() + seconds)
         if line.dead:
             self._dying.add(peer_id)
         if answered or line.dead:

@@ -11,14 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from sharedosfs.errors import SharedOSError, Unavailable
-from sharedosfs.store.engine import GRANTS_WAIT, Answerer, Message, Peer
+from sharedosfs.store.engine import BARRIER_WAIT, GRANTS_WAIT, Answerer, Message, Peer
 from sharedosfs.store.postgres.commits import Commits
 from sharedosfs.store.postgres.connection import Rows, Statement, number
 from sharedosfs.store.postgres.follower import Follower
 from sharedosfs.store.postgres.lease import CHANNEL, Lease
 from sharedosfs.store.records import unpack
 
-_BARRIER_WAIT = 8.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0003, 0.05
 _SUSPECT_AFTER = 0.05
 
@@ -95,14 +94,14 @@ class PostgresPeers:
             time.sleep(max(0.0, deadline - time.monotonic()))
             return []
 
-    def barrier(self, peer_id: str) -> bool:
+    def barrier(self, peer_id: str, seconds: float = BARRIER_WAIT) -> bool:
         # That mount may need the lock in order to answer.
         self._commits.give_way()
         answered = False
         if rows := self._pool.run((_ASK_BARRIER, peer_id))[0]:
             ticket, last_answer = number(rows[0][0]), number(rows[0][1])
             if last_answer >= self._overdue.get((Message.BARRIER, peer_id), 0):
-                self._wait(Message.BARRIER, peer_id, ticket, _BARRIER_WAIT)
+                self._wait(Message.BARRIER, peer_id, ticket, seconds)
                 answered = bool(self._pool.run((_ANSWERED, peer_id, ticket))[0])
         self._follower.catch_up()
         self._follower.touch()
