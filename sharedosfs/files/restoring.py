@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, IsAFolder, NotFound
@@ -112,13 +113,12 @@ def put_back(
         with call.commit(below, depth=EVERYTHING, durable=True) as edit:
             if check:
                 check(edit)
-            freed = _clear(session, edit, plan)
+            ids = _FreeIds(edit, _clear(session, edit, plan))
             for path in sorted(plan):
                 if wanted := plan[path][1]:
                     _make_parents(session, edit, path)
                     like = edit.blank(path, wanted.kind, edit.entry(path), wanted.mode)
-                    if not edit.entry(path) and (wanted.id in freed or _was_deleted(edit, wanted)):
-                        freed.discard(wanted.id)
+                    if not edit.entry(path) and ids.take(wanted):
                         like = like._replace(id=wanted.id)
                     if wanted.kind == FOLDER:
                         edit.make_folder(like)
@@ -145,10 +145,30 @@ def _clear(session: Session, edit: Edit, plan: Plan) -> set[str]:
     return freed
 
 
-def _was_deleted(catalog: Catalog, wanted: Change) -> bool:
-    """Whether the id ended at this path, so that no other file can have it."""
-    last = next(catalog.history(wanted.path, 1), None)
-    return last is not None and last.operation == Operation.DELETE and last.id == wanted.id
+class _FreeIds:
+    """A file comes back with its id, unless another path has that now."""
+
+    def __init__(self, catalog: Catalog, freed: set[str]) -> None:
+        self._catalog = catalog
+        self._freed = freed
+        self._taken: set[str] = set()
+        self._passed_on: dict[int, set[str]] = {}
+
+    def take(self, wanted: Change) -> bool:
+        is_free = wanted.id not in self._taken and (wanted.id in self._freed or self._ended_there(wanted))
+        if is_free:
+            self._taken.add(wanted.id)
+        return is_free
+
+    def _ended_there(self, wanted: Change) -> bool:
+        last = next(self._catalog.history(wanted.path, 1), None)
+        if last is None or last.operation != Operation.DELETE or last.id != wanted.id:
+            return False
+        # An earlier restore may have deleted it here and, in the same commit, put it back elsewhere.
+        if last.time_ns not in self._passed_on:
+            commit = takewhile(lambda change: change.time_ns == last.time_ns, self._catalog.changes(last.seq))
+            self._passed_on[last.time_ns] = {change.id for change in commit if not change.ends_path}
+        return wanted.id not in self._passed_on[last.time_ns]
 
 
 def _make_parents(session: Session, edit: Edit, path: StorePath) -> None:

@@ -116,6 +116,11 @@ class Nodes:
         node = self.by_key.get(key or entry.path)
         if node is None:
             return self.add(parent, entry, key)
+        # The folder that it was found in has been replaced, and the kernel cannot give a folder two parents.
+        if node.parent != parent.inode:
+            if node.entry.kind == FOLDER:
+                return self.add(parent, entry, key)
+            node.parent = parent.inode
         if node.entry is not entry:
             if node.scratch or not node.continues_as(entry):
                 return self.add(parent, entry, key)

@@ -133,5 +133,6 @@ def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place,
             node.cached = entry.seq
         node.entry = entry
         for handle in node.handles:
-            if handle.may_write:
-                handle.may_write = permit._replace(path=path)
+            if own := handle.may_write:
+                goes_on = handle.appending and own.grant in session.access.at(path).grants.get(own.action, ())
+                handle.may_write = (own if goes_on else permit)._replace(path=path)

@@ -78,7 +78,7 @@ def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
     mode = (0o555 if virtual.kind == FOLDER else 0o444) | virtual.is_writable * 0o200
     entry = Entry(virtual.path, virtual.kind, "", 0, 0, virtual.size, mode, virtual.mtime_ns, "")
     node = mount.nodes.by_key.get(key)
-    if node is None or node.entry.kind != virtual.kind:
+    if node is None or node.entry.kind != virtual.kind or node.parent != parent.inode:
         node = mount.nodes.add(parent, entry, key)
     node.entry, node.virtual = entry, virtual
     return node

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pytest
 
+from sharedosfs.files import moving, snapshots, writing
 from tests.proof.test_posix import Bench
 from tests.world import fails
 
@@ -194,3 +195,36 @@ def test_stat_by_name_shows_a_save_that_began_before_the_old_file_was_opened(wor
         world.store.engine.peers.tell_grants()
         saved.close()
         assert (scout / "Memory/d/a.md").stat().st_size == 20
+
+
+def test_a_folder_can_be_renamed_out_of_one_that_replaced_another(world):
+    world.put("Memory/d/e/a.md", "one")
+    here, there = world.mount(), world.mount()
+    with open(here / "Memory/d/e/a.md"):
+        (there / "Memory/d/e").rename(there / "Memory/e")
+        (here / "Memory/e").rename(here / "Memory/d")
+        (there / "Memory/d/e").mkdir()
+        (here / "Memory/d/e").rename(here / "Memory/f")
+    assert world.names("Memory") == ["d", "f"]
+
+
+def test_an_append_is_logged_as_one_after_its_file_is_renamed(world):
+    world.put("Memory/a.md", "one")
+    scout = world.agent("scout", "Memory", "editor")
+    with open(scout / "Memory/a.md", "ab", buffering=0) as log:
+        (scout / "Memory/a.md").rename(scout / "Memory/b.md")
+        log.write(b"two")
+    last = world.audit("agent:scout")[-1]
+    assert (last.action, last.path, last.revision) == ("append", ("Memory", "b.md"), 2)
+
+
+def test_two_restores_never_give_two_files_one_id(world):
+    top, inner = ("Memory",), ("Memory", "d")
+    first = world.put("Memory/a.md", "one").id
+    writing.make_folder(world.owner, inner)
+    snapshots.create(world.owner, top, "before")
+    moving.move(world.owner, (*top, "a.md"), (*inner, "a.md"))
+    snapshots.create(world.owner, inner, "after")
+    snapshots.restore(world.owner, top, "before")
+    snapshots.restore(world.owner, inner, "after")
+    assert world.stat("Memory/a.md").id == first != world.stat("Memory/d/a.md").id
