@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +11,6 @@ from mountctl import common
 from mountctl.common import ACTOR
 from sharedosfs.errors import Denied, SharedOSError
 from sharedosfs.policy.addresses import Address
-
-if TYPE_CHECKING:
-    pass
 
 # Leaving --as out must not hand an agent the owner's grants.
 agent_option = click.option("--as", "actor", type=ACTOR, required=True, help="Whose grants apply.")

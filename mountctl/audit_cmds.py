@@ -6,8 +6,7 @@ from collections import deque
 
 import click
 
-from mountctl.common import ACTOR, PATH, TIME, json_option, with_store
-from mountctl.moments import Moment
+from mountctl.common import ACTOR, PATH, TIME, Moment, json_option, with_store
 from mountctl.printing import counted, print_json, rounds
 from sharedosfs.files import auditing
 from sharedosfs.policy.addresses import Address

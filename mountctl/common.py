@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mountctl.moments import Moment as Moment
 from mountctl.moments import parse_moment
 from sharedosfs.errors import InvalidInput, NotFound, SharedOSError
 from sharedosfs.policy.access import DEFAULT_PURPOSE

@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import ACTIONS, ACTOR, PATH, TIME, Body, json_option, with_store
-from mountctl.moments import Moment
+from mountctl.common import ACTIONS, ACTOR, PATH, TIME, Body, Moment, json_option, with_store
 from mountctl.printing import print_json, print_table, warn
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.files import explaining, grant_files, granting

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import ACTOR, PATH, TIME, json_option, with_session
+from mountctl.common import ACTOR, PATH, TIME, Moment, json_option, with_session
 from mountctl.file_cmds import expect_option, path_argument, report
-from mountctl.moments import Moment
 from mountctl.printing import (
     local_time,
     note,

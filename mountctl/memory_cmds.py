@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mountctl import common
-from mountctl.common import PATH, TIME, json_option
-from mountctl.moments import Moment
+from mountctl.common import PATH, TIME, Moment, json_option
 from mountctl.printing import counted, note, print_json, safe
 from sharedosfs.policy.paths import StorePath, show_path
 

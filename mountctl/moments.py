@@ -3,12 +3,9 @@
 import re
 import time
 from datetime import date, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput
-
-if TYPE_CHECKING:
-    pass
 
 
 class Moment(NamedTuple):
