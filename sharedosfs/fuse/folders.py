@@ -64,6 +64,10 @@ class OpenFolder:
         if listing.permit:
             session.check_open_file(listing.permit)
         unlisted = mount.nodes.unlisted_in(folder.key)
+        if listing.permit is None:
+            unlisted = {
+                name: node for name, node in unlisted.items() if node.scratch or name in standing.named
+            }
         if not folder.key:
             unlisted[virtual_requests.GUIDE] = virtual_requests.guide_node(mount)
         if start == 0:

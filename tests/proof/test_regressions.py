@@ -228,3 +228,10 @@ def test_two_restores_never_give_two_files_one_id(world):
     snapshots.restore(world.owner, top, "before")
     snapshots.restore(world.owner, inner, "after")
     assert world.stat("Memory/a.md").id == first != world.stat("Memory/d/a.md").id
+
+
+def test_a_file_being_made_is_not_listed_without_list(world):
+    world.grant("agent:scout", "Memory/named.md", "read")
+    scout = world.agent("scout", "Memory", "create")
+    with open(scout / "Memory/a.md", "w"), open(scout / "Memory/named.md", "w"):
+        assert os.listdir(scout / "Memory") == ["named.md"]
