@@ -95,6 +95,9 @@ class KernelCaches:
                         )
                         if replaced or other_kind:
                             self.drop_name(node)
+            # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
+            if counters.grants != followed.grants:
+                stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
             if counters.claims != followed.claims:
                 known, self._claims = self._claims, set(catalog.claims(but_of=self._store.drafts.holder))
                 # Only once: a drop makes the kernel discard the answer to a stat that is under way.

@@ -235,3 +235,16 @@ def test_a_file_being_made_is_not_listed_without_list(world):
     scout = world.agent("scout", "Memory", "create")
     with open(scout / "Memory/a.md", "w"), open(scout / "Memory/named.md", "w"):
         assert os.listdir(scout / "Memory") == ["named.md"]
+
+
+def test_an_exclusion_that_follows_a_rename_ends_reads_of_what_it_now_hides(world):
+    world.put("Memory/secret.md", "secret")
+    scout = world.agent("scout", "Memory", "reader", exclude=["Memory/secret.md"])
+    name = "secret.md"
+    for number in range(10):
+        world.put(f"Memory/{number}a.md", "open")
+        with open(scout / f"Memory/{number}a.md", "rb", buffering=0) as file:
+            assert (file.read(2), file.read(1)) == (b"op", b"e")
+            moving.move(world.owner, ("Memory", name), ("Memory", name := f"{number}A.md"))
+            with fails("EACCES"):
+                file.read(1)
