@@ -36,6 +36,8 @@ class KernelCaches:
         self._followed: Counters = store.mirror.counters
         self._claims: set[Claim] = set()
         self._stopped = False
+        #: The version of the grants for which the mount has dropped what it must.
+        self.grants_adopted = self._followed.grants
 
     def start(self) -> None:
         self._thread.start()
@@ -96,7 +98,7 @@ class KernelCaches:
                         if replaced or other_kind:
                             self.drop_name(node)
             # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
-            if counters.grants != followed.grants:
+            if counters.grants > max(followed.grants, self.grants_adopted):
                 stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
             if counters.claims != followed.claims:
                 known, self._claims = self._claims, set(catalog.claims(but_of=self._store.drafts.holder))

@@ -222,7 +222,7 @@ class Mount:
         self.refusals.append(refusal)
 
     def _adopt(self, access: Access | None) -> None:
-        old, self._access = self._access, access
+        old, self._access, version = self._access, access, self.session.grants_version
         try:
             for node in list(self.nodes.unlisted) if access else ():
                 if node.save:
@@ -230,6 +230,7 @@ class Mount:
         finally:
             if old is not None and (access is None or access.rules != old.rules):
                 self._drop_caches(old, access)
+            self.caches.grants_adopted = version
 
     def _drop_caches(self, old: Access, access: Access | None) -> None:
         # Their names get new inodes, so that these can refuse everything.

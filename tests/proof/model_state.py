@@ -86,6 +86,8 @@ class State:
         self.history = {}
         #: For a path, the others that its files have been renamed to.
         self.renamed_to = {}
+        #: A cached name of a deleted file goes along when its folder is renamed.
+        self._carried_names = set()
         self.snapshots = {}
         self.mounts = {actor: Mount() for actor in GUARDS}
         self.handles = {}
@@ -126,7 +128,7 @@ class State:
 
     def was_a_file(self, path):
         """A kernel that has the name of a deleted file cached may refuse a call for that file's kind."""
-        return self.history.get((path, self.last_revision[path])) is not None
+        return path in self._carried_names or self.history.get((path, self.last_revision[path])) is not None
 
     def walk_into(self, actor, folder):
         if folder != self.top:
@@ -239,6 +241,9 @@ class State:
 
     def move(self, actor, source, target):
         self.loosen(target)
+        for path in {*self.last_revision, *self._carried_names} - self.entries.keys():
+            if within(path, source) and self.was_a_file(path):
+                self._carried_names.add(moved(path, source, target))
         for path in self.subtree(source):
             entry, new = self.entries[path], moved(path, source, target)
             knowledge = self._knowledge(actor, path) if actor in self.mounts else None
