@@ -222,7 +222,7 @@ class Mount:
         self.refusals.append(refusal)
 
     def _adopt(self, access: Access | None) -> None:
-        old, self._access, version = self._access, access, self.session.grants_version
+        old, self._access = self._access, access
         try:
             for node in list(self.nodes.unlisted) if access else ():
                 if node.save:
@@ -230,7 +230,10 @@ class Mount:
         finally:
             if old is not None and (access is None or access.rules != old.rules):
                 self._drop_caches(old, access)
-            self.caches.grants_adopted = version
+            # In this order, since a search's thread may load newer grants at any moment.
+            version = self.session.grants_version
+            if access is self.session.access:
+                self.caches.grants_adopted = version
 
     def _drop_caches(self, old: Access, access: Access | None) -> None:
         # Their names get new inodes, so that these can refuse everything.
