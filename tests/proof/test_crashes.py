@@ -29,6 +29,7 @@ from sharedosfs.files import (
     writing,
 )
 from sharedosfs.files.session import Session
+from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.store import Store
 from tests.proof import patient, tripwire
 from tests.proof.sequences import LONG
@@ -119,6 +120,38 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
         shutil.rmtree(folder)
     # Even a rename locks, renames, notes that it has, and unlocks.
     assert step > 4
+
+
+def run_until_system_call(folder, operation, call, count):
+    """A traced process gets SIGTERM only as the call returns, where SIGKILL would cancel the call."""
+    with Store.open(folder) as store, Session(store) as session:
+        inject = f"inject={call}:signal=TERM:when={count}"
+        command = ["strace", "-o", os.devnull, "-e", inject, "-p", str(os.getpid())]
+        assert b"attached" in subprocess.Popen(command, stderr=subprocess.PIPE).stderr.readline()
+        OPERATIONS[operation][0](session)
+        os._exit(0)
+
+
+@pytest.mark.parametrize("call", ["pwrite64", "fdatasync"])
+@pytest.mark.parametrize("operation", ["create", "replace", "append", "rename over", "delete folder"])
+def test_a_command_killed_inside_the_catalogs_commit_beside_a_live_peer(tmp_path, forks, operation, call):
+    """The peer keeps LMDB's shared state alive, which the first process to open a store would reset."""
+    require(shutil.which("strace"), "strace is not installed")
+    for count in itertools.count(1):
+        folder = make_store(tmp_path / str(count))
+        with Store.open(folder) as store, Session(store) as peer:
+            victim = forks.Process(target=run_until_system_call, args=(folder, operation, call, count))
+            victim.start()
+            victim.join(60)
+            assert victim.exitcode in (0, -signal.SIGTERM)
+            writing.create(peer, ("Raw", "next"), b"the commit after")
+            assert plain_files(folder / "Wiki") in (BEFORE, OPERATIONS[operation][1]), f"call {count}"
+            assert fsck.check(store) == [], f"call {count}"
+            store.engine.tree.notice((), EVERYTHING)
+            assert history.changes(peer, (), by="service:external") == [], f"call {count}"
+        if victim.exitcode == 0:
+            break
+    assert count > 1
 
 
 def tripped_mount(world, signal_name, step):
@@ -272,7 +305,8 @@ def start_process(world, kind):
         import os, sys
         from sharedosfs.files import indexing, writing
         from sharedosfs.files.session import Session
-        from sharedosfs.store.store import Store
+        from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.store import Store
         store = Store.open(sys.argv[1])
         print(flush=True)
         {COMMANDS[kind]}"""

@@ -69,6 +69,12 @@ FAULTS = {
         "if journal_id is None or journal_id == self._lock.applied:",
         "if True:",
     ),
+    "a dead writer's last commit goes unseen": (
+        "crashes",
+        "store/local/engine.py",
+        "LmdbReader(self._storage, write=True)",
+        "self.read()",
+    ),
     "a closed save is not published after a kill": (
         "crashes",
         "files/saves.py",

@@ -176,7 +176,8 @@ class LocalEngine:
 
     def _roll_forward(self) -> None:
         """Finish the last commit, if its process died before the plain files matched it."""
-        with self.read() as reader:
+        # If it died just as LMDB wrote the root page, no reader sees that commit until a writer has begun.
+        with LmdbReader(self._storage, write=True) as reader:
             journal_id = reader.get(LOCAL, b"journal_id")
             if journal_id is None or journal_id == self._lock.applied:
                 return
