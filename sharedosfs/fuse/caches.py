@@ -6,6 +6,7 @@ the thread that answers them, so one thread of its own does that.
 
 import queue
 import threading
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from sharedosfs.store.records import FOLDER, Claim, Counters, Operation
 from sharedosfs.store.store import Store
 
 _MOST_CHANGES = 20_000
+_MOST_PASSING_NAMES = 512
 
 
 def drop_attributes(node: Node | None) -> None:
@@ -35,6 +37,7 @@ class KernelCaches:
         self._following = threading.Lock()
         self._followed: Counters = store.mirror.counters
         self._claims: set[Claim] = set()
+        self._passing: OrderedDict[Node, None] = OrderedDict()
         self._stopped = False
         #: The version of the grants for which the mount has dropped what it must.
         self.grants_adopted = self._followed.grants
@@ -70,6 +73,15 @@ class KernelCaches:
 
     def drop_name(self, node: Node) -> None:
         self._jobs.put(partial(_drop_name, node))
+
+    def note_passing_name(self, node: Node) -> None:
+        """The kernel keeps names until memory is short, and there is no end to queries. Old ones must go."""
+        self._passing[node] = None
+        self._passing.move_to_end(node)
+        if len(self._passing) > _MOST_PASSING_NAMES:
+            oldest, _ = self._passing.popitem(last=False)
+            if self._nodes.is_named(oldest):
+                self.drop_name(oldest)
 
     def follow_feed(self) -> None:
         """Drop the attributes of whatever has changed or been claimed. Safe from any thread."""

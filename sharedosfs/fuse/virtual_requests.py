@@ -81,6 +81,9 @@ def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
     if node is None or node.entry.kind != virtual.kind or node.parent != parent.inode:
         node = mount.nodes.add(parent, entry, key)
     node.entry, node.virtual = entry, virtual
+    # Other folders are few, and a shell may be inside one.
+    if virtual.kind != FOLDER or isinstance(virtual, Expecting):
+        mount.caches.note_passing_name(node)
     return node
 
 
