@@ -56,7 +56,8 @@ def inside(world, script, *options, cwd=None, **how):
 def running(world, script):
     """The script has printed one line by the time this yields."""
     with subprocess.Popen(
-        command_line(world, *RUN, "--", "sh", "-c", script),
+        # A suite that runs as a background job has SIGINT ignored, and the command would inherit that.
+        ["env", "--default-signal=INT", *command_line(world, *RUN, "--", "sh", "-c", script)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.world import fails
+from tests.world import eventually, fails
 
 
 @pytest.fixture
@@ -79,3 +79,21 @@ def test_limits_on_query_files(scout):
             files.enter_context((scout / ".sharedos/README").open())
         with fails("EMFILE"):
             (scout / "Memory/.grep/oak").open()
+
+
+@pytest.mark.parametrize("name", [".search/word{}", ".grep/word{}", ".expect/{}"])
+def test_the_kernel_is_told_to_forget_old_queries(scout, name):
+    """It would keep each name, and the mount an inode for it, until memory ran short."""
+    with ExitStack() as stack:
+
+        def watch(path):
+            descriptor = os.open(scout / f"Memory/{path}", os.O_PATH)
+            stack.callback(os.close, descriptor)
+            return lambda: os.readlink(f"/proc/self/fd/{descriptor}").endswith(" (deleted)")
+
+        is_folder_gone, is_first_gone = watch(".links"), watch(name.format(0))
+        for number in range(1, 600):
+            (scout / f"Memory/{name.format(number)}").stat()
+        eventually(is_first_gone)
+        assert not is_folder_gone()
+    assert (scout / f"Memory/{name.format(0)}").exists()

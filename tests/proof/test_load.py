@@ -8,8 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 from sharedosfs.files import indexing
 from tests.proof.sequences import LONG
 
@@ -85,17 +83,3 @@ def test_mounts_under_load(local_world):
     assert world.recoverable() == []
     assert usage[-1][1] <= usage[1][1] + 8
     assert usage[-1][0] <= usage[1][0] * 1.15
-
-
-@pytest.mark.parametrize("name", [".search/word{}", ".grep/word{}", ".expect/{}"])
-def test_names_that_are_used_once_do_not_pile_up(local_world, name):
-    agent = Agent(local_world, 0)
-
-    def memory_after(numbers):
-        for number in numbers:
-            (agent.folder / name.format(number)).stat()
-        return agent.usage()[0]
-
-    before = memory_after(range(2_000))
-    # Each would hold about 800 bytes.
-    assert memory_after(range(2_000, 7_000)) - before < 1_500
