@@ -18,6 +18,8 @@ from sharedosfs.store.records import Entry
 from sharedosfs.store.store import Store
 
 _BATCH = 2048
+# Free when a call begins, so that logging its end cannot fail it after its work is done.
+_ROOM = 256
 
 
 class Caller(NamedTuple):
@@ -94,7 +96,7 @@ class Trail:
 
     def require_working(self) -> None:
         """No call may go unaudited."""
-        if self._failure:
+        if self._failure or len(self._waiting) > _BATCH - _ROOM:
             try:
                 self.flush()
             except Exception as error:
