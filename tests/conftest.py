@@ -1,6 +1,9 @@
 import pytest
 
-from tests.world import World
+# Its checks would otherwise fail without showing their values.
+pytest.register_assert_rewrite("tests.world")
+
+from tests.world import World  # noqa: E402
 
 
 def pytest_configure(config):

@@ -1,6 +1,6 @@
 """Bytes accepted but not published: keeping them, finishing dead mounts' saves, giving them back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from sharedosfs.store.store import Store
 
 SCRATCH_LEFT = "a scratch file was left when its mount ended"
 INTERRUPTED = "its mount ended before the file was closed"
+_CUT_SHORT = "the store failed while the file was being saved"
 
 
 class Recoverable(NamedTuple):
@@ -35,20 +36,32 @@ class Recoverable(NamedTuple):
 
 
 def rescue(store: Store, claim: Claim, draft: Draft | None, reason: str) -> None:
-    """End a claim, and keep its draft for `recover`. If the store cannot take it now, `retry` will."""
+    """End a claim, and keep its draft for `recover`. If the store cannot take it now, `sweep` will."""
     try:
         _rescue(store, claim, draft, reason)
     except (SharedOSError, OSError):
-        store.drafts.stranded.append((claim, reason))
+        store.drafts.stranded[claim.draft] = (claim, reason)
         if draft:
             draft.close()
 
 
-def retry(store: Store) -> None:
-    stranded = store.drafts.stranded
-    for _ in range(len(stranded)):
-        claim, reason = stranded.pop(0)
-        rescue(store, claim, store.drafts.reopen(claim.draft), reason)
+def sweep(store: Store, in_use: Container[str] = ()) -> None:
+    """End every claim of this process, but those on the drafts that are `in_use`.
+
+    The catalog is asked, since a commit that failed for us may have been applied, claim and all.
+    """
+    drafts = store.drafts
+    drafts.may_be_claimed = True
+    with suppress(SharedOSError, OSError):
+        with store.read() as catalog:
+            for claim in catalog.claims():
+                if claim.holder == drafts.holder and claim.draft not in in_use:
+                    drafts.stranded.setdefault(claim.draft, (claim, _CUT_SHORT))
+        drafts.may_be_claimed = False
+        for name in list(drafts.stranded):
+            draft = drafts.reopen(name)
+            claim, reason = drafts.stranded.pop(name)
+            rescue(store, claim, draft, reason)
 
 
 def _rescue(store: Store, claim: Claim, draft: Draft | None, reason: str) -> None:

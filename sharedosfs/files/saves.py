@@ -36,7 +36,7 @@ class Save:
         self._guarded = guarded
         self._claim: Claim | None = None
         self._latest: Entry | None = None
-        self._draft_name = self._store.drafts.new_name()
+        self.draft_name = self._store.drafts.new_name()
         self.permit = permit
         self.path = permit.path
         #: The revision that writing started from; None until a new file is first published.
@@ -78,7 +78,7 @@ class Save:
     def of_unlinked(cls, session: Session, permit: Permit, entry: Entry, content: Source) -> Self:
         save = cls(session, permit, entry, guarded=False)
         save.orphaned = True
-        save.file = draft = session.store.drafts.create(save._draft_name)
+        save.file = draft = session.store.drafts.create(save.draft_name)
         draft.extend(content)
         return save
 
@@ -211,7 +211,7 @@ class Save:
             raise
         self._latest, self.attributes, self.dirty = entry, {}, False
         self.base = entry if known_size is None or self.in_place else entry._replace(size=known_size)
-        self._claim, self._draft_name = terms.next_claim, next_name
+        self._claim, self.draft_name = terms.next_claim, next_name
         # The creating handle may write its own file, but never over someone else's save.
         self._guarded = self._guarded or (self.permit.action == "create" and entry.versioned)
         if isinstance(self.file, Draft):
@@ -351,7 +351,7 @@ class Save:
 
     def _writable(self, keep: int | None) -> OpenFile:
         if self.file is None:
-            self.file = draft = self._store.drafts.create(self._draft_name)
+            self.file = draft = self._store.drafts.create(self.draft_name)
             if self.base and keep != 0:
                 with closing(self._store.open_content(self.base)) as content:
                     draft.extend(content)
@@ -386,7 +386,7 @@ class Save:
     def _new_claim(self) -> Claim:
         session, base = self._session, self.base
         return Claim(
-            self._draft_name,
+            self.draft_name,
             self.path,
             session.author,
             session.purpose,

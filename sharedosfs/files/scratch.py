@@ -62,6 +62,9 @@ class ScratchSpace:
     def used(self) -> int:
         return sum(scratch.draft.size for scratch in list(self._files) if scratch.draft)
 
+    def draft_names(self) -> set[str]:
+        return {scratch.draft.name for scratch in self._files if scratch.draft}
+
     def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
         """Whether a new file of this name is to be a scratch file."""
         standing = self._session.access.at(path)

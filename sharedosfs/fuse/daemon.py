@@ -86,7 +86,7 @@ class Daemon:
             steps.callback(self._store.engine.peers.leave)
             steps.callback(_indexing().stop, self._store)
             steps.callback(self._session.close)
-            steps.callback(recovery.retry, self._store)
+            steps.callback(recovery.sweep, self._store)
             saving.end_all(self._mount)
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
@@ -156,7 +156,7 @@ class Daemon:
             if count % _CHORES_A_FLUSH == 0:
                 self._attempt(self._session.trail.flush)
             if count % _CHORES_A_SWEEP == 0:
-                self._attempt(partial(recovery.retry, store))
+                self._attempt(partial(saving.sweep, mount))
                 self._attempt(partial(recovery.finish_dead_saves, store))
 
     def _attempt(self, chore: Callable[[], object]) -> bool:

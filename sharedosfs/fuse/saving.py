@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, SharedOSError
+from sharedosfs.files import recovery
 from sharedosfs.files.calls import Permit
 from sharedosfs.files.saves import Save
 from sharedosfs.fuse.caches import drop_attributes
@@ -89,6 +90,14 @@ def publish_if_idle(mount: "Mount", node: Node, save: Save) -> None:
                 mount.nodes.unlisted.discard(node)
                 if save.base is None or mount.is_cut_off(node):
                     mount.nodes.unname(node)
+
+
+def sweep(mount: "Mount") -> None:
+    """Between requests: end the claims that belong to no save or scratch file."""
+    saves = {handle.save for handle in mount.handles.values()} | {node.save for node in mount.nodes.unlisted}
+    saves |= {closed.save for closed in mount.burst.waiting.values()}
+    in_use = {save.draft_name for save in saves if save} | mount.scratch.draft_names()
+    recovery.sweep(mount.session.store, in_use)
 
 
 def end_all(mount: "Mount") -> None:

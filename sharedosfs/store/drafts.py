@@ -98,8 +98,10 @@ class Drafts:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.holder = f"{os.urandom(8).hex()}-{_boot()}"
-        #: Claims that could not be ended, with the reason why their drafts were not published.
-        self.stranded: list[tuple[Claim, str]] = []
+        #: By draft, the claims that could not be ended, and why the draft was not published.
+        self.stranded: dict[str, tuple[Claim, str]] = {}
+        #: The catalog could not say whether it holds other claims of this process.
+        self.may_be_claimed = False
         self._numbers = itertools.count(1)
         self._descriptor: int | None = None
         self._making = threading.Lock()
@@ -175,9 +177,9 @@ class Drafts:
 
     def close(self) -> None:
         if self._descriptor is not None:
-            # A draft that is still there could not be rescued yet; the next process will try.
+            # A folder that stays tells the next process to rescue its drafts and end its claims.
             with suppress(OSError):
-                if not self.stranded:
+                if not (self.stranded or self.may_be_claimed):
                     (self.folder / self.holder).rmdir()
             os.close(self._descriptor)
             self._descriptor = None

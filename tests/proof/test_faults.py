@@ -61,6 +61,24 @@ def test_a_read_only_state_folder_gives_a_clear_error(small_disk):
         Store.open(small_disk / "store")
 
 
+def test_a_save_that_fails_after_its_commit_leaves_no_reservation(tmp_path, small_disk):
+    (small_disk / "a.md").write_text("old")
+    with World.on("local", tmp_path, {"Wiki": small_disk}) as world:
+        mounted = world.agent("scout", "Wiki", "editor")
+        descriptor = os.open(mounted / "Wiki/a.md", os.O_RDWR)
+        os.write(descriptor, b"new")
+        # Nothing can be renamed over a mount point.
+        sh('mount --bind "$1" "$1"', small_disk / "a.md")
+        with pytest.raises(OSError):
+            os.fsync(descriptor)
+        with suppress(OSError):
+            os.close(descriptor)
+        sh('umount -l "$1"', small_disk / "a.md")
+        eventually(lambda: world.owner.refresh() and not world.owner.mirror.claims, 20)
+        world.put("Wiki/a.md", "the owner's")
+        assert world.recoverable() == [("Wiki/a.md", b"new")]
+
+
 def test_no_call_is_served_while_it_cannot_be_audited(local_world, monkeypatch):
     local_world.put("Wiki/a.md", "oak")
     local_world.read("Wiki/a.md")
@@ -72,6 +90,19 @@ def test_no_call_is_served_while_it_cannot_be_audited(local_world, monkeypatch):
     assert local_world.read("Wiki/a.md") == "oak"
     local_world.owner.trail.flush()
     assert [record.action for record in local_world.audit()].count("read") == 2
+
+
+def test_a_full_audit_batch_refuses_a_call_before_its_work(local_world, monkeypatch):
+    session, began, ended = local_world.owner, 0, 0
+    with monkeypatch.context() as patch, open("/dev/full", "wb", 0) as full:
+        patch.setattr(audit, "append", lambda *_: full.write(b"x"))
+        with pytest.raises(SharedOSError, match="disk is full"):
+            while began <= 2048:
+                with session.call("list", ("Wiki",)):
+                    began += 1
+                ended += 1
+    session.trail.flush()
+    assert began == ended == [record.action for record in local_world.audit()].count("list") > 0
 
 
 @pytest.mark.parametrize("damage", ["flip", "delete"])
