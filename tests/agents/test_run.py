@@ -8,7 +8,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,7 @@ def running(world, script):
         env=environment(world),
     ) as process:
         try:
+            assert select.select([process.stdout], [], [], 60)[0], "the command did not start"
             assert process.stdout.readline(), process.stderr.read()
             yield process
         finally:
@@ -106,6 +108,54 @@ def test_a_hidden_note_cannot_be_read_by_any_way_round(home):
     assert done.stdout == "open\n"
     assert "there is no store" in done.stderr and "cannot act as human:owner" in done.stderr
     assert (work / "notes/vault").is_dir(), "a moved root would be uncovered in the next run"
+
+
+def test_it_starts_beside_a_mount_that_does_not_answer_and_hides_it(home):
+    other = home.mount(options="cache=none")
+    script = f"echo up; read go; ls -A {other}; cat {other}/Wiki/hidden.md $SHAREDOSFS_ROOT/V/open.md"
+    with ExitStack() as cleanup:
+        with other.stopped():
+            process = cleanup.enter_context(running(home, script))
+        assert process.communicate("go\n", timeout=30)[0] == "open\n"
+    assert (other / "Wiki/hidden.md").read_text() == SECRET
+
+
+def test_a_place_in_another_mount_may_be_hidden_but_not_shared(home):
+    wiki = home.mount() / "Wiki"
+    assert inside(home, f"ls -A {wiki.parent}", "--hide", wiki).stdout == ""
+    assert "the sandbox hides" in inside(home, "true", "--allow-write", wiki, status=2).stderr
+
+
+def test_a_mount_in_the_working_folder_stays_empty_and_covered(home):
+    home.mount(at=home.folder / "work/other")
+    ways = [
+        "touch other/new",
+        "umount other",
+        "bwrap --bind / / --cap-add ALL sh -c 'umount other; ls other'",
+        "unshare -rm sh -c 'mkdir /tmp/b; umount -l other; mount --bind . /tmp/b; ls other/* /tmp/b/other/*'",
+        "ls -A other; echo end",
+    ]
+    assert inside(home, "\n".join(ways)).stdout == "end\n"
+
+
+@pytest.mark.parametrize("folder", ["brief", "work/brief"])
+def test_sockets_and_mounts_may_go_while_it_starts(home, folder):
+    brief, slow = home.folder / folder, home.folder / "bin/bwrap"
+    other = home.mount(at=home.folder / "other")
+    sh('mkdir bin "$1" && mkfifo planned go', brief, cwd=home.folder)
+    slow.write_text(
+        f"#!/bin/sh\necho > {home.folder}/planned; read x < {home.folder}/go\n"
+        f'exec {shutil.which("bwrap")} "$@"'
+    )
+    slow.chmod(0o755)
+    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor() as pool:
+        listener.bind(str(brief / "socket"))
+        done = pool.submit(inside, home, "echo ran", env={"PATH": f"{slow.parent}:{os.environ['PATH']}"})
+        sh("read x < planned", cwd=home.folder)
+        other.unmount()
+        sh('rm -r "$1" other; echo > go', brief, cwd=home.folder)
+        assert done.result().stdout == "ran\n"
+    assert not brief.exists()
 
 
 def test_a_mount_made_after_the_start_does_not_appear(home):
@@ -344,6 +394,9 @@ def test_it_needs_no_root(place):
             grep CapEff /proc/self/status
             bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev echo nested'
         $m read Memory/a.md
+        echo key > key; $m mount own >&2
+        $m run --as agent:scout --hide key -- sh -c 'echo x > key; mv key k; cat key k; ls own; echo hid' || :
+        $m umount own >&2; cat key
         # A folder that an earlier run has closed must not make this one miss the root in it.
         chmod 0 a; $m run --as agent:scout -- sh -c 'chmod 700 a; cat a/vault/a.md' || chmod 700 a
     """
@@ -365,5 +418,5 @@ def test_it_needs_no_root(place):
         line = ["unshare", "-m", "sh", "-ec", "\n".join(setup), "-", *line]
     env = {"HOME": str(place), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run(line, cwd=place, env=env, capture_output=True, text=True, timeout=90)
-    wanted = [str(uid), "../store:", "a/vault:", "CapEff:", "0" * 16, "nested", "hi"]
+    wanted = [str(uid), "../store:", "a/vault:", "CapEff:", "0" * 16, "nested", "hi", "hid", "key"]
     assert done.stdout.split() == wanted, done.stderr

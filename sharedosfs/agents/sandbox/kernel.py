@@ -6,8 +6,8 @@ import os
 import platform
 import struct
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharedosfs.errors import SharedOSError
@@ -15,7 +15,7 @@ from sharedosfs.errors import SharedOSError
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_REC, _MS_PRIVATE, _MNT_DETACH = 0x4000, 0x40000, 2
+_MS_RDONLY, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 1, 0x1000, 0x4000, 0x40000, 2
 _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 38, 47, 2
 _CAP_SYS_ADMIN, _CAPABILITY_VERSION_3 = 21, 0x20080522
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
@@ -60,6 +60,22 @@ def freeze_mounts() -> None:
             "On Ubuntu, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0` allows them; "
             "`mountctl mcp` needs none"
         ) from None
+
+
+def cover_folder(folder: Path) -> None:
+    """After `freeze_mounts`: put an empty folder over this one, without a call to its filesystem."""
+    _checked(_libc.mount(b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(_MS_RDONLY), b"mode=755"))
+
+
+def cover_files(files: Iterable[Path]) -> None:
+    """Between fork and exec, after `freeze_mounts`: hide these from the new program alone.
+
+    Sockets come and go, and bubblewrap would fail on one that has gone, or make a file in its place.
+    """
+    _checked(_libc.unshare(_CLONE_NEWNS))
+    for file in files:
+        with suppress(FileNotFoundError):
+            _checked(_libc.mount(os.devnull.encode(), bytes(file), None, ctypes.c_ulong(_MS_BIND), None))
 
 
 @contextmanager

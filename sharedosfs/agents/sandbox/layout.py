@@ -30,8 +30,11 @@ class _Kind(Enum):
 class Layout:
     """Layers by path. The deepest one above a file decides what the command sees there."""
 
-    def __init__(self, hidden: Collection[Path]) -> None:
-        self._hidden = hidden
+    def __init__(self, hidden: Collection[Path], covered: Collection[Path]) -> None:
+        """`covered` are folders that look empty already."""
+        self._hidden, self._covered = {*hidden, *covered}, covered
+        #: The files that `arguments` leaves to be covered before bubblewrap starts.
+        self.hidden_files: list[Path] = []
         self._layers: dict[Path, tuple[_Kind, list[str | Path]]] = {}
         self._bind(TOP, _Kind.READ_ONLY)
         self._layers[_DEVICES] = (_Kind.REPLACED, ["--dev", _DEVICES])
@@ -83,18 +86,23 @@ class Layout:
                 self._show(place)
         for place in sorted(self._hidden):
             if self._kind_above(place) in (_Kind.READ_ONLY, _Kind.WRITABLE):
-                cover: list[str | Path] = ["--tmpfs"] if place.is_dir() else ["--ro-bind", os.devnull]
-                self._layers[place] = (_Kind.HIDDEN, [*cover, place])
+                self._hide(place)
         self._pin_folders_above_layers()
         for place in sorted(self._layers):
-            kind, layer = self._layers[place]
-            arguments += layer
-            if kind is _Kind.HIDDEN and place.is_dir():
-                arguments += ["--remount-ro", place]
+            arguments += self._layers[place][1]
         for name in _NEEDED[1:]:
             if os.path.islink(name):
                 arguments += ["--symlink", real(name), name]
         return list(map(str, arguments))
+
+    def _hide(self, place: Path) -> None:
+        self._layers[place] = (_Kind.HIDDEN, [])
+        if place in self._covered:
+            return
+        if place.is_dir():
+            self._layers[place] = (_Kind.HIDDEN, ["--tmpfs", place, "--remount-ro", place])
+        else:
+            self.hidden_files.append(place)
 
     def _pin_folders_above_layers(self) -> None:
         """Renaming a folder would carry a root away from the path that the next run hides.
@@ -104,7 +112,7 @@ class Layout:
         for place in list(self._layers):
             for folder in reversed(place.parents):
                 if folder not in self._layers and self.is_writable(folder):
-                    self._bind(folder, _Kind.WRITABLE)
+                    self._layers[folder] = (_Kind.WRITABLE, ["--bind-try", folder, folder])
 
     def _bind(self, place: Path, kind: _Kind) -> None:
         self._layers[place] = (kind, ["--bind" if kind is _Kind.WRITABLE else "--ro-bind", place, place])

@@ -81,7 +81,7 @@ def _needs_cover(place: Path, mounts: list[Mount]) -> bool:
     try:
         place.stat()
     except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTCONN):
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTCONN, errno.ECONNABORTED):
             return False
         if error.errno == errno.EACCES and _is_closed_by_another_user(place, mounts):
             return False

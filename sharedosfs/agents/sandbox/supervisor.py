@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +102,7 @@ def run(request: Run) -> int:
             [bubblewrap, *isolation, *tree, "--chdir", folder, *launcher, *request.command],
             env=environment,
             pass_fds=descriptors,
-            preexec_fn=kernel.scope_to_descendants if scoped else None,
+            preexec_fn=partial(_confine, layout.hidden_files, scoped),
         )
         stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked | _FORWARDED)
         server = [sys.executable, "-P", "-m", "mountctl", "mcp", f"--store={request.store}"]
@@ -109,6 +110,17 @@ def run(request: Run) -> int:
         stack.enter_context(relay.serving(listener, server))
         stack.callback(sandbox.kill)
         return _supervise(sandbox, mount)
+
+
+def _confine(hidden_files: list[Path], scoped: bool) -> None:
+    """Between fork and exec, where an exception would lose its message."""
+    try:
+        kernel.cover_files(hidden_files)
+        if scoped:
+            kernel.scope_to_descendants()
+    except OSError as error:
+        os.write(2, f"mountctl: cannot make the sandbox ({error.strerror}); try again\n".encode())
+        os._exit(1)
 
 
 def _distrust_writable_search_paths(layout: Layout) -> None:
@@ -142,13 +154,26 @@ def _place_in_store(folder: Path, store: Path, settings: Settings) -> StorePath 
     return () if folder == store else None
 
 
+def _cover_other_mounts(needed: list[Path]) -> list[Path]:
+    """One that is stopped, ending or cut off from its database would hang or fail each look at its path."""
+    covered = []
+    for point in sorted({mount.point for mount in mount_table.our_mounts(mount_table.read_mounts())}):
+        if not any(place.is_relative_to(point) for place in needed):
+            # The layout hides every mount, so one that cannot be covered here is not left open.
+            with suppress(OSError):
+                kernel.cover_folder(point)
+                covered.append(point)
+    return covered
+
+
 def _lay_out(request: Run, settings: Settings, folder: Path | None) -> Layout:
-    more = list(map(secrets.real, request.hide))
+    roots = [root.folder for root in settings.roots.values() if root.folder]
+    others = _cover_other_mounts([secrets.real(place) for place in (request.store, *roots)])
+    more = [place for place in map(secrets.real, request.hide) if not any(map(place.is_relative_to, others))]
     if missing := [place for place in more if not place.exists()]:
         raise InvalidInput(f"--hide: {missing[0]} does not exist")
-    roots = [root.folder for root in settings.roots.values() if root.folder]
     state = request.store / STATE_FOLDER
-    layout = Layout(secrets.places_to_hide([request.store, state, *roots], settings.engine, more))
+    layout = Layout(secrets.places_to_hide([request.store, state, *roots], settings.engine, more), others)
     if folder:
         layout.work_in(folder, request.store)
     for name in request.allow_write:
