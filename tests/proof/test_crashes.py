@@ -305,14 +305,13 @@ def start_process(world, kind):
         import os, sys
         from sharedosfs.files import indexing, writing
         from sharedosfs.files.session import Session
-        from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.store import Store
+        from sharedosfs.store.store import Store
         store = Store.open(sys.argv[1])
         print(flush=True)
         {COMMANDS[kind]}"""
     process = subprocess.Popen([sys.executable, "-c", code, world.store.folder], stdout=subprocess.PIPE)
     with process.stdout:
-        process.stdout.readline()
+        assert process.stdout.readline()
     return process
 
 
@@ -324,8 +323,8 @@ def test_kills_at_random_under_load(local_world, seed):
     world.put("Raw/cli", "")
     writers = [Writer(name) for name in "ab"]
     mounts = [world.mount(options="guard=off") for _ in writers]
-    for _ in range(50 if LONG else 8):
-        victim, stop = rng.choice([0, 1, 0, 1, *COMMANDS]), threading.Event()
+    for victim in [*COMMANDS, *rng.choices([0, 1, 0, 1, *COMMANDS], k=48 if LONG else 6)]:
+        stop = threading.Event()
         process = start_process(world, victim) if victim in COMMANDS else mounts[victim]
         with ThreadPoolExecutor() as pool:
             running = [
@@ -338,7 +337,7 @@ def test_kills_at_random_under_load(local_world, seed):
         for each in running:
             each.result()
         if victim in COMMANDS:
-            process.wait()
+            assert process.wait() == -signal.SIGKILL
         else:
             mounts[victim] = world.mount(options="guard=off", at=mounts[victim].path)
         for writer in writers:
