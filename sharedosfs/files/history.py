@@ -102,7 +102,7 @@ def log(session: Session, path: StorePath, *, limit: int | None = None, follow: 
         return [event_of(session, change) for change in found[:limit]]
 
 
-def _was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
+def was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
     """A temporary file that was renamed over another was a draft of that one, and shares its secrecy."""
     ending = catalog.change_after(change)
     if ending is None or ending.operation != Operation.MOVE_OUT:
@@ -116,7 +116,7 @@ def find_revision(session: Session, catalog: Catalog, path: StorePath, number: i
     change = catalog.revision(path, number)
     if change is None or change.kind == FOLDER:
         raise NotFound(f"{show_path(path)} has no revision {number}; `mountctl log` lists those it has")
-    if change.blob is None or _was_saved_as_hidden(session, catalog, change):
+    if change.blob is None or was_saved_as_hidden(session, catalog, change):
         raise NotFound(
             f"the content of revision {number} of {show_path(path)} was not kept, or has been removed"
         )
@@ -172,8 +172,7 @@ def diff_of(session: Session, event: Event) -> str:
             fresh = catalog.ended(path, event.revision - 1)
             old, new = None if fresh else catalog.revision(path, event.revision - 1), this
         if any(
-            side and (side.blob is None or _was_saved_as_hidden(session, catalog, side))
-            for side in (old, new)
+            side and (side.blob is None or was_saved_as_hidden(session, catalog, side)) for side in (old, new)
         ):
             return ""
     return _diff(session, path, old, new)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, InvalidInput, NotFound
 from sharedosfs.files.calls import Call, Need
+from sharedosfs.files.history import was_saved_as_hidden
 from sharedosfs.files.reading import catch_up_below, current, existing
 from sharedosfs.files.restoring import Undone, drop_impossible, is_state, put_back, restore_needs, summary
 from sharedosfs.files.session import Session
@@ -115,7 +116,10 @@ def _by_folder(store: Store, snapshot: Snapshot) -> Held:
 
 def may_browse(session: Session, change: Change) -> bool:
     standing = session.access.at(change.path)
-    return standing.allows("snapshot:list") and (change.kind == FOLDER or standing.allows("read"))
+    if change.kind == FOLDER or not standing.allows("snapshot:list"):
+        return standing.allows("snapshot:list")
+    with session.store.read() as catalog:
+        return standing.allows("read") and not was_saved_as_hidden(session, catalog, change)
 
 
 def permit_listing(session: Session, path: StorePath) -> None:
@@ -138,7 +142,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
                 )
             present = _subtree(catalog, path)
             check_expected(session, path, present, expect)
-            plan, skipped = _plan(session, present, wanted)
+            plan, skipped = _plan(session, catalog, present, wanted)
             drop_impossible(catalog, plan, skipped)
 
         def check_unchanged(edit: Edit) -> None:
@@ -155,7 +159,7 @@ def _subtree(catalog: Catalog, path: StorePath) -> list[Entry]:
 
 
 def _plan(
-    session: Session, present: list[Entry], wanted: dict[StorePath, Change]
+    session: Session, catalog: Catalog, present: list[Entry], wanted: dict[StorePath, Change]
 ) -> tuple[dict[StorePath, tuple[Entry | None, Change | None]], dict[StorePath, str]]:
     entries = {entry.path: entry for entry in present}
     no_history = session.store.settings.no_history
@@ -173,6 +177,8 @@ def _plan(
                 skipped[path] = "it has no history now, so it was left alone"
         elif change and not is_folder and change.blob is None:
             skipped[path] = "its content in the snapshot has been purged"
+        elif change and not is_folder and was_saved_as_hidden(session, catalog, change):
+            skipped[path] = "it was renamed over a file that you may not read"
         else:
             plan[path] = (entry, change)
     return plan, skipped

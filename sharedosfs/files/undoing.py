@@ -1,6 +1,7 @@
 """Taking back what one actor did since a time."""
 
 from sharedosfs.files.claims import reservations
+from sharedosfs.files.history import old_content_needs, was_saved_as_hidden
 from sharedosfs.files.keeping import keep_for_undo
 from sharedosfs.files.reading import catch_up_below
 from sharedosfs.files.restoring import (
@@ -31,7 +32,7 @@ def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_
         if not dry_run:
             keep_for_undo(session, [entry for entry, _ in plan.steps.values() if entry])
         with session.store.read() as catalog:
-            plan.find_content(catalog)
+            plan.find_content(session, catalog)
             drop_impossible(catalog, plan.steps, plan.skipped)
             plan.keep_what_cannot_move_back()
             drop_impossible(catalog, plan.steps, plan.skipped)
@@ -79,19 +80,22 @@ class _Plan:
                         f"only its last changes were undone, as {earlier.author} wrote in between"
                     )
 
-    def find_content(self, catalog: Catalog) -> None:
+    def find_content(self, session: Session, catalog: Catalog) -> None:
         """A file without history has its content kept only where it ended, which may be after some moves."""
         for path, (entry, wanted) in list(self.steps.items()):
-            if wanted and wanted.kind != FOLDER and wanted.blob is None:
-                last = _last_state(catalog, wanted)
-                # One that is still there gets its content kept before it is removed.
-                movable = last.path != path and self.steps.get(last.path, (None, None))[0] is not None
-                written_in_place = last.path == path and entry is not None and entry.seq == last.seq
-                if (last.blob or movable) and not written_in_place:
-                    self.steps[path] = (entry, wanted._replace(blob=last.blob, size=last.size))
-                else:
-                    del self.steps[path]
-                    self.skipped[path] = "its earlier content was not kept"
+            if wanted is None or wanted.kind == FOLDER:
+                continue
+            last = _last_state(catalog, wanted)
+            # One that is still there gets its content kept before it is removed.
+            movable = last.path != path and self.steps.get(last.path, (None, None))[0] is not None
+            written_in_place = last.path == path and entry is not None and entry.seq == last.seq
+            is_kept = wanted.blob or ((last.blob or movable) and not written_in_place)
+            if is_kept and _may_read(session, catalog, last):
+                self.steps[path] = (entry, wanted._replace(blob=last.blob, size=last.size))
+            else:
+                del self.steps[path]
+                # One reason for both, which tells nothing of what happened in a hidden place.
+                self.skipped[path] = "its earlier content was not kept, or went where you may not read it"
 
     def keep_what_cannot_move_back(self) -> None:
         """Otherwise the file would be at neither name."""
@@ -107,6 +111,12 @@ class _Plan:
             and change.time_ns >= self._since_ns
             and change.operation != Operation.TOUCH
         )
+
+
+def _may_read(session: Session, catalog: Catalog, state: Change) -> bool:
+    standing = session.access.at(state.path)
+    is_granted = all(standing.allows(need.action) for need in old_content_needs(state.path))
+    return is_granted and not was_saved_as_hidden(session, catalog, state)
 
 
 def _last_state(catalog: Catalog, state: Change) -> Change:

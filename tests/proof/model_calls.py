@@ -87,10 +87,13 @@ class Model(State):
             if self.may(actor, action, path) and word.encode() in self.entries[path].content
         }
 
+    def _leave_hidden_pasts_alone(self, actor, *paths):
+        """A name that was renamed to a hidden file may have been its draft: see test_hidden_past.py."""
+        later = [new for path in paths for new in self.renamed_to.get(path, ())]
+        only_if(all(self.may(actor, "read", new) for new in later))
+
     def read_revision(self, actor, path, number):
-        # A name that was renamed to a hidden file may have been that file's temporary copy.
-        later = self.renamed_to.get(path, ())
-        only_if(all(self.may(actor, each, new) for each in ("read", "snapshot:list") for new in later))
+        self._leave_hidden_pasts_alone(actor, path)
         self.walk_into(actor, parent(path))
         if not self.grants.resolves(actor, path):
             self.deny(actor, "read", path, errno="ENOENT")
@@ -342,6 +345,7 @@ class Model(State):
     def read_snapshot(self, actor, folder, label, path):
         held = self.snapshots.get((folder, label), {})
         only_if(held.get(path) is not None and self.may(actor, "snapshot:list", folder))
+        self._leave_hidden_pasts_alone(actor, path)
         self.walk_into(actor, folder)
         between = [each for each in held if within(path, each)]
         if not self.may(actor, "read", path) or not all(
@@ -355,8 +359,9 @@ class Model(State):
         """As the command line does it, outside any mount."""
         only_if((folder, label) in self.snapshots and self.is_folder(folder))
         only_if(self.grants.resolves(actor, folder) and not any(within(each, folder) for each in self.drafts))
-        self.authorize(actor, "read snapshot:list snapshot:restore", folder, whole=True)
         held = self.snapshots[folder, label]
+        self._leave_hidden_pasts_alone(actor, *held)
+        self.authorize(actor, "read snapshot:list snapshot:restore", folder, whole=True)
         for path in self.subtree(folder):
             if path not in held or self.is_folder(path) != (held[path] is None):
                 self.remove(None, path)
