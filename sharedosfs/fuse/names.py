@@ -40,7 +40,7 @@ def place_of(mount: Mount, parent_inode: int, name: bytes) -> Place:
 async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> EntryAttributes:
     if len(name) > MAX_NAME_BYTES:
         raise FUSEError(errno.ENAMETOOLONG)
-    if found := virtual_requests.lookup(
+    if found := await virtual_requests.lookup(
         mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name), pid
     ):
         return mount.reply_with(found)

@@ -37,7 +37,7 @@ _IN_EVERY_FOLDER: dict[str, Callable[[StorePath], Virtual]] = {
 _WORKERS = trio.CapacityLimiter(4)
 
 
-def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None:
+async def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None:
     """None if the name is a real file's."""
     above = parent.virtual
     if above is None:
@@ -52,6 +52,9 @@ def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None:
         return None
     if above.needs_store:
         mount.enter(pid)
+        # Whether the name exists may turn on a save that another mount has closed.
+        for path in (above.path, (*above.path, name)):
+            await mount.settle(path)
     return _node(mount, parent, name, above.child(mount, name))
 
 

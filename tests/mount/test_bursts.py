@@ -237,3 +237,15 @@ def test_another_mount_finds_them_through_descriptors_that_it_holds(world):
     assert sorted(os.listdir(folder)) == ["a.md", "log", "log.1"]
     os.close(folder)
     assert world.read("Wiki/log") == "new\nline\n"
+
+
+def test_a_waiting_save_is_a_revision_on_another_mount(world):
+    here, there = world.mount(prefix=patient.PREFIX), world.mount()
+    (here / "Wiki/a.md").write_text("first")
+    assert (there / "Wiki/.revisions/a.md/1").read_text() == "first"
+    folder = os.open(there / "Wiki/.revisions/a.md", os.O_PATH)
+    try:
+        (here / "Wiki/a.md").write_text("second")
+        assert os.stat("2", dir_fd=folder).st_size == len("second")
+    finally:
+        os.close(folder)
