@@ -261,7 +261,7 @@ class Model(State):
         return self.handles[slot]
 
     def _check_still_allowed(self, handle):
-        allowed = {self.may(handle.actor, handle.action, path) for path in (handle.opened_at, handle.path)}
+        allowed = {self.may(handle.actor, handle.action, path) for path in handle.names}
         only_if(len(allowed) == 1)
         if not allowed.pop():
             raise Refused("EACCES")

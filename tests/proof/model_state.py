@@ -68,6 +68,12 @@ class Handle:
     loose: bool = False
     #: Whether it has ever been without a grant. A later grant need not bring it back to life.
     lapsed: bool = False
+    #: Where its revision had been replaced, if the newer file was then renamed.
+    left_at: str | None = None
+
+    @property
+    def names(self):
+        return filter(None, (self.opened_at, self.left_at, self.path))
 
 
 @dataclass
@@ -255,6 +261,7 @@ class State:
                 self._learn(actor, new, knowledge)
             for handle in followers:
                 handle.path, handle.loose = new, handle.life is not entry.life
+                handle.left_at = path if handle.loose else None
         self.grants.follow(source, target)
         self.note_lapses()
 
@@ -262,7 +269,7 @@ class State:
         for handle in self.handles.values():
             handle.lapsed |= not self.may(handle.actor, handle.action, handle.opened_at)
             # The kernel does not say which of a file's descriptors it asks for, so any may be the one logged.
-            for path in (handle.opened_at, handle.path):
+            for path in handle.names:
                 if not self.may(handle.actor, handle.action, path):
                     self.events.append((handle.actor, "optional", handle.action, path, None))
 

@@ -248,3 +248,18 @@ def test_an_exclusion_that_follows_a_rename_ends_reads_of_what_it_now_hides(worl
             moving.move(world.owner, ("Memory", name), ("Memory", name := f"{number}A.md"))
             with fails("EACCES"):
                 file.read(1)
+
+
+def test_a_replaced_revision_is_judged_where_it_was_left(world):
+    world.put("Memory/d/a.md", "old")
+    wide = world.grant("agent:scout", "Memory", "editor")
+    scout = world.agent("scout", "Memory/d", "editor")
+    with open(scout / "Memory/d/a.md", "rb", buffering=0) as file:
+        os.rename(scout / "Memory/d/a.md", scout / "Memory/a.md")
+        world.put("Memory/a.md", "new")
+        os.rename(scout / "Memory/a.md", scout / "Memory/d/a.md")
+        assert file.read(1) == b"o"
+        world.revoke(wide)
+        with fails("EACCES"):
+            file.read(1)
+    assert (scout / "Memory/d/a.md").read_text() == "new"
