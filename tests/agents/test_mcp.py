@@ -51,7 +51,9 @@ def test_a_session(local_world, mode):
             assert len({entry["path"] for entry in first["entries"] + rest["entries"]}) == 402
             found = await call(client, "files_search", path="/", query="line", mode="keyword")
             assert [hit["path"] for hit in found["results"]] == ["Memory/long.md"]
-            eventually(lambda: world.audit("agent:scout")[-1].extra["tool"] == "files.search", 5)
+            eventually(
+                lambda: (log := world.audit("agent:scout")) and log[-1].extra["tool"] == "files.search", 5
+            )
 
             world.revoke(grant)
             assert (await call(client, "files_read", path="Memory/long.md"))["status"] == "denied"
