@@ -111,6 +111,12 @@ def was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> b
     return arrival.id != change.id and not session.access.at(arrival.path).allows("read")
 
 
+def may_read_revision(session: Session, catalog: Catalog, change: Change) -> bool:
+    """Unlike `may_see_past` it needs no use to be left, since the call at hand may have spent the last."""
+    standing = session.access.at(change.path)
+    return all(map(standing.allows, _OLD_CONTENT)) and not was_saved_as_hidden(session, catalog, change)
+
+
 def find_revision(session: Session, catalog: Catalog, path: StorePath, number: int) -> Change:
     """A revision whose content is still kept."""
     change = catalog.revision(path, number)

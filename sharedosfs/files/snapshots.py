@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, InvalidInput, NotFound
 from sharedosfs.files.calls import Call, Need
-from sharedosfs.files.history import was_saved_as_hidden
+from sharedosfs.files.history import may_read_revision, was_saved_as_hidden
 from sharedosfs.files.reading import catch_up_below, current, existing
 from sharedosfs.files.restoring import Undone, drop_impossible, is_state, put_back, restore_needs, summary
 from sharedosfs.files.session import Session
@@ -115,11 +115,10 @@ def _by_folder(store: Store, snapshot: Snapshot) -> Held:
 
 
 def may_browse(session: Session, change: Change) -> bool:
-    standing = session.access.at(change.path)
-    if change.kind == FOLDER or not standing.allows("snapshot:list"):
-        return standing.allows("snapshot:list")
+    if change.kind == FOLDER:
+        return session.access.at(change.path).allows("snapshot:list")
     with session.store.read() as catalog:
-        return standing.allows("read") and not was_saved_as_hidden(session, catalog, change)
+        return may_read_revision(session, catalog, change)
 
 
 def permit_listing(session: Session, path: StorePath) -> None:

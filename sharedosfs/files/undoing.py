@@ -1,7 +1,7 @@
 """Taking back what one actor did since a time."""
 
 from sharedosfs.files.claims import reservations
-from sharedosfs.files.history import old_content_needs, was_saved_as_hidden
+from sharedosfs.files.history import may_read_revision
 from sharedosfs.files.keeping import keep_for_undo
 from sharedosfs.files.reading import catch_up_below
 from sharedosfs.files.restoring import (
@@ -90,7 +90,7 @@ class _Plan:
             movable = last.path != path and self.steps.get(last.path, (None, None))[0] is not None
             written_in_place = last.path == path and entry is not None and entry.seq == last.seq
             is_kept = wanted.blob or ((last.blob or movable) and not written_in_place)
-            if is_kept and _may_read(session, catalog, last):
+            if is_kept and may_read_revision(session, catalog, last):
                 self.steps[path] = (entry, wanted._replace(blob=last.blob, size=last.size))
             else:
                 del self.steps[path]
@@ -111,12 +111,6 @@ class _Plan:
             and change.time_ns >= self._since_ns
             and change.operation != Operation.TOUCH
         )
-
-
-def _may_read(session: Session, catalog: Catalog, state: Change) -> bool:
-    standing = session.access.at(state.path)
-    is_granted = all(standing.allows(need.action) for need in old_content_needs(state.path))
-    return is_granted and not was_saved_as_hidden(session, catalog, state)
 
 
 def _last_state(catalog: Catalog, state: Change) -> Change:

@@ -1,10 +1,12 @@
 import os
 import threading
+from contextlib import closing
 
 import pytest
 
 from sharedosfs.store.engine import Message, Peer
 from tests import postgres_server
+from tests.engines.relay import Relay
 
 
 class Mount:
@@ -54,3 +56,9 @@ def connect(tmp_path):
 @pytest.fixture
 def url():
     return postgres_server.new_database()
+
+
+@pytest.fixture
+def relay(url):
+    with closing(Relay(postgres_server.shared_server(), url)) as relay:
+        yield relay

@@ -1,21 +1,13 @@
 """A commit is applied, its reply is lost, and the database stays away until the mount has given up."""
 
 import os
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from sharedosfs.files import fsck
 from sharedosfs.store.store import Store
-from tests import postgres_server
-from tests.engines.relay import Relay
 from tests.world import World, eventually, fails
-
-
-@pytest.fixture
-def relay(url):
-    with closing(Relay(postgres_server.shared_server(), url)) as relay:
-        yield relay
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -15,7 +15,6 @@ from sharedosfs.files.session import Session
 from sharedosfs.store.engine import Message
 from sharedosfs.store.store import Store
 from tests import postgres_server, world
-from tests.engines.relay import Relay
 from tests.engines.test_contract import get, put
 from tests.search.notebook import require_model
 
@@ -25,12 +24,6 @@ LONGEST_HANG = 10
 @pytest.fixture
 def server():
     return postgres_server.shared_server()
-
-
-@pytest.fixture
-def relay(server, url):
-    with closing(Relay(server, url)) as relay:
-        yield relay
 
 
 @pytest.fixture
