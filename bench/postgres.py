@@ -19,9 +19,9 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from sharedosfs.files import copying, indexing
-from sharedosfs.files.finding import search
-from sharedosfs.files.session import Session
+from sharedosfs.admin import copying, indexing
+from sharedosfs.gateway.ops.finding import search
+from sharedosfs.gateway.session import Session
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 from tests.postgres_server import Server

@@ -21,8 +21,9 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from sharedosfs.files import finding, indexing
-from sharedosfs.files.session import Session
+from sharedosfs.admin import indexing
+from sharedosfs.gateway.ops import finding
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.store import Store
 

@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple
 from unittest import mock
 
-from sharedosfs.files import indexing
+from sharedosfs.admin import indexing
 from sharedosfs.store.settings import Patterns
 from tests.world import World
 

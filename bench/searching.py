@@ -20,7 +20,7 @@ from bench.rig import (
     timed,
     write_notes,
 )
-from sharedosfs.files import indexing
+from sharedosfs.admin import indexing
 from sharedosfs.search.embedder import Embedder
 from sharedosfs.search.model import Model
 

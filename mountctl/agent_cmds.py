@@ -64,8 +64,8 @@ def mcp(actor: Address, purpose: str) -> None:
             raise Denied(f"this sandbox acts as {confined}, and cannot act as {actor}")
         relay.relay_stdio(socket)
         return
-    from sharedosfs.files.guard import default_guard
-    from sharedosfs.files.session import Session
+    from sharedosfs.gateway.guard import default_guard
+    from sharedosfs.gateway.session import Session
 
     with common.open_store() as store, Session(store, actor, purpose, guard=default_guard(actor)) as session:
         from sharedosfs.agents.mcp_server import serve

@@ -8,7 +8,7 @@ import click
 
 from mountctl.common import ACTOR, PATH, TIME, Moment, json_option, with_store
 from mountctl.printing import counted, print_json, rounds
-from sharedosfs.files import auditing
+from sharedosfs.admin import auditing
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.store import Store

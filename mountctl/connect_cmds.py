@@ -107,8 +107,8 @@ def _grant(
     exclude: Sequence[StorePath],
 ) -> list["Grant"]:
     """The actor's live grants afterwards. Asking again for one that it has adds nothing."""
-    from sharedosfs.files import explaining, granting
-    from sharedosfs.files.session import Session
+    from sharedosfs.admin import explaining, granting
+    from sharedosfs.gateway.session import Session
     from sharedosfs.policy.actions import READER
     from sharedosfs.policy.exclusions import exclusions_of
     from sharedosfs.policy.grants import Capability, Constraints, Resource

@@ -14,8 +14,8 @@ from mountctl.common import STORE_VARIABLE
 from mountctl.printing import counted, safe, warn
 from mountctl.search_cmds import update_index
 from sharedosfs.errors import SharedOSError
-from sharedosfs.files import writing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store

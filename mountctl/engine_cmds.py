@@ -31,7 +31,7 @@ def copy(source: str, target: str, engine: str | None, as_json: bool) -> None:
     mountctl store copy ~/store ~/team --engine postgresql://db.example.com/notes
     mountctl store copy ~/team ~/plain
     """
-    from sharedosfs.files import copying
+    from sharedosfs.admin import copying
     from sharedosfs.store.store import Store
 
     if not (source and target) or "://" in source or "://" in target:

@@ -8,9 +8,10 @@ import click
 from mountctl.common import PATH, json_option, with_session
 from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table
 from sharedosfs.errors import NotAFolder
-from sharedosfs.files import history, moving, reading, writing
-from sharedosfs.files.reading import FileInfo
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.history import revisions
+from sharedosfs.gateway.ops import moving, reading, writing
+from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, printable
 
 _MARKS = {"folder": "/", "link": "@"}
@@ -73,7 +74,7 @@ def stat(session: Session, path: StorePath, as_json: bool) -> None:
 def read(session: Session, path: StorePath, revision: int | None) -> None:
     """Write a file's bytes to standard output."""
     if revision:
-        print_content(history.open_revision(session, path, revision))
+        print_content(revisions.open_revision(session, path, revision))
         return
     with reading.opened(session, path) as (_, content):
         # The reader of a pipe may take its time, and the record must not wait for it.

@@ -12,8 +12,8 @@ import click
 from mountctl import common
 from mountctl.common import ACTIONS, ACTOR, PATH, TIME, Body, Moment, json_option, with_store
 from mountctl.printing import print_json, print_table, warn
+from sharedosfs.admin import explaining, grant_files, granting
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
-from sharedosfs.files import explaining, grant_files, granting
 from sharedosfs.policy.actions import ACTIONS as ALL_ACTIONS
 from sharedosfs.policy.actions import EDITOR, READER
 from sharedosfs.policy.addresses import OWNER, Address

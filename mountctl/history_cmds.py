@@ -18,8 +18,9 @@ from mountctl.printing import (
     safe,
     wants_colour,
 )
-from sharedosfs.files import history, recovery, restoring, snapshots, undoing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, printable
 from sharedosfs.store.store import Store
@@ -46,7 +47,7 @@ colour_option = click.option(
 @with_session
 def log(session: Session, path: StorePath, limit: int | None, as_json: bool) -> None:
     """List a file's revisions, newest first, through its renames."""
-    events = history.log(session, path, limit=limit)
+    events = revisions.log(session, path, limit=limit)
     if as_json:
         print_json([event.to_json() for event in events])
         return
@@ -56,7 +57,7 @@ def log(session: Session, path: StorePath, limit: int | None, as_json: bool) -> 
     )
 
 
-def _change(event: history.Event, path: str) -> str:
+def _change(event: revisions.Event, path: str) -> str:
     has_content = event.kind != "folder" and event.operation not in ("delete", "moved-away")
     words = [
         event.operation,
@@ -82,7 +83,7 @@ def diff(
 
     M is the last revision by default, and N the one before it.
     """
-    text = history.diff(session, path, old, new)
+    text = revisions.diff(session, path, old, new)
     if as_json:
         print_json({"path": "/".join(path), "diff": text})
     else:
@@ -124,10 +125,10 @@ def changes(
 ) -> None:
     """List the changes at and below PATH, oldest first."""
     since_ms = since.ago(session.store.now_ms()) if since else 0
-    feed = history.Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
+    feed = revisions.Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
     for is_first in rounds(follow):
         for event in feed.more(limit if is_first else None):
-            text = history.diff_of(session, event) if with_diff else ""
+            text = revisions.diff_of(session, event) if with_diff else ""
             if as_json:
                 print_json(event.to_json() | ({"diff": text} if with_diff else {}), one_line=True)
             else:

@@ -11,7 +11,7 @@ from mountctl.printing import counted, note, print_json, safe
 from sharedosfs.policy.paths import StorePath, show_path
 
 if TYPE_CHECKING:
-    from sharedosfs.files.session import Session
+    from sharedosfs.gateway.session import Session
 
 
 @click.command()

@@ -38,8 +38,8 @@ def migrate(
     FILE holds SharedOS grants as JSON. Old and new decisions are compared, and nothing is added if any
     would widen. No grant gains delete.
     """
+    from sharedosfs.admin import grant_files
     from sharedosfs.agents import migration
-    from sharedosfs.files import grant_files
     from sharedosfs.policy.wire import grant_to_json
 
     roots = {"memory": memory_root, "workspace": workspace_root}

@@ -41,7 +41,7 @@ def init(ctx: click.Context, folder: str | None, roots: tuple[str, ...], engine:
       mountctl init --root Notes=~/notes
     """
     from mountctl.upkeep_cmds import print_roots
-    from sharedosfs.files import health
+    from sharedosfs.admin import health
     from sharedosfs.store.store import Store
 
     common.remember_store(ctx, None, folder)

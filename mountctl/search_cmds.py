@@ -7,9 +7,10 @@ import click
 
 from mountctl.common import PATH, json_option, with_session, with_store
 from mountctl.printing import counted, print_json, safe
-from sharedosfs.files import finding, indexing
-from sharedosfs.files import grep as grepping
-from sharedosfs.files.session import Session
+from sharedosfs.admin import indexing
+from sharedosfs.gateway.ops import finding
+from sharedosfs.gateway.ops import grep as grepping
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.store import Store
 

@@ -10,9 +10,9 @@ from mountctl import common
 from mountctl.common import PATH, json_option, with_store
 from mountctl.printing import counted, note, print_json, print_table, warn
 from mountctl.search_cmds import describe_index
-from sharedosfs.files import fsck as checking
-from sharedosfs.files import health, maintenance
-from sharedosfs.files.doctor import OK, PROBLEM, WARNING, Finding, examine
+from sharedosfs.admin import fsck as checking
+from sharedosfs.admin import health, maintenance
+from sharedosfs.admin.doctor import OK, PROBLEM, WARNING, Finding, examine
 from sharedosfs.fuse.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store.store import Store

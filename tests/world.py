@@ -12,9 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from sharedosfs.files import claims, fsck, granting, history, reading, recovery, writing
-from sharedosfs.files.session import Session
+from sharedosfs.admin import fsck, granting
 from sharedosfs.fuse import kernel
+from sharedosfs.gateway.commit import claims, recovery
+from sharedosfs.gateway.history import revisions
+from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import parse_actions
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
@@ -211,7 +214,7 @@ class World:
 
     def log(self, path):
         """Oldest first."""
-        return history.log(self.owner, parse_path(path))[::-1]
+        return revisions.log(self.owner, parse_path(path))[::-1]
 
     def recoverable(self):
         """What `recover` would return, as (path, bytes)."""

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sharedosfs.agents.upkeep import Upkeep
 from sharedosfs.errors import InvalidInput, Unavailable
-from sharedosfs.files import editing, history, moving, reading, restoring, snapshots, writing
-from sharedosfs.files.guard import default_guard
-from sharedosfs.files.history import Event
-from sharedosfs.files.reading import FileInfo
-from sharedosfs.files.restoring import Undone
-from sharedosfs.files.session import Session
-from sharedosfs.files.snapshots import SnapshotInfo
+from sharedosfs.gateway.guard import default_guard
+from sharedosfs.gateway.history import restoring, revisions, snapshots
+from sharedosfs.gateway.history.restoring import Undone
+from sharedosfs.gateway.history.revisions import Event
+from sharedosfs.gateway.history.snapshots import SnapshotInfo
+from sharedosfs.gateway.ops import editing, moving, reading, writing
+from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import StorePath, check_path, parse_path
@@ -26,8 +27,8 @@ from sharedosfs.store.store import Store as _OpenStore
 if TYPE_CHECKING:
     from sharedosfs.agents.context import Context
     from sharedosfs.agents.tools import Toolbox
-    from sharedosfs.files.finding import LinksAnswer, SearchAnswer
-    from sharedosfs.files.grep import GrepAnswer
+    from sharedosfs.gateway.ops.finding import LinksAnswer, SearchAnswer
+    from sharedosfs.gateway.ops.grep import GrepAnswer
 
 #: "Memory/notes.md", or its segments. "/" is the whole store.
 PathLike = str | Sequence[str]
@@ -65,7 +66,7 @@ class Store:
                 self._upkeep.close()
             finally:
                 if self._is_indexing:
-                    from sharedosfs.files import indexing
+                    from sharedosfs.admin import indexing
 
                     indexing.stop(store)
 
@@ -82,7 +83,7 @@ class Store:
 
     def _keep_indexed(self) -> None:
         """Only a program that searches pays for indexing."""
-        from sharedosfs.files import indexing
+        from sharedosfs.admin import indexing
 
         if not self._is_indexing:
             indexing.start(self._opened())
@@ -105,7 +106,7 @@ class Actor:
     def read(self, path: PathLike, *, revision: int | None = None) -> bytes:
         if revision is None:
             return reading.read(self._session, _path(path))[1]
-        content = history.open_revision(self._session, _path(path), revision)
+        content = revisions.open_revision(self._session, _path(path), revision)
         return content.read(0, content.size)
 
     def create(self, path: PathLike, content: str | bytes) -> FileInfo:
@@ -138,7 +139,7 @@ class Actor:
         limit: int = 10,
         mode: Literal["hybrid", "keyword", "semantic"] | None = None,
     ) -> SearchAnswer:
-        from sharedosfs.files import finding
+        from sharedosfs.gateway.ops import finding
 
         self._store._keep_indexed()
         return finding.search(self._session, _path(path), query, limit=limit, mode=mode)
@@ -152,7 +153,7 @@ class Actor:
         case_sensitive: bool = False,
         context: int = 0,
     ) -> GrepAnswer:
-        from sharedosfs.files.grep import grep
+        from sharedosfs.gateway.ops.grep import grep
 
         session, place = self._session, _path(path)
         return grep(
@@ -160,7 +161,7 @@ class Actor:
         )
 
     def links(self, path: PathLike) -> LinksAnswer:
-        from sharedosfs.files import finding
+        from sharedosfs.gateway.ops import finding
 
         return finding.links(self._session, _path(path))
 
@@ -175,11 +176,11 @@ class Actor:
     ) -> builtins.list[Event]:
         """The last `limit` changes, oldest first."""
         since_ms = int(since.timestamp() * 1000) if since else 0
-        return history.changes(self._session, _path(path), by=by, since_ms=since_ms, limit=limit)
+        return revisions.changes(self._session, _path(path), by=by, since_ms=since_ms, limit=limit)
 
     def log(self, path: PathLike) -> builtins.list[Event]:
         """A path's revisions, newest first."""
-        return history.log(self._session, _path(path))
+        return revisions.log(self._session, _path(path))
 
     def restore(self, path: PathLike, revision: int, *, expect: int | None = None) -> FileInfo:
         return restoring.restore(self._session, _path(path), revision, expect=expect)

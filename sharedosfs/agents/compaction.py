@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents.repeats import cite, drop_repeats
 from sharedosfs.errors import InvalidInput, SharedOSError
-from sharedosfs.files import folding, notes
-from sharedosfs.files.calls import Need
-from sharedosfs.files.folding import Note
-from sharedosfs.files.reading import FileInfo
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.calls import Need
+from sharedosfs.gateway.ops import digests, notes
+from sharedosfs.gateway.ops.digests import Note
+from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 
 DIGEST_NAME = "digest.md"
@@ -71,7 +71,7 @@ def compact(
         return added
 
     info = (
-        folding.fold(session, sources, digest, compose, delete=delete, dry_run=dry_run) if sources else None
+        digests.fold(session, sources, digest, compose, delete=delete, dry_run=dry_run) if sources else None
     )
     cites = [(format_path(log.path), log.revision) for log in folded]
     return Compacted(info, cites, delete and bool(folded) and not dry_run, added)

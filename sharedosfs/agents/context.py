@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
-from sharedosfs.files import finding, notes, reading
-from sharedosfs.files.calls import Need
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.calls import Need
+from sharedosfs.gateway.ops import finding, notes, reading
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, parse_path, printable
 
 DEFAULT_BUDGET = 4_000

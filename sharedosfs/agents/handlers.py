@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents import context as memory
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.files import editing, finding, history, moving, notes, reading, snapshots, writing
-from sharedosfs.files import grep as grepping
-from sharedosfs.files.reading import FileInfo
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.history import revisions, snapshots
+from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing
+from sharedosfs.gateway.ops import grep as grepping
+from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import parse_path
 
 Json = dict[str, Any]
@@ -220,7 +221,7 @@ def links(request: Request) -> Json:
 def changes(request: Request) -> Json:
     session, given, _ = request
     by, since_ms = given.get("by"), given.get("since", 0)
-    events = history.changes(session, given["path"], by=by, since_ms=since_ms, limit=given.get("limit", 50))
+    events = revisions.changes(session, given["path"], by=by, since_ms=since_ms, limit=given.get("limit", 50))
     listed = [event.to_json() for event in reversed(events)]
     return request.fit("changes", listed, "they are older; narrow the path, or give `by`")
 

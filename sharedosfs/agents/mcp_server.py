@@ -13,10 +13,10 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
+from sharedosfs.admin import indexing
 from sharedosfs.agents.tools import Toolbox
 from sharedosfs.agents.upkeep import Upkeep
-from sharedosfs.files import indexing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path
 
 #: About 12,000 tokens, which is half of what the strictest common client accepts.

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from sharedosfs.files.folding import Note
+from sharedosfs.gateway.ops.digests import Note
 from sharedosfs.policy.paths import show_path
 
 _HEADING = re.compile(r"(#{1,6}) +(.*)")

@@ -11,8 +11,8 @@ from sharedosfs.agents import context, handlers
 from sharedosfs.agents.arguments import CONTENT, METADATA, VERSION, Argument
 from sharedosfs.agents.handlers import Json, Request
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
-from sharedosfs.files import trail
-from sharedosfs.files.session import Session
+from sharedosfs.gateway import audit_buffer
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import NAMESPACE
 from sharedosfs.policy.times import format_instant
 
@@ -279,11 +279,13 @@ class Toolbox:
 
 @contextmanager
 def _on_behalf_of(tool: str, call_id: str) -> Iterator[None]:
-    token = trail.caller.set(trail.caller.get()._replace(extra={"tool": tool, "operationId": call_id}))
+    token = audit_buffer.caller.set(
+        audit_buffer.caller.get()._replace(extra={"tool": tool, "operationId": call_id})
+    )
     try:
         yield
     finally:
-        trail.caller.reset(token)
+        audit_buffer.caller.reset(token)
 
 
 def _failure(error: SharedOSError) -> Json:

@@ -3,8 +3,8 @@
 import logging
 import threading
 
-from sharedosfs.files import recovery
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.session import Session
 
 _FLUSH_SECONDS = 0.5
 _log = logging.getLogger(__name__)

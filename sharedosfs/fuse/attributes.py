@@ -7,10 +7,10 @@ from typing import Any
 from pyfuse3 import EntryAttributes, FUSEError, SetattrFields
 
 from sharedosfs.errors import Denied, NotPermitted
-from sharedosfs.files import reading, writing, xattrs
 from sharedosfs.fuse import contents, saving
 from sharedosfs.fuse.mount import CACHE_SECONDS, Mount
 from sharedosfs.fuse.nodes import ROOT_INODE, Handle, Node
+from sharedosfs.gateway.ops import reading, writing, xattrs
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.blobs import PIECE
 from sharedosfs.store.edit import PERMISSION_BITS

@@ -10,11 +10,11 @@ from contextvars import copy_context
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from sharedosfs.files import group_commit
-from sharedosfs.files.saves import Save
-from sharedosfs.files.trail import Caller, caller
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.nodes import Node
+from sharedosfs.gateway.audit_buffer import Caller, caller
+from sharedosfs.gateway.handles import group_commit
+from sharedosfs.gateway.handles.saves import Save
 from sharedosfs.policy.paths import StorePath
 
 if TYPE_CHECKING:

@@ -6,16 +6,18 @@ import os
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied
-from sharedosfs.files import keeping, opening, reading
-from sharedosfs.files.calls import Permit
-from sharedosfs.files.guard import check_revision
-from sharedosfs.files.saves import Save
-from sharedosfs.files.trail import caller
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.names import add_scratch, place_of
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Handle, Node
+from sharedosfs.gateway.audit_buffer import caller
+from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway.commit import preserving
+from sharedosfs.gateway.guard import check_revision
+from sharedosfs.gateway.handles import opening
+from sharedosfs.gateway.handles.saves import Save
+from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.records import Entry
 
@@ -70,7 +72,7 @@ def _open_for_writing(mount: Mount, node: Node, entry: Entry, flags: int) -> Fil
     if not (entry.versioned or node.save) and mount.session.may(
         "replace", mount.session.access.at(entry.path)
     ):
-        entry = node.entry = keeping.with_history(mount.session, entry)
+        entry = node.entry = preserving.with_history(mount.session, entry)
     handle = Handle(node, caller.get())
     handle.appending, handle.expect = bool(flags & os.O_APPEND) and mode != os.O_RDONLY, node.expect
     use = opening.Use(mode != os.O_WRONLY, mode != os.O_RDONLY, handle.appending, truncates)

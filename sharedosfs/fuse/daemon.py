@@ -19,13 +19,13 @@ import pyfuse3
 import trio
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.files import recovery
-from sharedosfs.files.session import Session
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.loop import RequestLoop
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.operations import Operations
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.session import Session
 from sharedosfs.store.engine import Message, Peer
 from sharedosfs.store.store import Store
 
@@ -172,7 +172,7 @@ class Daemon:
 
 
 def _indexing() -> ModuleType:
-    from sharedosfs.files import indexing
+    from sharedosfs.admin import indexing
 
     return indexing
 

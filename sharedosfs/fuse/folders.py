@@ -5,11 +5,11 @@ import stat
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken
 
-from sharedosfs.files import reading
-from sharedosfs.files.reading import Listing
 from sharedosfs.fuse import virtual_requests
 from sharedosfs.fuse.mount import Mount, show_size_and_times
 from sharedosfs.fuse.nodes import Node
+from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops.reading import Listing
 from sharedosfs.store.records import FILE
 
 

@@ -17,14 +17,15 @@ import trio
 from pyfuse3 import EntryAttributes, FUSEError
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.files import claims, reading
-from sharedosfs.files.scratch import ScratchSpace
-from sharedosfs.files.session import Session
-from sharedosfs.files.trail import Caller, caller
 from sharedosfs.fuse.burst import Burst
 from sharedosfs.fuse.caches import KernelCaches, drop_attributes
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Handle, Node, Nodes
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.gateway.audit_buffer import Caller, caller
+from sharedosfs.gateway.commit import claims
+from sharedosfs.gateway.handles.scratch import ScratchSpace
+from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access, Standing
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.edit import DEFAULT_MODES

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from pyfuse3 import EntryAttributes, FUSEError
 
 from sharedosfs.errors import Conflict, NotEmpty, NotPermitted
-from sharedosfs.files import reading, writing
-from sharedosfs.files.moving import is_backup_name
-from sharedosfs.files.scratch import Scratch
 from sharedosfs.fuse import saving, virtual_requests
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.nodes import Node
 from sharedosfs.fuse.virtual import Expecting
+from sharedosfs.gateway.handles.scratch import Scratch
+from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.ops.moving import is_backup_name
 from sharedosfs.policy.paths import MAX_NAME_BYTES, StorePath, name_from_bytes, name_to_bytes, show_path
 from sharedosfs.store.records import FOLDER
 

@@ -3,10 +3,10 @@
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
-from sharedosfs.files.calls import Permit
-from sharedosfs.files.saves import Save
-from sharedosfs.files.scratch import Scratch
-from sharedosfs.files.trail import Caller
+from sharedosfs.gateway.audit_buffer import Caller
+from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway.handles.saves import Save
+from sharedosfs.gateway.handles.scratch import Scratch
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.store.catalog import TOP
 from sharedosfs.store.records import FOLDER, Entry

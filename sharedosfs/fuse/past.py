@@ -1,9 +1,10 @@
 """`.revisions`, `.changes` and `.snapshots`."""
 
 from sharedosfs.errors import NotFound
-from sharedosfs.files import history, reading, snapshots
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.virtual import Virtual, VirtualFolder, parse_number, text
+from sharedosfs.gateway.history import revisions, snapshots
+from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.records import FOLDER, Change
@@ -11,7 +12,7 @@ from sharedosfs.store.records import FOLDER, Change
 
 class Changes(Virtual):
     def content(self, mount: Mount) -> blobs.Source:
-        return text("\n".join(event.to_text() for event in history.changes(mount.session, self.path)))
+        return text("\n".join(event.to_text() for event in revisions.changes(mount.session, self.path)))
 
 
 class Revisions(VirtualFolder):
@@ -19,7 +20,7 @@ class Revisions(VirtualFolder):
 
     def child(self, mount: Mount, name: str) -> Virtual:
         path = (*self.path, name)
-        if history.peek_revision(mount.session, path, None) is None:
+        if revisions.peek_revision(mount.session, path, None) is None:
             raise NotFound(f"{show_path(path)} has no history")
         return RevisionsOf(path)
 
@@ -30,12 +31,12 @@ class Revisions(VirtualFolder):
 
 class RevisionsOf(VirtualFolder):
     def child(self, mount: Mount, name: str) -> Virtual:
-        change = history.peek_revision(mount.session, self.path, parse_number(name))
+        change = revisions.peek_revision(mount.session, self.path, parse_number(name))
         assert change is not None
         return Revision(change)
 
     def names(self, mount: Mount) -> list[str]:
-        events = history.log(mount.session, self.path, follow=False)
+        events = revisions.log(mount.session, self.path, follow=False)
         return [str(event.revision) for event in reversed(events) if event.kept]
 
 
@@ -48,7 +49,7 @@ class Revision(Virtual):
         self.size, self.mtime_ns = change.size, change.time_ns
 
     def content(self, mount: Mount) -> blobs.Source:
-        return history.open_revision(mount.session, self.path, self._change.revision)
+        return revisions.open_revision(mount.session, self.path, self._change.revision)
 
 
 class Snapshots(VirtualFolder):

@@ -103,7 +103,7 @@ class Question(Virtual):
         return fields
 
     def _ask(self, mount: Mount, fields: dict[str, Any]) -> Any:
-        from sharedosfs.files import finding, grep
+        from sharedosfs.gateway.ops import finding, grep
 
         session, subject = mount.session, fields.pop(_SUBJECT[self._tool])
         if self._tool == ".search":

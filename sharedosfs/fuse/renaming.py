@@ -6,13 +6,13 @@ import pyfuse3
 from pyfuse3 import FUSEError
 
 from sharedosfs.errors import AlreadyExists, Busy, NotEmpty, NotPermitted
-from sharedosfs.files import moving, reading
-from sharedosfs.files.calls import Permit
 from sharedosfs.fuse import saving
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.names import Place, check_still_there, drop_name, is_private_backup, place_of
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
+from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway.ops import moving, reading
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, Entry

@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, SharedOSError
-from sharedosfs.files import recovery
-from sharedosfs.files.calls import Permit
-from sharedosfs.files.saves import Save
 from sharedosfs.fuse.caches import drop_attributes
 from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
+from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.handles.saves import Save
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.store import Readable
 

@@ -9,14 +9,14 @@ import trio
 from pyfuse3 import FileInfo
 
 from sharedosfs.errors import Denied, NotFound, NotPermitted, TooManyOpen
-from sharedosfs.files import reading
-from sharedosfs.files.trail import caller
 from sharedosfs.fuse.guide import Guide
 from sharedosfs.fuse.mount import Mount
 from sharedosfs.fuse.nodes import ROOT_INODE, Node
 from sharedosfs.fuse.past import Changes, Revisions, Snapshots
 from sharedosfs.fuse.queries import Questions
 from sharedosfs.fuse.virtual import Expect, Expecting, Virtual
+from sharedosfs.gateway.audit_buffer import caller
+from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING

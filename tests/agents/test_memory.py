@@ -12,8 +12,8 @@ from sharedosfs.agents.compaction import compact
 from sharedosfs.agents.context import gather
 from sharedosfs.agents.repeats import drop_repeats
 from sharedosfs.errors import Conflict, Denied, SharedOSError
-from sharedosfs.files import writing
-from sharedosfs.files.folding import Note
+from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops.digests import Note
 from tests.agents.clients import command_line, mountctl
 
 LOGS = ("Memory", "daily")

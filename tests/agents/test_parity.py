@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import sharedosfs
-from sharedosfs.files import auditing
+from sharedosfs.admin import auditing
 from sharedosfs.policy.addresses import parse_address
 from tests.agents.clients import call, mcp_client, mountctl
 

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 
 import sharedosfs
+from sharedosfs.admin import auditing
 from sharedosfs.agents.tools import TOOLS, Toolbox
-from sharedosfs.files import auditing
 from sharedosfs.policy.addresses import parse_address
 from tests.world import eventually
 

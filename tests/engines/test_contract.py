@@ -227,8 +227,8 @@ with Store.open(sys.argv[1]) as store, Session(store) as session:
 
 
 def test_a_follower_of_the_feed_misses_nothing_while_processes_write(tmp_path, address):
-    from sharedosfs.files import reading, writing
-    from sharedosfs.files.session import Session
+    from sharedosfs.gateway.ops import reading, writing
+    from sharedosfs.gateway.session import Session
 
     with Store.create(tmp_path / "store", engine=address) as store, Session(store) as session:
         writing.create(session, ("Raw", "log"), b"")

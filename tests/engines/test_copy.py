@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
+from sharedosfs.admin import copying, granting
 from sharedosfs.errors import AlreadyExists, Busy, Damaged, Denied, InvalidInput, SharedOSError
-from sharedosfs.files import copying, granting, reading, writing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.store import blobs, copy
 from sharedosfs.store.store import Store

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from sharedosfs.files import reading
+from sharedosfs.gateway.ops import reading
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.store import Store
 from tests import postgres_server

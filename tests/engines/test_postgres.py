@@ -9,9 +9,10 @@ from contextlib import suppress
 
 import pytest
 
+from sharedosfs.admin import indexing
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
-from sharedosfs.files import finding, indexing, reading, writing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import finding, reading, writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.store.engine import Message
 from sharedosfs.store.store import Store
 from tests import postgres_server, world

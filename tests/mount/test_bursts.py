@@ -6,8 +6,9 @@ import time
 
 import pytest
 
+from sharedosfs.admin import copying, granting, maintenance
 from sharedosfs.errors import NotEmpty
-from sharedosfs.files import copying, granting, maintenance, moving, writing
+from sharedosfs.gateway.ops import moving, writing
 from tests.proof import patient
 from tests.world import eventually, fails, sh
 

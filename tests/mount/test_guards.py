@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sharedosfs.errors import Conflict
-from sharedosfs.files import writing
+from sharedosfs.gateway.ops import writing
 from tests.world import fails
 
 

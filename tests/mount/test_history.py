@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from sharedosfs.admin import maintenance
 from sharedosfs.errors import Conflict, Denied, InvalidInput, NotFound
-from sharedosfs.files import history, maintenance, moving, restoring, snapshots, undoing, writing
+from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.ops import moving, writing
 from tests.world import fails, sh
 
 TREE = "find Wiki -mindepth 1 -printf '%p %y %m %l\\n' | sort; find Wiki -type f | sort | xargs cksum"
@@ -36,7 +38,7 @@ def test_sharing_a_note_does_not_share_its_past(world):
     scout = world.agent("scout", "Wiki", "reader,snapshot:list")
     assert scout.sh("cat Wiki/.revisions/a.md/*").stdout == "clean"
     assert "private" not in (scout / ".changes").read_text()
-    assert [event.path for event in history.log(world.session("agent:scout"), NOTE)] == ["Wiki/a.md"]
+    assert [event.path for event in revisions.log(world.session("agent:scout"), NOTE)] == ["Wiki/a.md"]
     assert [event.path for event in world.log("Wiki/a.md")] == [
         "Raw/private.md",
         "Raw/private.md",
@@ -76,7 +78,7 @@ def test_one_undo_brings_back_every_byte_and_leaves_later_work(world):
 def test_restore_and_diff(world):
     world.put("Wiki/a.md", "a\nb\n")
     world.put("Wiki/a.md", "a\nc")
-    assert history.diff(world.owner, NOTE).endswith(" a\n-b\n+c\n\\ No newline at end of file\n")
+    assert revisions.diff(world.owner, NOTE).endswith(" a\n-b\n+c\n\\ No newline at end of file\n")
     world.grant("agent:scout", "Wiki", "editor,snapshot:restore")
     with pytest.raises(Denied):
         restoring.restore(world.session("agent:scout"), NOTE, 1)
@@ -134,9 +136,9 @@ def test_gc_keeps_what_is_recent_current_or_held(world):
     assert kept(world, "Wiki/a.md") == [1, 2, 3, 4, 5]
     maintenance.gc(world.store, keep_days=0)
     assert kept(world, "Wiki/a.md") == [2, 5]
-    assert history.open_revision(world.owner, NOTE, 5).read(0, 99) == b"revision 4 and more"
+    assert revisions.open_revision(world.owner, NOTE, 5).read(0, 99) == b"revision 4 and more"
     with pytest.raises(NotFound):
-        history.open_revision(world.owner, NOTE, 1)
+        revisions.open_revision(world.owner, NOTE, 1)
     assert world.put("Wiki/a.md", "next").revision == 6
 
 
@@ -165,5 +167,5 @@ def test_every_revision_of_a_long_log_reads_back(world):
         writing.append(world.owner, NOTE, tail)
         states.append(states[-1] + tail)
     for revision in (2, 256, 257, 258, 301, 302, 303, 558, 559, 601):
-        blob = history.open_revision(world.owner, NOTE, revision)
+        blob = revisions.open_revision(world.owner, NOTE, revision)
         assert blob.read(0, blob.size) == states[revision - 1]

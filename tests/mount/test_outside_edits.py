@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sharedosfs.files import reading
+from sharedosfs.gateway.ops import reading
 from tests.world import World, eventually, fails, sh
 
 

@@ -4,8 +4,10 @@ import os
 
 import pytest
 
+from sharedosfs.admin import maintenance
 from sharedosfs.errors import Denied, NotFound
-from sharedosfs.files import history, maintenance, reading, restoring, snapshots, undoing, writing
+from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.ops import reading, writing
 from tests.world import eventually, fails, sh
 
 NOTE = ("Wiki", "a.md")
@@ -39,7 +41,7 @@ def test_an_exclusion_holds_on_the_first_call_after_an_outside_rename(local_worl
     local_world.grant("agent:scout", "Wiki", "*", exclude=["Wiki/Diary"])
     scout, old = local_world.session("agent:scout"), "Diary"
     for number, call in enumerate(
-        [reading.read, history.diff, lambda s, path: writing.replace(s, path, b"x")]
+        [reading.read, revisions.diff, lambda s, path: writing.replace(s, path, b"x")]
     ):
         local_world.plain(f"Wiki/{old}").rename(local_world.plain(f"Wiki/{number}"))
         old = str(number)
@@ -53,7 +55,7 @@ def test_an_excluded_file_does_not_leak_through_an_editors_side_files(local_worl
     local_world.mount().sh("cd Wiki; cp a.md a.md~; cp a.md .a.md.swp; cp a.md tmp; mv tmp a.md")
     assert os.listdir(scout / "Wiki") == []
     with pytest.raises(NotFound):
-        history.open_revision(local_world.session("agent:scout"), ("Wiki", "tmp"), 1)
+        revisions.open_revision(local_world.session("agent:scout"), ("Wiki", "tmp"), 1)
 
 
 def test_a_revoked_agent_cannot_keep_a_path_reserved_and_its_refusals_are_logged(world):

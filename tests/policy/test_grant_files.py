@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sharedosfs.admin import granting
+from sharedosfs.admin.grant_files import MAX_FILE_BYTES, export_grants, import_grants, parse_grant_file
 from sharedosfs.errors import Denied, InvalidInput, TooLarge
-from sharedosfs.files import granting, reading
-from sharedosfs.files.grant_files import MAX_FILE_BYTES, export_grants, import_grants, parse_grant_file
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.exclusions import exclusions_of
 from sharedosfs.policy.wire import grant_to_json

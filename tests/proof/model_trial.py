@@ -4,7 +4,8 @@ import itertools
 from collections import Counter
 from contextlib import nullcontext
 
-from sharedosfs.files import claims, writing
+from sharedosfs.gateway.commit import claims
+from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.paths import format_path, parse_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import EVERYTHING

@@ -6,8 +6,10 @@ import os
 import stat
 from contextlib import closing, suppress
 
+from sharedosfs.admin import granting
 from sharedosfs.errors import Denied, InvalidInput
-from sharedosfs.files import granting, snapshots, writing
+from sharedosfs.gateway.history import snapshots
+from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from tests.proof.model_calls import temporary_name

@@ -17,18 +17,10 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.files import (
-    finding,
-    fsck,
-    history,
-    indexing,
-    maintenance,
-    moving,
-    restoring,
-    snapshots,
-    writing,
-)
-from sharedosfs.files.session import Session
+from sharedosfs.admin import fsck, indexing, maintenance
+from sharedosfs.gateway.history import restoring, revisions, snapshots
+from sharedosfs.gateway.ops import finding, moving, writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.store import Store
 from tests.proof import patient, tripwire
@@ -108,8 +100,8 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
             assert fsck.check(store) == []
             found, after = plain_files(folder / "Wiki"), OPERATIONS[operation][1]
             assert found in ([after] if victim.exitcode == 0 else [BEFORE, after]), f"step {step}"
-            assert history.changes(session, ("Wiki",), by="service:external") == [], f"step {step}"
-            assert history.open_revision(session, NOTE, 2).read(0, 99) == b"second walrus"
+            assert revisions.changes(session, ("Wiki",), by="service:external") == [], f"step {step}"
+            assert revisions.open_revision(session, NOTE, 2).read(0, 99) == b"second walrus"
             if operation in ("index publish", "purge"):
                 assert [hit["path"] for hit in finding.search(session, (), "walrus").results] == [
                     "Wiki/d/a.md"
@@ -148,7 +140,7 @@ def test_a_command_killed_inside_the_catalogs_commit_beside_a_live_peer(tmp_path
             assert plain_files(folder / "Wiki") in (BEFORE, OPERATIONS[operation][1]), f"call {count}"
             assert fsck.check(store) == [], f"call {count}"
             store.engine.tree.notice((), EVERYTHING)
-            assert history.changes(peer, (), by="service:external") == [], f"call {count}"
+            assert revisions.changes(peer, (), by="service:external") == [], f"call {count}"
         if victim.exitcode == 0:
             break
     assert count > 1
@@ -281,8 +273,8 @@ class Writer:
     def check(self, world):
         path = ("Wiki", self.name)
         if self.saves:
-            events = history.log(world.owner, path, limit=len(self.saves) + 2, follow=False)
-            kept = [history.open_revision(world.owner, path, event.revision) for event in events]
+            events = revisions.log(world.owner, path, limit=len(self.saves) + 2, follow=False)
+            kept = [revisions.open_revision(world.owner, path, event.revision) for event in events]
             texts = [blob.read(0, blob.size).decode() for blob in kept]
             assert set(self.saves) <= set(texts)
             assert self.saves[-1] in texts[:2]
@@ -343,7 +335,7 @@ def test_kills_at_random_under_load(local_world, seed):
         for writer in writers:
             writer.check(world)
         assert fsck.check(world.store) == []
-    assert history.changes(world.owner, (), by="service:external") == []
+    assert revisions.changes(world.owner, (), by="service:external") == []
     assert all(writer.lines for writer in writers)
 
 

@@ -9,8 +9,10 @@ from contextlib import suppress
 
 import pytest
 
+from sharedosfs.admin import copying, fsck
 from sharedosfs.errors import Damaged, Denied, NotFound, ReadOnly, SharedOSError
-from sharedosfs.files import copying, fsck, history, reading, writing
+from sharedosfs.gateway.history import revisions
+from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.store import audit
 from sharedosfs.store.records import number_key, pack, unpack
 from sharedosfs.store.store import Store
@@ -117,12 +119,12 @@ def test_damaged_history_is_reported_and_current_content_stored_again(local_worl
         file.unlink()
     assert world.read("Wiki/a.md") == "second"
     with pytest.raises(Damaged, match="fsck"):
-        history.open_revision(world.owner, NOTE, 1)
+        revisions.open_revision(world.owner, NOTE, 1)
     assert {problem.invariant for problem in fsck.check(world.store)} == {3}
     assert all(problem.repaired for problem in fsck.check(world.store, repair=True))
-    assert history.open_revision(world.owner, NOTE, 2).read(0, 9) == b"second"
+    assert revisions.open_revision(world.owner, NOTE, 2).read(0, 9) == b"second"
     with pytest.raises(NotFound):
-        history.open_revision(world.owner, NOTE, 1)
+        revisions.open_revision(world.owner, NOTE, 1)
 
 
 def test_a_plain_file_that_rots_is_found_and_its_revision_kept(local_world):
@@ -136,7 +138,7 @@ def test_a_plain_file_that_rots_is_found_and_its_revision_kept(local_world):
             edit.entry(NOTE)._replace(stamp=local_world.store.engine.tree.stamp_written(os.open(real, 0)))
         )
     assert [problem.invariant for problem in fsck.check(local_world.store, repair=True)] == [4]
-    assert history.diff(local_world.owner, NOTE).count("od\n") == 2
+    assert revisions.diff(local_world.owner, NOTE).count("od\n") == 2
 
 
 @pytest.mark.parametrize(

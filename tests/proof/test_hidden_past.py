@@ -6,7 +6,8 @@ import time
 import pytest
 
 from sharedosfs.errors import NotFound
-from sharedosfs.files import history, moving, restoring, snapshots, undoing
+from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.ops import moving
 from tests.world import fails
 
 WIKI, SECRET = ("Wiki",), ("Wiki", "secret.md")
@@ -28,7 +29,7 @@ def test_the_temporary_copy_of_a_hidden_file_shares_its_secrecy(world):
     moving.move(world.owner, temporary, SECRET, overwrite=True)
     mounted = world.agent("scout", "Wiki/d", "*")
     with world.session("agent:scout") as scout:
-        for way in (history.open_revision, restoring.restore):
+        for way in (revisions.open_revision, restoring.restore):
             with pytest.raises(NotFound):
                 way(scout, temporary, 1)
         for undone in (

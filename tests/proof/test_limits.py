@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from sharedosfs.files import granting, indexing
+from sharedosfs.admin import granting, indexing
 from sharedosfs.policy.wire import grant_to_json
 from tests.proof.sequences import outcome
 from tests.world import fails, sh

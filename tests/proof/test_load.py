@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sharedosfs.files import indexing
+from sharedosfs.admin import indexing
 from tests.proof.sequences import LONG
 
 MOUNTS, SECONDS, PERIODS = (16, 600, 10) if LONG else (4, 6, 3)

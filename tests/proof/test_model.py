@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from sharedosfs.files import indexing
+from sharedosfs.admin import indexing
 from tests.proof.model_grants import EDITOR, EVERY_ACTION, READER, parent, within
 from tests.proof.model_state import GUARDS
 from tests.proof.model_trial import Trial, replay

@@ -9,7 +9,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from sharedosfs.files import claims, indexing
+from sharedosfs.admin import indexing
+from sharedosfs.gateway.commit import claims
 from sharedosfs.store.engine import EVERYTHING
 from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent

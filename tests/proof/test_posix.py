@@ -6,7 +6,7 @@ import random
 import shutil
 from contextlib import ExitStack
 
-from sharedosfs.files import indexing
+from sharedosfs.admin import indexing
 from tests.proof import patient
 from tests.proof.posix_calls import Folder, tree
 from tests.proof.sequences import LONG, SEED, Mismatch, compare, fail_with_shortest, outcome, untimed_if_long

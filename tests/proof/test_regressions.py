@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.files import moving, snapshots, writing
+from sharedosfs.gateway.history import snapshots
+from sharedosfs.gateway.ops import moving, writing
 from tests.proof.test_posix import Bench
 from tests.world import fails
 

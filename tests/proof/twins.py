@@ -5,7 +5,8 @@ import random
 from contextlib import suppress
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.files import moving, snapshots, writing
+from sharedosfs.gateway.history import snapshots
+from sharedosfs.gateway.ops import moving, writing
 from sharedosfs.policy.paths import parse_path
 from tests.proof.model_grants import EVERY_ACTION, READER
 

@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.files import indexing, writing
+from sharedosfs.admin import indexing
+from sharedosfs.gateway.ops import writing
 from sharedosfs.search.shelf import try_lock
 from tests.search.notebook import Notebook
 from tests.world import eventually

@@ -1,7 +1,8 @@
 """A real store for search tests, with short ways to fill it and ask it."""
 
-from sharedosfs.files import finding, granting, grep, indexing
-from sharedosfs.files.session import Session
+from sharedosfs.admin import granting, indexing
+from sharedosfs.gateway.ops import finding, grep
+from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import READER
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path

@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.files import indexing, writing
+from sharedosfs.admin import indexing
+from sharedosfs.gateway.ops import writing
 from sharedosfs.search import sidecar
 from tests.search.notebook import Notebook
 from tests.world import eventually

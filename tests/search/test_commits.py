@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sharedosfs.files import finding
+from sharedosfs.gateway.ops import finding
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.search.git import Repository
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from sharedosfs.errors import InvalidInput
-from sharedosfs.files import grep
+from sharedosfs.gateway.ops import grep
 
 
 def test_context_and_both_forms(notes):

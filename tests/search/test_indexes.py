@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
+from sharedosfs.admin import indexing
 from sharedosfs.errors import InvalidInput
-from sharedosfs.files import indexing, moving, writing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.search import terms
 from sharedosfs.search.model import Model
 from tests import postgres_server

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sharedosfs.errors import InvalidInput, NotFound
-from sharedosfs.files import writing
+from sharedosfs.gateway.ops import writing
 
 
 def test_the_answer_in_both_forms(notes):

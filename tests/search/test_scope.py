@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
+from sharedosfs.admin import granting
 from sharedosfs.errors import Denied, Hidden
-from sharedosfs.files import granting
 
 WORDS = ["fern", "heron", "river", "stone", "winter", "train", "the", "of", "#wild", "[[n1]]", "[[n7]]"]
 QUERIES = [

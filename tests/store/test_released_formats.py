@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from sharedosfs.admin import copying
 from sharedosfs.errors import Denied
-from sharedosfs.files import copying, history, reading, snapshots
+from sharedosfs.gateway.history import revisions, snapshots
+from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.grants import load_grants
@@ -58,7 +60,7 @@ def test_format_1(tmp_path, engine):
         world.store.notice_outside_edits()
         expected = json.loads(gzip.decompress((FIXTURES / "format-1.json.gz").read_bytes()))
         assert json.loads(json.dumps(describe(world))) == expected
-        assert history.diff(world.owner, parse_path("Wiki/oak.md")).endswith("-oak\n+the oak\n")
+        assert revisions.diff(world.owner, parse_path("Wiki/oak.md")).endswith("-oak\n+the oak\n")
         assert [each.label for each in snapshots.list_snapshots(world.owner, ("Wiki",))] == ["spring"]
         assert world.recoverable() == [("Wiki/oak.md.tmp", b"unfinished\n")]
         assert (

@@ -1,0 +1,265 @@
+"""Checking a store against the numbered invariants in docs/format.md, and repairing what can be."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from sharedosfs.errors import Damaged, SharedOSError
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.history.snapshots import held_by
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.store import audit, blobs
+from sharedosfs.store.catalog import Catalog, entry_key, history_key
+from sharedosfs.store.edit import Edit, new_id
+from sharedosfs.store.grants import load_grants, uses_of
+from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, pack, unpack
+from sharedosfs.store.store import Store
+
+Repair = Callable[[Edit], object]
+
+
+class Problem(NamedTuple):
+    invariant: int
+    message: str
+    repaired: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class _Fault(NamedTuple):
+    invariant: int
+    message: str
+    repair: Repair | None = None
+
+
+def check(store: Store, repair: bool = False) -> list[Problem]:
+    """First does what any start does: finishes interrupted saves, and notices outside edits."""
+    with suppress(SharedOSError):
+        with store.engine.tree.locked():
+            recovery.finish_dead_saves(store)
+        store.notice_outside_edits()
+    with store.engine.tree.locked():
+        with store.read() as catalog:
+            faults = list(_faults(store, catalog))
+        if repair and any(fault.repair for fault in faults):
+            _repair(store, faults)
+    return [Problem(number, message, repair and fix is not None) for number, message, fix in faults]
+
+
+def _repair(store: Store, faults: list[_Fault]) -> None:
+    with Session(store) as session:
+        with session.trail.committing(durable=True) as edit:
+            for fault in faults:
+                if fault.repair:
+                    fault.repair(edit)
+            extra = {"type": "store.repaired", "problems": len(faults)}
+            edit.audit.append(session.trail.record("succeeded", None, None, extra=extra))
+        _store_lost_content_again(session)
+    store.notice_outside_edits()
+
+
+def _faults(store: Store, catalog: Catalog) -> Iterator[_Fault]:
+    checks = (
+        _check_tree,
+        _check_feed,
+        _check_content,
+        _check_plain_files,
+        _check_claims,
+        _check_grants,
+        _check_audit,
+    )
+    for number, run in enumerate(checks, 1):
+        try:
+            yield from (_Fault(number, *fault) for fault in run(store, catalog))
+        except (SharedOSError, ValueError, TypeError) as error:
+            yield _Fault(
+                number, str(error) if isinstance(error, SharedOSError) else f"a record is unreadable: {error}"
+            )
+
+
+Faults = Iterator[tuple[str, Repair | None]]
+
+
+def _entries(catalog: Catalog) -> Iterator[Entry]:
+    return (Entry._make(unpack(row)) for _, row in catalog.reader.scan("entries"))
+
+
+def _check_tree(store: Store, catalog: Catalog) -> Faults:
+    ids: Counter[str] = Counter()
+    for entry in _entries(catalog):
+        ids[entry.id] += 1
+        parent = catalog.entry(entry.path[:-1])
+        if parent is None or parent.kind != FOLDER or catalog.entry(entry.path) != entry:
+            yield f"{show_path(entry.path)} is in no folder", partial(_forget_entry, path=entry.path)
+        if ids[entry.id] > 1:
+            yield f"{show_path(entry.path)} has another file's id", partial(_renumber, entry=entry)
+    for root in store.roots:
+        if catalog.entry((root,)) is None:
+            yield f"the root {root} is not in the catalog", None
+
+
+def _forget_entry(edit: Edit, path: StorePath) -> None:
+    edit.writer.delete("entries", entry_key(path))
+
+
+def _renumber(edit: Edit, entry: Entry) -> None:
+    edit.restamp(entry._replace(id=new_id()))
+
+
+def _check_feed(store: Store, catalog: Catalog) -> Faults:
+    latest: dict[StorePath, Change] = {}
+    expected = 0
+    for change in catalog.changes():
+        expected += 1
+        if change.seq != expected:
+            yield f"the change feed lacks changes {expected} to {change.seq - 1}", None
+            expected = change.seq
+        if change.operation == Operation.TOUCH:
+            continue
+        before = latest[change.path].revision if change.path in latest else 0
+        if change.revision != before + (not change.ends_path):
+            yield f"{show_path(change.path)} goes from revision {before} to {change.revision}", None
+        latest[change.path] = change
+        key, row = history_key(change.path, change.revision, change.ends_path), pack(change.seq)
+        if catalog.reader.get("history", key) != row:
+            message = f"the history of {show_path(change.path)} lacks revision {change.revision}"
+            yield message, partial(_index_history, key=key, row=row)
+    if expected != catalog.head():
+        yield f"the change feed ends at {expected}, not at {catalog.head()}", None
+    for path, change in latest.items():
+        entry = catalog.entry(path)
+        if (entry and (entry.seq, entry.revision)) != (
+            None if change.ends_path else (change.seq, change.revision)
+        ):
+            yield f"{show_path(path)} is not as its last change left it", None
+
+
+def _index_history(edit: Edit, key: bytes, row: bytes) -> None:
+    edit.writer.put("history", key, row)
+
+
+class _Objects:
+    """Verifies each object once."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._reader = catalog.reader
+        self._whole: dict[bytes, bool] = {}
+        self.damaged: set[bytes] = set()
+
+    def is_whole(self, blob: bytes) -> bool:
+        # A log is a chain of appends, too long to recurse through.
+        waiting: list[tuple[bytes, list[bytes] | None]] = [(blob, None)]
+        while waiting:
+            digest, parts = waiting.pop()
+            if parts is not None:
+                self._whole[digest] = all(self._whole[part] for part in parts)
+            elif digest not in self._whole:
+                try:
+                    parts = blobs.references(self._reader, digest)
+                except Damaged:
+                    self._whole[digest] = False
+                    self.damaged.add(digest)
+                else:
+                    waiting += [(digest, parts), *((part, None) for part in parts)]
+        return self._whole[blob]
+
+
+def _check_content(store: Store, catalog: Catalog) -> Faults:
+    objects = _Objects(catalog)
+    for entry in _entries(catalog):
+        if entry.blob and not objects.is_whole(entry.blob):
+            descriptor = store.engine.tree.open(entry)
+            if descriptor is not None:
+                os.close(descriptor)
+            repair = None if descriptor is None else partial(_forget_blob, entry=entry)
+            yield f"the stored copy of {show_path(entry.path)} is damaged", repair
+    for change in catalog.changes():
+        if change.blob and not objects.is_whole(change.blob):
+            message = f"the content of revision {change.revision} of {show_path(change.path)} is damaged"
+            yield message, partial(Edit.rewrite_change, change=change._replace(blob=None))
+    for item in catalog.rescues():
+        if not objects.is_whole(item.blob):
+            yield (
+                f"the bytes kept for {show_path(item.path)} are damaged",
+                partial(Edit.drop_rescue, rescue=item),
+            )
+    for snapshot in catalog.snapshots():
+        if not objects.is_whole(snapshot.manifest):
+            yield f"the snapshot {snapshot.id} is damaged", partial(Edit.drop_snapshot, snapshot=snapshot)
+        else:
+            for seq in held_by(store, snapshot):
+                catalog.change(seq)
+    for digest in objects.damaged:
+        # Left in place, it would pass for a good copy when the same content is saved again.
+        if catalog.reader.has_object(digest):
+            yield (
+                f"the object {digest.hex()[:12]} does not match its id",
+                partial(_delete_object, digest=digest),
+            )
+
+
+def _delete_object(edit: Edit, digest: bytes) -> None:
+    edit.writer.delete_object(digest)
+
+
+def _forget_blob(edit: Edit, entry: Entry) -> None:
+    edit.restamp(entry._replace(blob=None))
+
+
+def _store_lost_content_again(session: Session) -> None:
+    store = session.store
+    with store.read() as catalog:
+        lost = [
+            entry for entry in _entries(catalog) if entry.kind == FILE and entry.versioned and not entry.blob
+        ]
+    for entry in lost:
+        with closing(store.open_content(entry)) as content:
+            blob = blobs.prepare(store.engine, content)
+        with store.edit(session.author, durable=True) as edit:
+            edit.keep_content(entry, blob)
+            edit.restamp(entry._replace(blob=blob.id))
+
+
+def _check_plain_files(store: Store, catalog: Catalog) -> Faults:
+    """Finds a change that kept the file's size and times, as bit rot does."""
+    for entry in _entries(catalog):
+        if entry.kind != FILE or not entry.blob or (descriptor := store.engine.tree.open(entry)) is None:
+            continue
+        with closing(OpenFile(descriptor, entry.size)) as file, suppress(Damaged):
+            digest = (
+                entry.blob
+                if blobs.is_sha256(entry.blob)
+                else blobs.sha256_of(blobs.Blob(store.engine, entry.blob))
+            )
+            if blobs.sha256_of(file) != digest:
+                message = f"the plain file {show_path(entry.path)} differs from its revision {entry.revision}"
+                yield message, partial(Edit.restamp, entry=entry._replace(stamp=()))
+
+
+def _check_claims(store: Store, catalog: Catalog) -> Faults:
+    claims = catalog.claims()
+    alive = {peer.id for peer in store.engine.peers.live()} | set(store.drafts.holders()) if claims else set()
+    for claim in claims:
+        if claim.holder not in alive:
+            message = f"{show_path(claim.path)} is claimed by a mount that is gone, and its draft is not here"
+            yield message, partial(Edit.drop_claim, claim=claim)
+
+
+def _check_grants(store: Store, catalog: Catalog) -> Faults:
+    grants = {stored.grant.id: stored.grant for stored in load_grants(catalog.reader)}
+    for grant in grants.values():
+        if grant.delegation and not set(grant.delegation.chain) <= grants.keys():
+            yield f"the grant {grant.id} lacks an ancestor", None
+        if uses_of(catalog.reader, grant.id) > (grant.constraints.max_uses or 0):
+            yield f"the grant {grant.id} was used more often than it allows", None
+
+
+def _check_audit(store: Store, catalog: Catalog) -> Faults:
+    audit.verify(catalog.reader)
+    yield from ()

@@ -1,0 +1,216 @@
+"""The administrator's ways to drop old content: `gc` by age, and `purge` for a secret.
+
+Both keep the record of every change, so that revision numbers never repeat and the feed has no gaps.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+from sharedosfs.errors import InvalidInput, NotFound
+from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway.history.snapshots import held_by
+from sharedosfs.gateway.ops.reading import catch_up_below
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
+from sharedosfs.store import blobs
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.edit import Edit
+from sharedosfs.store.records import Change, Entry, Operation, Rescue
+from sharedosfs.store.store import Store
+
+KEEP_DAYS = 30
+_DAY_NS = 86_400 * 10**9
+
+
+class Collected(NamedTuple):
+    revisions: int
+    objects: int
+    dry_run: bool
+
+    def to_json(self) -> dict[str, Any]:
+        return {"revisions": self.revisions, "objects": self.objects, "dryRun": self.dry_run}
+
+
+class Purged(NamedTuple):
+    revisions: int
+    recoverable: int
+    #: Files that hold some of that content now, which must be edited or deleted first.
+    still_current: list[str]
+    #: Other files that began as a copy of some of it, and were then appended to.
+    grown_from_copies: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "revisions": self.revisions,
+            "recoverable": self.recoverable,
+            "stillCurrent": self.still_current,
+            "grownFromCopies": self.grown_from_copies,
+        }
+
+
+def gc(store: Store, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> Collected:
+    """Drop the content of revisions that no snapshot holds and that were last current too long ago."""
+    if not keep_days >= 0:
+        raise InvalidInput("the days to keep cannot be negative")
+    recovery.finish_dead_saves(store)
+    marker = _Marker(store)
+    with Session(store) as session, session.trail.committing(durable=True) as edit:
+        held = {seq for snapshot in edit.snapshots() for seq in held_by(store, snapshot)}
+        old = [
+            change
+            for change in _superseded(edit, edit.now_ns - keep_days * _DAY_NS)
+            if change.seq not in held
+        ]
+        unused = marker.unused(edit, old)
+        if not dry_run:
+            _drop(edit, old, unused)
+            extra = {"type": "store.collected", "revisions": len(old)}
+            edit.audit.append(session.trail.record("succeeded", None, None, extra=extra))
+    if not dry_run:
+        store.engine.reclaim()
+    return Collected(len(old), len(unused), dry_run)
+
+
+def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
+    """Erase the old content of a file, or of all below a folder, wherever the store holds a copy of it."""
+    from sharedosfs.admin import indexing
+
+    recovery.finish_dead_saves(store)
+    marker = _Marker(store)
+    with Session(store) as session:
+        # Copies may be anywhere.
+        catch_up_below(session, ())
+        with session.trail.committing(path, durable=True) as edit:
+            current = {entry.seq for entry in edit.walk(())}
+            past = _named_revisions(edit, path, revision)
+            holders, grown = _holders(store, edit, [c for c in past if c.size and c.seq not in current])
+            erased = [change for change in holders if change.seq not in current]
+            tainted, names = {change.blob for change in erased}, {change.path for change in past}
+            rescues = [
+                item
+                for item in edit.rescues()
+                if item.blob in tainted
+                or is_within(item.path, path)
+                or any(_is_beside(item.path, name) for name in names)
+            ]
+            for item in rescues:
+                edit.drop_rescue(item)
+            _drop(edit, erased, marker.unused(edit, erased))
+            extra = {"type": "content.purged", "revisions": len(erased), "revision": revision}
+            edit.audit.append(session.trail.record("succeeded", None, path, extra=extra))
+    store.engine.reclaim()
+    indexing.erase_old_content(store)
+    still_current = sorted(format_path(change.path) for change in holders if change.seq in current)
+    return Purged(len(erased), len(rescues), still_current, list(map(format_path, grown)))
+
+
+def _superseded(catalog: Catalog, before_ns: float) -> list[Change]:
+    latest: dict[StorePath, Change] = {}
+    found = []
+    for change in catalog.changes():
+        if change.operation != Operation.TOUCH:
+            earlier = latest.pop(change.path, None)
+            if earlier and change.time_ns < before_ns:
+                found.append(earlier)
+            if change.blob:
+                latest[change.path] = change
+    return found
+
+
+def _named_revisions(catalog: Catalog, path: StorePath, revision: int | None) -> list[Change]:
+    if revision is not None:
+        change, entry = catalog.revision(path, revision), catalog.entry(path)
+        if change is None:
+            raise NotFound(f"{show_path(path)} has no revision {revision}; `mountctl log` lists those it has")
+        if entry and entry.seq == change.seq:
+            raise InvalidInput(
+                f"revision {revision} is what {show_path(path)} holds now; edit or delete it first"
+            )
+        return [change]
+    ids = {change.id for change in catalog.changes() if is_within(change.path, path)}
+    if not ids and not any(is_within(item.path, path) for item in catalog.rescues()):
+        raise NotFound(f"{show_path(path)} has no history")
+    # A file's past under its other names is its past too.
+    return [change for change in catalog.changes() if change.id in ids]
+
+
+def _is_beside(rescued: StorePath, path: StorePath) -> bool:
+    """The file itself, or a swap, backup or temporary file that is named after it."""
+    return (
+        rescued[:-1] == path[:-1]
+        and re.fullmatch(rf"[.#]?{re.escape(path[-1])}([.~#].*)?", rescued[-1]) is not None
+    )
+
+
+def _holders(store: Store, catalog: Catalog, named: list[Change]) -> tuple[list[Change], list[StorePath]]:
+    """The revisions that are copies of these, or appends to them; and other files that grew from a copy.
+
+    The latter are only reported: notes that start from one template share their first revision.
+    """
+    secrets, found, grown = {change.blob for change in named if change.blob}, [], set()
+    ids = {change.id for change in named}
+    # A copy of an appended file has the same bytes under another id.
+    whole_sizes = {c.size for c in catalog.changes() if c.blob and blobs.is_sha256(c.blob)}
+    for change in named:
+        if change.blob and not blobs.is_sha256(change.blob) and change.size in whole_sizes:
+            secrets.add(blobs.sha256_of(blobs.Blob(store.engine, change.blob)))
+    last_held: set[StorePath] = set()
+    for change in catalog.changes():
+        if change.operation == Operation.TOUCH:
+            continue
+        appended = change.operation == Operation.APPEND and change.path in last_held
+        if change.blob in secrets or (appended and change.id in ids):
+            last_held.add(change.path)
+            if change.blob:
+                secrets.add(change.blob)
+                found.append(change)
+        else:
+            last_held.discard(change.path)
+            grown |= {change.path} if appended else set()
+    return found, sorted(grown)
+
+
+class _Marker:
+    """Finds the objects that nothing needs. They never change, so most are read before the lock."""
+
+    def __init__(self, store: Store) -> None:
+        self._references: dict[bytes, list[bytes]] = {}
+        with store.read() as catalog:
+            self._needed(catalog, set())
+
+    def unused(self, catalog: Catalog, without: list[Change]) -> list[bytes]:
+        needed = self._needed(catalog, {change.seq for change in without})
+        return [digest for digest in catalog.reader.object_digests() if digest not in needed]
+
+    def _needed(self, catalog: Catalog, without: set[int]) -> set[bytes]:
+        waiting = [snapshot.manifest for snapshot in catalog.snapshots()]
+        changes = (change for change in catalog.changes() if change.seq not in without)
+        holders: Iterable[Change | Entry | Rescue] = chain(changes, catalog.walk(()), catalog.rescues())
+        for holder in holders:
+            if holder.blob:
+                waiting.append(holder.blob)
+                if blobs.is_sha256(holder.blob) and holder.size <= blobs.PIECE:
+                    self._references[holder.blob] = []
+        needed: set[bytes] = set()
+        while waiting:
+            digest = waiting.pop()
+            if digest not in needed:
+                needed.add(digest)
+                waiting += self._parts(catalog, digest)
+        return needed
+
+    def _parts(self, catalog: Catalog, digest: bytes) -> list[bytes]:
+        if digest not in self._references:
+            parts = self._references[digest] = blobs.references(catalog.reader, digest)
+            if blobs.is_sha256(digest):
+                self._references.update((piece, []) for piece in parts)
+        return self._references[digest]
+
+
+def _drop(edit: Edit, revisions: list[Change], objects: list[bytes]) -> None:
+    for change in revisions:
+        edit.rewrite_change(change._replace(blob=None))
+    for digest in objects:
+        edit.writer.delete_object(digest)

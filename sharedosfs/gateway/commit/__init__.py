@@ -1,0 +1,1 @@
+"""How a change reaches the store. Closed to adapters."""

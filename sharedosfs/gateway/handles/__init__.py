@@ -1,0 +1,1 @@
+"""Files that stay open across calls, as they do on a mount."""

@@ -1,0 +1,404 @@
+"""A file that is open for writing on a mount: its draft, its claim, and publishing it."""
+
+import errno
+import os
+from contextlib import closing, suppress
+from typing import Any, Self
+
+from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Unavailable
+from sharedosfs.gateway.calls import Call, Need, Permit
+from sharedosfs.gateway.commit import publishing
+from sharedosfs.gateway.commit.claims import check_unreserved
+from sharedosfs.gateway.commit.publishing import Staged, Terms, check_new_name, check_overwrite, only_appends
+from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
+from sharedosfs.gateway.guard import check_revision
+from sharedosfs.gateway.ops.reading import current
+from sharedosfs.gateway.ops.writing import append_action
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import show_path
+from sharedosfs.store.blobs import Source
+from sharedosfs.store.drafts import Draft
+from sharedosfs.store.edit import PERMISSION_BITS, Content, new_id
+from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.records import FILE, Claim, Entry
+from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_keepable
+
+
+class Save:
+    """Shared by all of a mount's descriptors on one file, as a POSIX file's content is.
+
+    Writes go to a draft, which is made at the first of them. A file without history is written in place.
+    """
+
+    def __init__(self, session: Session, permit: Permit, base: Entry | None, guarded: bool) -> None:
+        self._session = session
+        self._store = session.store
+        self._guarded = guarded
+        self._claim: Claim | None = None
+        self._latest: Entry | None = None
+        self.draft_name = self._store.drafts.new_name()
+        self.permit = permit
+        self.path = permit.path
+        #: The revision that writing started from; None until a new file is first published.
+        self.base = base
+        self.file: OpenFile | None = None
+        self.dirty = False
+        #: Entry fields that are to be set with the content.
+        self.attributes: dict[str, Any] = {}
+        #: Why the content is no longer what its writer meant. Such a draft is never published.
+        self.failure: Exception | None = None
+        #: An unlinked file lives on for its open descriptors alone.
+        self.orphaned = False
+        #: A new file opened to append to joins one that another mount makes first.
+        self._joins_rival = False
+        self._has_chosen_attributes = False
+
+    @classmethod
+    def over(cls, session: Session, permit: Permit, entry: Entry, expect: int | None) -> Self:
+        """Start overwriting a file. The caller has checked the stale-save guard, and logs the call."""
+        adds_only = permit.action == "append"
+        guarded = expect is not None or (session.guard.is_on and entry.versioned and not adds_only)
+        save = cls(session, permit, entry, guarded)
+        session.store.engine.tree.check_writable(entry.path[:-1])
+        with session.store.edit(session.author, entry.path) as edit:
+            now = edit.entry(entry.path)
+            check_revision(entry.path, now, expect)
+            if now is None or (now.rewritten != entry.rewritten and entry.versioned):
+                raise Conflict(f"{show_path(entry.path)} was changed just now; read it again")
+            if not adds_only:
+                check_unreserved(session, edit, entry.path)
+            save.base = now
+            claim = save._new_claim()
+            edit.put_claim(claim)
+        save._claim = claim
+        save._open_in_place()
+        return save
+
+    @classmethod
+    def of_unlinked(cls, session: Session, permit: Permit, entry: Entry, content: Source) -> Self:
+        save = cls(session, permit, entry, guarded=False)
+        save.orphaned = True
+        save.file = draft = session.store.drafts.create(save.draft_name)
+        draft.extend(content)
+        return save
+
+    @classmethod
+    def of_new_file(
+        cls, session: Session, permit: Permit, mode: int, *, exclusive: bool, appending: bool
+    ) -> Self:
+        """Start a file that others will see once it is published."""
+        path = permit.path
+        check_new_name(path)
+        session.store.engine.tree.check_writable(path[:-1])
+        file_id, backup = session.backed_up.get(path, (new_id(), None))
+        if backup and (old := current(session, backup)):
+            check_overwrite(session, old)
+        save = cls(session, permit, None, exclusive or (session.guard.is_on and not appending))
+        save._joins_rival = appending and not exclusive
+        save.attributes = {"id": file_id, "mode": mode & PERMISSION_BITS}
+        claim = save._new_claim()
+        with session.store.edit(session.author, path) as edit:
+            if edit.entry(path):
+                raise AlreadyExists(f"{show_path(path)} exists already")
+            edit.require_folder(path[:-1])
+            if exclusive or not appending:
+                check_unreserved(session, edit, path, exclusive=exclusive)
+            edit.put_claim(claim)
+        session.backed_up.pop(path, None)
+        save._claim = claim
+        try:
+            save.truncate(0)
+        except BaseException:
+            save.close()
+            raise
+        return save
+
+    @property
+    def in_place(self) -> bool:
+        return self.file is not None and not isinstance(self.file, Draft)
+
+    def catch_up(self, entry: Entry) -> None:
+        """Hear of an append, or a change of attributes, that came before any write."""
+        if not self.base or self.dirty or entry.rewritten != self.base.rewritten:
+            return
+        self._latest = entry
+        if self.file:
+            self.file.size = entry.size
+        if self.file or entry.size == self.base.size:
+            self.base = entry
+
+    def reached(self, end: int) -> None:
+        """Appends stay out of the draft, to land after it, until its writer shows that it knows of them."""
+        if self.base and self._latest and not self.file and end > self.base.size:
+            self.base = self._latest
+
+    def entry(self) -> Entry:
+        """The file as its own mount sees it."""
+        base = self.base or Entry(self.path, FILE, "", 0, 0, 0, 0, 0, self._session.author)
+        return base._replace(size=self.file.size if self.file else base.size, **self.attributes)
+
+    def write(self, offset: int, data: bytes) -> None:
+        if self.failure:
+            raise self.failure
+        try:
+            if self.permit.action == "append" and not self.orphaned:
+                self._check_only_adds(offset, data)
+            self.reached(offset)
+            self._check_size(offset + len(data))
+            self._writable(None).write(offset, data)
+            self._check_room()
+        except (SharedOSError, OSError) as error:
+            self.fail(error)
+            raise
+
+    def truncate(self, size: int) -> None:
+        try:
+            self.reached(size)
+            self._check_size(size)
+            self._writable(size).truncate(size)
+            if size:
+                self._check_room()
+        except (SharedOSError, OSError) as error:
+            self.fail(error)
+            raise
+
+    def set_attributes(self, changes: dict[str, Any]) -> None:
+        self.attributes.update(changes)
+        self._has_chosen_attributes = True
+
+    def fail(self, error: Exception) -> None:
+        if isinstance(self.file, Draft):
+            self.failure = error
+            self.file.mark_flushed(False)
+
+    def flush(self) -> None:
+        """A descriptor was closed. No close is known to be the last, but its caller can hear of trouble."""
+        if self.failure:
+            raise self.failure
+        if isinstance(self.file, Draft) and not self.orphaned:
+            if self.base and self._guarded:
+                now = current(self._session, self.path)
+                if now is None or now.rewritten != self.base.rewritten:
+                    raise Conflict(
+                        f"{show_path(self.path)} was changed by someone else; see `mountctl recover`"
+                    )
+            if self._has_chosen_attributes:
+                self.file.keep_attributes(self.attributes)
+            self.file.mark_flushed(True)
+
+    def sync(self) -> None:
+        if self.failure:
+            raise self.failure
+        if self.file and self.in_place:
+            os.fsync(self.file.descriptor)
+        elif self.dirty:
+            self.publish(last=False, durable=True)
+        self._store.engine.sync(self.path)
+
+    def publish(self, *, last: bool, durable: bool = False) -> None:
+        """Commit what was written. If that is refused, the bytes are kept for `recover`."""
+        if not self.dirty or self.orphaned or self.file is None:
+            return
+        next_name = self._store.drafts.new_name()
+        known_size = None if self.permit.action == "append" or self._joins_rival else self.file.size
+        next_claim = None if last else self._new_claim()._replace(draft=next_name, known_size=known_size)
+        terms = self._terms(durable, next_claim)
+        try:
+            with Call.resumed(self._session, self.permit) as call:
+                entry = self._commit(call, self.file, terms)
+        except (SharedOSError, OSError) as error:
+            self.give_up(error)
+            raise
+        self._latest, self.attributes, self.dirty = entry, {}, False
+        self.base = entry if known_size is None or self.in_place else entry._replace(size=known_size)
+        self._claim, self.draft_name = terms.next_claim, next_name
+        # The creating handle may write its own file, but never over someone else's save.
+        self._guarded = self._guarded or (self.permit.action == "create" and entry.versioned)
+        if isinstance(self.file, Draft):
+            self.file.discard()
+            self.file = None
+            if not last:
+                self._open_in_place()
+
+    @property
+    def can_share_a_commit(self) -> bool:
+        """Whether it is a whole new content, with nothing to do but what `stage` and `write` do."""
+        is_plain = not (self.failure or self.orphaned or self._joins_rival or self.permit.action == "append")
+        return is_plain and self.dirty and isinstance(self.file, Draft) and self.file.flushed
+
+    def stage(self) -> Staged:
+        """For its last commit, which others share. Raises Conflict if it must have its own after all."""
+        before, base = self._session.mirror.entry(self.path), self.base
+        if not self.can_share_a_commit or (before and before.size) != (base and base.size):
+            raise Conflict(f"{show_path(self.path)} has changed since it was opened")
+        assert isinstance(self.file, Draft)
+        return publishing.stage(self._session, self.file, before, self._terms())
+
+    def finish(self, entry: Entry) -> None:
+        """A shared commit has published it, and ended its claim."""
+        self._session.guard.saw(entry)
+        self.base = self._latest = entry
+        self.attributes, self.dirty, self._claim = {}, False, None
+        self.close()
+
+    def follow(self, entry: Entry, permit: Permit) -> None:
+        """This mount has renamed the file, or a folder above it. `entry` is its base at the new path."""
+        self.path, self.permit = entry.path, permit._replace(path=entry.path)
+        if self.base:
+            self._latest, self.base = entry, entry._replace(size=self.base.size)
+        # Under its new name the file may have a history, which writes in place would go round.
+        if self.file and self.in_place and entry.blob:
+            self.file.close()
+            self.file = None
+        if self._claim:
+            with self._store.edit(self._session.author) as edit:
+                self._claim = self._new_claim()
+                edit.put_claim(self._claim)
+
+    def orphan(self) -> None:
+        self.orphaned = True
+        self._drop_claim()
+
+    @property
+    def published(self) -> Entry | None:
+        """The newest revision that this save knows of."""
+        return self._latest or self.base
+
+    def end_if_revoked(self) -> None:
+        """An actor that has lost its grant must not keep the path reserved."""
+        if self._claim and not self._session.holds(self.permit):
+            self.failure = Denied(f"the grant for {show_path(self.path)} was revoked or has expired")
+            with suppress(SharedOSError):
+                self.publish(last=True)
+            self.close()
+
+    def interrupt(self) -> None:
+        """The mount is ending while the file is open."""
+        if isinstance(self.file, Draft) and not self.file.flushed:
+            self.failure = self.failure or Unavailable(INTERRUPTED)
+        try:
+            self.publish(last=True)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """End the save, dropping whatever has not been published."""
+        if isinstance(self.file, Draft):
+            self.file.discard()
+        elif self.file:
+            self.file.close()
+        self.file = None
+        self._drop_claim()
+
+    def _terms(self, durable: bool = False, next_claim: Claim | None = None) -> Terms:
+        return Terms(
+            self.path,
+            self.base,
+            self._guarded or self._joins_rival,
+            attributes=self.attributes,
+            durable=durable,
+            claim=self._claim,
+            next_claim=next_claim,
+        )
+
+    def _commit(self, call: Call, file: OpenFile, terms: Terms) -> Entry:
+        session = self._session
+        if not isinstance(file, Draft):
+            return self._commit_in_place(call, file, terms)
+        if self.failure:
+            raise self.failure
+        session.refresh()
+        session.check_permit(self.permit)
+        if self.permit.action == "append":
+            return publishing.append_by_rewrite(session, call, file, terms)
+        try:
+            return publishing.publish(session, call, file, terms)
+        except AlreadyExists:
+            if not self._joins_rival:
+                raise
+        call.permits = session.authorize(Need(append_action(session, self.path), self.path))
+        call.extra = None
+        return publishing.append(session, call, file, terms)
+
+    def _commit_in_place(self, call: Call, file: OpenFile, terms: Terms) -> Entry:
+        stamp = self._store.engine.tree.stamp_written(file.descriptor)
+        call.is_done_already = True
+        with call.commit(tell=False) as edit:
+            before = edit.entry(self.path)
+            if before is None or before.stamp[:1] != stamp[:1]:
+                raise Conflict(f"{show_path(self.path)} was replaced or deleted while it was open")
+            like = before._replace(stamp=stamp, mtime_ns=os.fstat(file.descriptor).st_mtime_ns)
+            after = edit.write(self.path, Content(stamp[1], False, None), like=like)
+            after = edit.set_attributes(after, after._replace(**self.attributes))
+            call.entry = publishing.hand_over(edit, terms, after)
+        self._session.guard.saw(after)
+        return after
+
+    def give_up(self, error: Exception) -> None:
+        """Keep the bytes, and refuse all further writes: they would build on content that was not saved."""
+        draft = self.file
+        # A writer that was told of a full disk has its own copy, and ours would keep the disk full.
+        disk_was_full = getattr(self.failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        adds_nothing = self.permit.action == "append" and self.entry().size <= (
+            self.base.size if self.base else 0
+        )
+        self.failure, self.dirty = error, False
+        if isinstance(draft, Draft) and self._claim and not (disk_was_full or adds_nothing):
+            claim, self._claim, self.file = self._claim, None, None
+            draft.mark_flushed(False)
+            rescue(self._store, claim, draft, str(error))
+        self.close()
+
+    def _writable(self, keep: int | None) -> OpenFile:
+        if self.file is None:
+            self.file = draft = self._store.drafts.create(self.draft_name)
+            if self.base and keep != 0:
+                with closing(self._store.open_content(self.base)) as content:
+                    draft.extend(content)
+                draft.truncate(self.base.size)
+        self.dirty = True
+        self.attributes["mtime_ns"] = self._store.engine.now_ns()
+        return self.file
+
+    def _check_size(self, size: int) -> None:
+        if not self._store.engine.tree.holds_content or (
+            self.base and self.base.versioned and not self.orphaned
+        ):
+            check_keepable(size)
+
+    def _check_room(self) -> None:
+        if isinstance(self.file, Draft):
+            has_history = bool(self.base and self.base.versioned) or self.file.size <= MAX_HISTORY_SIZE
+            self.file.check_room(self.file.size * has_history)
+
+    def _open_in_place(self) -> None:
+        if self.base and self.base.blob is None and self.permit.action != "append":
+            descriptor = self._store.engine.tree.open(self.base, write=True)
+            if descriptor is not None:
+                self.file = OpenFile(descriptor, os.fstat(descriptor).st_size)
+
+    def _check_only_adds(self, offset: int, data: bytes) -> None:
+        if self.base and offset < self.base.size:
+            with closing(self._store.open_content(self.base)) as content:
+                if not data.startswith(content.read(offset, len(data))):
+                    raise only_appends(self.path)
+
+    def _new_claim(self) -> Claim:
+        session, base = self._session, self.base
+        return Claim(
+            self.draft_name,
+            self.path,
+            session.author,
+            session.purpose,
+            self.permit.grant.id,
+            self.permit.action,
+            base.seq if base else 0,
+            self.attributes.get("mode", base.mode if base else 0),
+            self._guarded,
+            in_place=base is not None and base.blob is None and self.permit.action != "append",
+        )
+
+    def _drop_claim(self) -> None:
+        claim, self._claim = self._claim, None
+        if claim:
+            rescue(self._store, claim, None, "")

@@ -1,0 +1,227 @@
+"""Scratch files: the temporary, swap and backup files that editors make beside the file they save.
+
+An actor that may change a file, but may not create and delete its neighbours, gets these as private files of
+its mount. Renaming one is judged by the target alone.
+"""
+
+import re
+from contextlib import closing
+from typing import Any
+
+from sharedosfs.errors import Denied, NoSpace, SharedOSError
+from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway.commit import publishing, recovery
+from sharedosfs.gateway.commit.publishing import Terms, check_new_name
+from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops.reading import existing_file
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.grants import Grant
+from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
+from sharedosfs.store.drafts import Draft
+from sharedosfs.store.edit import PERMISSION_BITS, new_entry
+from sharedosfs.store.records import FILE, LINK, Claim, Entry
+
+MAX_BYTES = 256 << 20
+MAX_FILES = 1024
+
+_CHANGES = ("create", "replace", "append")
+_TEMPORARY = re.compile(
+    r"""4913 | 5036 | 5159 | \..*\.sw[a-px] | .*~ | \.\#.* | \#.*\# | .*\.bck      # vim, Emacs, nano, Helix
+    | sed\w{6} | tmp\w{8}(\.\w+)? | \.goutputstream-.* | \..+\.[A-Za-z0-9]{6}     # sed, Python, GIO, rsync
+    | .*\.te?mp | .*\.tmp[.-].* | \.tmp.* | .*\.___jb_\w+___ | .*\.(kate-swp|crswap)""",
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+# Qt and write-file-atomic add this to the name of the file that they save.
+_RANDOM_SUFFIX = re.compile(r"[A-Za-z0-9]{6}|[0-9]{5,}")
+
+
+class Scratch:
+    def __init__(self, permit: Permit, kind: str, draft: Draft | None) -> None:
+        self.path = permit.path
+        #: Why the actor may have it: a grant to change something beside it, or to read what it copies.
+        self.permit = permit
+        self.draft = draft
+        self.claim: Claim | None = None
+        #: Why it could not be renamed into the store. Tools then delete it, and it is kept for `recover`.
+        self.refusal = ""
+        self.meant_for: StorePath | None = None
+        self.attributes: dict[str, Any] = {}
+        self._blank = new_entry(self.path, kind)
+
+    def entry(self) -> Entry:
+        size = self.draft.size if self.draft else len(name_to_bytes(self.attributes.get("link_target", "")))
+        return self._blank._replace(path=self.path, size=size, **self.attributes)
+
+
+class ScratchSpace:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._store = session.store
+        self._files: set[Scratch] = set()
+
+    @property
+    def used(self) -> int:
+        return sum(scratch.draft.size for scratch in list(self._files) if scratch.draft)
+
+    def draft_names(self) -> set[str]:
+        return {scratch.draft.name for scratch in self._files if scratch.draft}
+
+    def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
+        """Whether a new file of this name is to be a scratch file."""
+        standing = self._session.access.at(path)
+        if all(self._session.may(action, standing) for action in ("read", "create", "delete")):
+            return False
+        return (by_mkstemp or self._looks_temporary(path)) and self.may_change_in(path[:-1])
+
+    def may_change_in(self, folder: StorePath) -> bool:
+        return bool(folder) and not self._session.read_only and self._grant_in(folder) is not None
+
+    def is_usable(self, scratch: Scratch) -> bool:
+        if scratch.permit.action == "read" and not self._session.holds(scratch.permit):
+            return False
+        return self.may_change_in(scratch.path[:-1])
+
+    def check_usable(self, scratch: Scratch) -> None:
+        if not self.is_usable(scratch):
+            raise Denied(f"the grant that allowed the scratch file {show_path(scratch.path)} has ended")
+
+    def create(self, path: StorePath, mode: int) -> Scratch:
+        scratch = self._add(self._permit(path), FILE)
+        scratch.attributes["mode"] = mode & PERMISSION_BITS
+        return scratch
+
+    def link(self, path: StorePath, target: str) -> Scratch:
+        scratch = self._add(self._permit(path), LINK)
+        scratch.attributes["link_target"] = target
+        return scratch
+
+    def copy(self, source: StorePath, path: StorePath) -> Scratch:
+        """An editor's backup. Making it does not count as having read the file."""
+        with self._session.call("read", source) as call:
+            entry = call.entry = existing_file(self._session, source)
+            self._check_room(entry.size)
+            scratch = self._add(call.permits[0], FILE)
+            scratch.path = path
+            scratch.attributes.update(mode=entry.mode, mtime_ns=entry.mtime_ns, xattrs=entry.xattrs)
+            try:
+                with closing(self._store.open_content(entry)) as content:
+                    self._draft(scratch).extend(content)
+            except BaseException:
+                self.remove(scratch)
+                raise
+        return scratch
+
+    def read(self, scratch: Scratch, offset: int, length: int) -> bytes:
+        return self._draft(scratch).read(offset, length)
+
+    def write(self, scratch: Scratch, offset: int | None, data: bytes) -> None:
+        draft = self._draft(scratch)
+        start = draft.size if offset is None else offset
+        self._check_room(start + len(data) - draft.size)
+        self._claim(scratch, draft)
+        draft.write(start, data)
+        scratch.attributes["mtime_ns"] = self._store.engine.now_ns()
+
+    def truncate(self, scratch: Scratch, size: int) -> None:
+        draft = self._draft(scratch)
+        self._check_room(size - draft.size)
+        draft.truncate(size)
+        scratch.attributes["mtime_ns"] = self._store.engine.now_ns()
+
+    def publish(self, scratch: Scratch, target: StorePath, *, exists: bool, expect: int | None) -> Permit:
+        """Rename a scratch file into the store: a replace if the target exists, and otherwise a create."""
+        session = self._session
+        self.check_usable(scratch)
+        if scratch.draft is None:
+            writing.make_link(session, target, scratch.entry().link_target)
+            self.remove(scratch)
+            return scratch.permit
+        terms = Terms(target, expect=expect, attributes=scratch.attributes, claim=scratch.claim)
+        try:
+            with (
+                writing.start_overwrite(session, target) if exists else session.call("create", target) as call
+            ):
+                if exists:
+                    writing.overwrite(session, call, scratch.draft, terms)
+                else:
+                    check_new_name(target)
+                    publishing.publish(session, call, scratch.draft, terms)
+        except SharedOSError as error:
+            scratch.refusal, scratch.meant_for = str(error), target if exists else None
+            raise
+        scratch.claim = None
+        self.remove(scratch)
+        return call.permits[-1]
+
+    def remove(self, scratch: Scratch) -> None:
+        if scratch not in self._files:
+            return
+        self._files.remove(scratch)
+        kept = scratch.draft if scratch.refusal else None
+        if scratch.draft and not (kept and scratch.claim):
+            scratch.draft.discard()
+        if scratch.claim:
+            recovery.rescue(
+                self._store,
+                scratch.claim._replace(path=scratch.meant_for or scratch.path),
+                kept,
+                scratch.refusal,
+            )
+
+    def close(self) -> None:
+        for scratch in list(self._files):
+            scratch.refusal = scratch.refusal or recovery.SCRATCH_LEFT
+            self.remove(scratch)
+
+    def _claim(self, scratch: Scratch, draft: Draft) -> None:
+        """Once written to, it must be found again if this process dies."""
+        if scratch.claim is None:
+            session, is_copy = self._session, scratch.permit.action == "read"
+            fields = (session.author, session.purpose, scratch.permit.grant.id, "create", int(is_copy), 0)
+            claim = Claim(draft.name, scratch.path, *fields, guarded=False, private=True)
+            with self._store.edit(session.author, tell=False) as edit:
+                edit.put_claim(claim)
+            scratch.claim = claim
+
+    def _looks_temporary(self, path: StorePath) -> bool:
+        if _TEMPORARY.fullmatch(path[-1]):
+            return True
+        stem, _, suffix = path[-1].rpartition(".")
+        saved = (*path[:-1], stem)
+        if not (stem and _RANDOM_SUFFIX.fullmatch(suffix) and self._session.access.at(saved).visible):
+            return False
+        entry = self._session.mirror.entry(saved)
+        return entry is not None and entry.kind == FILE
+
+    def _grant_in(self, folder: StorePath) -> Grant | None:
+        standing = self._session.access.at(folder)
+        # No file has the empty name, so it stands for all that no grant names.
+        for child in map(standing.child, ("", *sorted(standing.named))):
+            for action in _CHANGES:
+                if grants := child.grants.get(action):
+                    return grants[0]
+        return None
+
+    def _permit(self, path: StorePath) -> Permit:
+        grant = self._grant_in(path[:-1])
+        assert grant is not None
+        return Permit("create", path, grant)
+
+    def _add(self, permit: Permit, kind: str) -> Scratch:
+        if len(self._files) >= MAX_FILES:
+            raise NoSpace(f"a mount keeps at most {MAX_FILES} scratch files; delete some")
+        scratch = Scratch(permit, kind, self._store.drafts.create() if kind == FILE else None)
+        scratch.attributes["mtime_ns"] = self._store.engine.now_ns()
+        self._files.add(scratch)
+        return scratch
+
+    def _draft(self, scratch: Scratch) -> Draft:
+        self.check_usable(scratch)
+        assert scratch.draft is not None
+        return scratch.draft
+
+    def _check_room(self, more: int) -> None:
+        if more > 0 and self.used + more > MAX_BYTES:
+            raise NoSpace(
+                f"a mount's scratch files may take {MAX_BYTES >> 20} MiB in all; save in place instead"
+            )

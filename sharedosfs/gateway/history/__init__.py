@@ -1,0 +1,1 @@
+"""What an actor may do with the past: log, restore, undo and snapshots."""

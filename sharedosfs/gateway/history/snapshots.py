@@ -1,0 +1,199 @@
+"""Snapshots: a named list of the revisions that a file or folder held at one moment."""
+
+import os
+import time
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sharedosfs.errors import Conflict, InvalidInput, NotFound
+from sharedosfs.gateway.calls import Call, Need
+from sharedosfs.gateway.history.restoring import (
+    Undone,
+    drop_impossible,
+    is_state,
+    put_back,
+    restore_needs,
+    summary,
+)
+from sharedosfs.gateway.history.revisions import may_read_revision, was_saved_as_hidden
+from sharedosfs.gateway.ops.reading import catch_up_below, current, existing
+from sharedosfs.gateway.ops.writing import check_expected
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, format_path, show_path
+from sharedosfs.policy.times import format_instant
+from sharedosfs.store import blobs
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.edit import Edit
+from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack, unpack
+from sharedosfs.store.store import Store
+
+MAX_LABEL = 256
+
+#: What a snapshot holds, by folder and name.
+Held = dict[StorePath, dict[str, Change]]
+
+
+class SnapshotInfo(NamedTuple):
+    id: str
+    path: str
+    label: str | None
+    author: str
+    time: str
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+def _info(snapshot: Snapshot) -> SnapshotInfo:
+    when = format_instant(snapshot.time_ns // 1_000_000)
+    return SnapshotInfo(
+        snapshot.id, format_path(snapshot.path), snapshot.label or None, snapshot.author, when
+    )
+
+
+def _is_one_file(session: Session, path: StorePath) -> bool:
+    entry = current(session, path) if session.refresh().at(path).visible else None
+    return entry is not None and entry.kind != FOLDER
+
+
+def create(session: Session, path: StorePath, label: str | None = None) -> SnapshotInfo:
+    """Files without history are left out."""
+    label = (label or "").strip()
+    if len(label) > MAX_LABEL or not label.isprintable():
+        raise InvalidInput(f"a label has at most {MAX_LABEL} printable characters")
+    store = session.store
+    with session.call("snapshot:create", path, whole=not _is_one_file(session, path)) as call:
+        catch_up_below(session, path)
+        entry = call.entry = existing(session, path)
+        with store.read() as catalog:
+            held = [
+                each.seq
+                for each in catalog.subtree(catalog.entry(path) or entry)
+                if each.versioned and each.path
+            ]
+        manifest = blobs.prepare(store.engine, blobs.Bytes(pack(held)))
+        with call.commit(durable=True) as edit:
+            name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(edit.now_ns // 10**9)) + os.urandom(3).hex()
+            snapshot = Snapshot(
+                name, edit.now_ns, path, label, session.author, blobs.store(edit.writer, manifest)
+            )
+            edit.put_snapshot(snapshot)
+            call.extra = {"snapshotId": name}
+    return _info(snapshot)
+
+
+def list_snapshots(session: Session, path: StorePath, limit: int | None = None) -> list[SnapshotInfo]:
+    """Newest first."""
+    with session.call("snapshot:list", path), session.store.read() as catalog:
+        return [_info(snapshot) for snapshot in catalog.snapshots(path)[:limit]]
+
+
+def find(catalog: Catalog, path: StorePath, name: str) -> Snapshot:
+    """By id, or else the newest with that label."""
+    snapshots = catalog.snapshots(path)
+    for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.id != name):
+        if name and name in (snapshot.id, snapshot.label):
+            return snapshot
+    raise NotFound(f"{show_path(path)} has no snapshot {name!r}; `mountctl snapshot list` shows those it has")
+
+
+def held_by(store: Store, snapshot: Snapshot) -> tuple[int, ...]:
+    """The `seq` of each revision in the snapshot."""
+    manifest = blobs.Blob(store.engine, snapshot.manifest)
+    return tuple(unpack(manifest.read(0, manifest.size)))
+
+
+def contents(session: Session, path: StorePath, name: str) -> Held:
+    """A snapshot's files, for resolving names in it. Spends no use; the caller asks `may_browse` of each."""
+    if not session.refresh().at(path).allows("snapshot:list"):
+        session.refuse(Need("snapshot:list", path))
+    with session.store.read() as catalog:
+        return _by_folder(session.store, find(catalog, path, name))
+
+
+# Every path that leads into a snapshot asks for it again.
+@lru_cache(maxsize=2)
+def _by_folder(store: Store, snapshot: Snapshot) -> Held:
+    held: Held = {}
+    with store.read() as catalog:
+        for change in map(catalog.change, held_by(store, snapshot)):
+            held.setdefault(change.path[:-1], {})[change.path[-1]] = change
+    return held
+
+
+def may_browse(session: Session, change: Change) -> bool:
+    if change.kind == FOLDER:
+        return session.access.at(change.path).allows("snapshot:list")
+    with session.store.read() as catalog:
+        return may_read_revision(session, catalog, change)
+
+
+def permit_listing(session: Session, path: StorePath) -> None:
+    with Call(session, session.authorize(Need("list", path), Need("snapshot:list", path))):
+        pass
+
+
+def restore(session: Session, path: StorePath, name: str, *, expect: int | str | None = None) -> Undone:
+    """Make the path as the snapshot has it, in one commit. Files without history are left alone."""
+    whole = not _is_one_file(session, path)
+    with Call(session, session.authorize(*restore_needs(path, whole))) as call:
+        catch_up_below(session, path)
+        with session.store.read() as catalog:
+            snapshot = find(catalog, path, name)
+            call.extra = {"snapshotId": snapshot.id}
+            wanted = {change.path: change for change in map(catalog.change, held_by(session.store, snapshot))}
+            if not whole and any(change.kind == FOLDER for change in wanted.values()):
+                raise Conflict(
+                    f"{show_path(path)} was a folder then and is a file now; move the file away first"
+                )
+            present = _subtree(catalog, path)
+            check_expected(session, path, present, expect)
+            plan, skipped = _plan(session, catalog, present, wanted)
+            drop_impossible(catalog, plan, skipped)
+
+        def check_unchanged(edit: Edit) -> None:
+            if [entry.seq for entry in _subtree(edit, path)] != [entry.seq for entry in present]:
+                raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
+
+        put_back(session, call, plan, path, check_unchanged)
+    return summary(plan, skipped)
+
+
+def _subtree(catalog: Catalog, path: StorePath) -> list[Entry]:
+    entry = catalog.entry(path)
+    return catalog.subtree(entry) if entry else []
+
+
+def _plan(
+    session: Session, catalog: Catalog, present: list[Entry], wanted: dict[StorePath, Change]
+) -> tuple[dict[StorePath, tuple[Entry | None, Change | None]], dict[StorePath, str]]:
+    entries = {entry.path: entry for entry in present}
+    no_history = session.store.settings.no_history
+    plan, skipped = {}, {}
+    for path in entries.keys() | wanted.keys():
+        entry, change = entries.get(path), wanted.get(path)
+        is_folder = (change or entries[path]).kind == FOLDER
+        # The folders and links of a repository belong with its files, which no snapshot holds.
+        if len(path) < 2 or is_state(entry, change) or (is_folder and no_history.match((*path, ""))):
+            continue
+        if (change or entries[path]).kind == LINK and no_history.match(path):
+            continue
+        if entry and entry.kind == FILE and not entry.versioned:
+            if change:
+                skipped[path] = "it has no history now, so it was left alone"
+        elif change and not is_folder and change.blob is None:
+            skipped[path] = "its content in the snapshot has been purged"
+        elif change and not is_folder and was_saved_as_hidden(session, catalog, change):
+            skipped[path] = "it was renamed over a file that you may not read"
+        else:
+            plan[path] = (entry, change)
+    return plan, skipped
+
+
+def delete(store: Store, path: StorePath, name: str) -> None:
+    """The administrator's: lets `gc` remove what only this snapshot holds."""
+    with Session(store) as session, session.trail.committing() as edit:
+        snapshot = find(edit, path, name)
+        edit.drop_snapshot(snapshot)
+        extra = {"type": "snapshot.deleted", "snapshotId": snapshot.id}
+        edit.audit.append(session.trail.record("succeeded", None, path, extra=extra))

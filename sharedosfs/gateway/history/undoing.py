@@ -1,0 +1,124 @@
+"""Taking back what one actor did since a time."""
+
+from sharedosfs.gateway.commit.claims import reservations
+from sharedosfs.gateway.commit.preserving import keep_for_undo
+from sharedosfs.gateway.history.restoring import (
+    RESTORE,
+    Undone,
+    drop_impossible,
+    is_state,
+    put_back,
+    restore_needs,
+    summary,
+)
+from sharedosfs.gateway.history.revisions import may_read_revision
+from sharedosfs.gateway.ops.reading import catch_up_below
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.access import Access
+from sharedosfs.policy.paths import StorePath, is_within
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import FOLDER, Change, Entry, Operation
+
+
+def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_run: bool = False) -> Undone:
+    """One commit. It leaves alone, and reports, whatever someone else has changed since."""
+    catch_up_below(session, path)
+    call, access = session.call_below(RESTORE, path)
+    with call:
+        call.extra = {"undo": by, "dryRun": dry_run}
+        plan = _Plan(by, since_ms * 10**6)
+        with session.store.read() as catalog:
+            plan.choose_states(catalog, path, access, reservations(session, catalog))
+        if not dry_run:
+            keep_for_undo(session, [entry for entry, _ in plan.steps.values() if entry])
+        with session.store.read() as catalog:
+            plan.find_content(session, catalog)
+            drop_impossible(catalog, plan.steps, plan.skipped)
+            plan.keep_what_cannot_move_back()
+            drop_impossible(catalog, plan.steps, plan.skipped)
+        if not dry_run:
+            put_back(session, call, plan.steps, path)
+    return summary(plan.steps, plan.skipped)
+
+
+class _Plan:
+    def __init__(self, by: str, since_ns: int) -> None:
+        self._by = by
+        self._since_ns = since_ns
+        self.steps: dict[StorePath, tuple[Entry | None, Change | None]] = {}
+        self.skipped: dict[StorePath, str] = {}
+        #: Where each file that the actor moved was before, by id.
+        self._homes: dict[str, StorePath] = {}
+
+    def choose_states(
+        self, catalog: Catalog, below: StorePath, access: Access, reserved: dict[StorePath, str]
+    ) -> None:
+        touched, made = set(), set()
+        for change in filter(self._is_undone, catalog.changes()):
+            touched.add(change.path)
+            if change.operation == Operation.CREATE:
+                made.add(change.id)
+            elif change.operation == Operation.MOVE_OUT and change.id not in made:
+                self._homes.setdefault(change.id, change.path)
+        for path in sorted(touched):
+            allowed = all(access.at(path).allows(need.action) for need in restore_needs(path))
+            if not (allowed and len(path) > 1 and is_within(path, below)):
+                continue
+            history = catalog.history(path)
+            last = next(history)
+            if last.author != self._by:
+                self.skipped[path] = f"{last.author} has changed it since"
+            elif path in reserved:
+                self.skipped[path] = f"{reserved[path]} has it open for writing; revoke that grant first"
+            else:
+                earlier = next((change for change in history if not self._is_undone(change)), None)
+                entry, wanted = catalog.entry(path), None if earlier is None or earlier.ends_path else earlier
+                if not is_state(entry, wanted):
+                    self.steps[path] = (entry, wanted)
+                if earlier and any(map(self._is_undone, history)):
+                    self.skipped[path] = (
+                        f"only its last changes were undone, as {earlier.author} wrote in between"
+                    )
+
+    def find_content(self, session: Session, catalog: Catalog) -> None:
+        """A file without history has its content kept only where it ended, which may be after some moves."""
+        for path, (entry, wanted) in list(self.steps.items()):
+            if wanted is None or wanted.kind == FOLDER:
+                continue
+            last = _last_state(catalog, wanted)
+            # One that is still there gets its content kept before it is removed.
+            movable = last.path != path and self.steps.get(last.path, (None, None))[0] is not None
+            written_in_place = last.path == path and entry is not None and entry.seq == last.seq
+            is_kept = wanted.blob or ((last.blob or movable) and not written_in_place)
+            if is_kept and may_read_revision(session, catalog, last):
+                self.steps[path] = (entry, wanted._replace(blob=last.blob, size=last.size))
+            else:
+                del self.steps[path]
+                # One reason for both, which tells nothing of what happened in a hidden place.
+                self.skipped[path] = "its earlier content was not kept, or went where you may not read it"
+
+    def keep_what_cannot_move_back(self) -> None:
+        """Otherwise the file would be at neither name."""
+        for path, (entry, wanted) in list(self.steps.items()):
+            home = self._homes.get(entry.id) if entry and entry.kind != FOLDER and not wanted else None
+            if home not in (None, path) and not self.steps.get(home or (), (None, None))[1]:
+                del self.steps[path]
+                self.skipped[path] = "it was moved here from a place that cannot be restored"
+
+    def _is_undone(self, change: Change) -> bool:
+        return (
+            change.author == self._by
+            and change.time_ns >= self._since_ns
+            and change.operation != Operation.TOUCH
+        )
+
+
+def _last_state(catalog: Catalog, state: Change) -> Change:
+    """Follow a file through writes and moves, until its content was kept or it ended."""
+    while state.blob is None:
+        following = catalog.change_after(state)
+        if following is None or following.operation in (Operation.DELETE, Operation.MOVE_IN):
+            break
+        # A move's second half is the next change in the feed.
+        state = catalog.change(following.seq + 1) if following.ends_path else following
+    return state

@@ -1,0 +1,1 @@
+"""What an actor may do with today's files. Each operation takes a `Session`."""

@@ -1,0 +1,238 @@
+"""Searching files, their links and git history. Above the actor's grants, the granted part answers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sharedosfs.errors import InvalidInput
+from sharedosfs.gateway.commit.claims import settle_near
+from sharedosfs.gateway.ops.reading import catch_up_below, current, existing, existing_file
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.access import Access
+from sharedosfs.policy.paths import StorePath, format_path, printable
+from sharedosfs.policy.times import format_instant
+from sharedosfs.search.scope import Selection, key_of
+from sharedosfs.search.service import Service
+from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.records import FILE, Entry
+
+if TYPE_CHECKING:
+    from sharedosfs.search.graph import Edge
+    from sharedosfs.search.ranker import Excerpt, Found, Hit
+
+MODES = ("hybrid", "keyword", "semantic")
+MAX_LIMIT = 100
+MAX_QUERY_CHARACTERS = 8_192
+
+
+class SearchAnswer(NamedTuple):
+    query: str
+    mode: str
+    pending: int
+    results: list[dict[str, Any]]
+    #: Why the mode is not the one asked for.
+    notice: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        answer = {"query": self.query, "mode": self.mode, "pending": self.pending, "results": self.results}
+        return answer | ({"notice": self.notice} if self.notice else {})
+
+    def to_text(self) -> str:
+        lines = [printable(self._line(result)) for result in self.results]
+        summary = f"# mode: {self.mode}, hits: {len(lines)}, pending: {self.pending}"
+        remarks = [remark for remark in ("" if lines else "nothing matched", self.notice) if remark]
+        return "\n".join((*lines, summary + (f" ({'; '.join(remarks)})" if remarks else ""))) + "\n"
+
+    def _line(self, result: dict[str, Any]) -> str:
+        page = f"page {result['page']}, " if "page" in result else ""
+        passage = " ".join(result["snippet"].split())
+        return f"{result['path']}:{result['line']}: {passage} [{page}revision {result['revision']}]"
+
+
+class CommitsAnswer(SearchAnswer):
+    def _line(self, result: dict[str, Any]) -> str:
+        subject = result["message"].partition("\n")[0]
+        credit = f"[{result['author']}, {result['date'][:10]}]"
+        return f"{result['repository']}:{result['commit'][:12]}: {subject} {credit}"
+
+
+class LinksAnswer(NamedTuple):
+    path: str
+    outgoing: list[dict[str, Any]]
+    incoming: list[dict[str, Any]]
+    pending: int
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def to_text(self) -> str:
+        lines = [
+            f"{self.path}:{link['line']}: -> {link['path'] or link['target'] + ' (unresolved)'}"
+            for link in self.outgoing
+        ]
+        lines += (f"{link['path']}:{link['line']}: -> {self.path}" for link in self.incoming)
+        lines.append(
+            f"# outgoing: {len(self.outgoing)}, incoming: {len(self.incoming)}, pending: {self.pending}"
+        )
+        return "\n".join(map(printable, lines)) + "\n"
+
+
+def search(
+    session: Session, path: StorePath, query: str, *, limit: int = 10, mode: str | None = None
+) -> SearchAnswer:
+    mode = _check_request(query, limit, mode)
+    with looking_below(session, "search", path) as (service, access):
+        selection = Selection(path, service.context.ignored, access=access)
+        for attempt in range(3):
+            found = service.searcher.search(selection, query, mode, limit)
+            session.refresh()
+            fresh = [(hit, entry) for hit in found.hits if (entry := _still_current(session, hit))]
+            if len(fresh) == len(found.hits):
+                break
+            if attempt:
+                catch_up_below(session, path)
+        now = session.refresh()  # A grant may have ended meanwhile.
+        results = [_result(hit, entry) for hit, entry in fresh if now.at(hit.path).allows("search")]
+    return SearchAnswer(query, found.mode, found.pending, results, found.notice)
+
+
+def links(session: Session, path: StorePath) -> LinksAnswer:
+    """Links from and to a note, among the files that the actor may search. The ".md" may be left off."""
+    path = _with_suffix(session, path)
+    with session.call("search", path) as call:
+        _catch_up(session, ())
+        call.entry = existing_file(session, path)
+        paid = call.permits[0].grant.id
+        access = session.access
+        access = access.without({grant.id for grant in access.grants if grant.constraints.max_uses} - {paid})
+        service = Service.of(session.store)
+        outgoing, incoming, pending = service.searcher.links(
+            Selection((), service.context.ignored, access=access), path
+        )
+        session.refresh()
+        session.check_permit(call.permits[0])
+    service.keep_up()
+    return LinksAnswer(
+        format_path(path),
+        [_link(session, edge, edge.target) for edge in outgoing],
+        [link for edge in incoming if (link := _link(session, edge, edge.source))["path"]],
+        pending,
+    )
+
+
+def commits(
+    session: Session, path: StorePath, query: str, *, limit: int = 10, mode: str | None = None
+) -> CommitsAnswer:
+    """Commits of the repositories at, below or around `path` of which the actor may search every file."""
+    from sharedosfs.search.commits import find_repositories
+
+    mode = _check_request(query, limit, mode)
+    with looking_below(session, "search", path) as (service, access):
+        repositories = find_repositories(service.context, path, access)
+        found: Found
+        hits, found = service.searcher.commits(repositories, query, mode, limit)
+        now = session.refresh()
+        results = [
+            {
+                "repository": format_path(repository),
+                "commit": commit.id,
+                "author": commit.author,
+                "date": format_instant(commit.time * 1000),
+                "score": score,
+                "message": commit.message,
+            }
+            for repository, commit, score in hits
+            if now.at(repository).whole_folder_grants("search")
+        ]
+    return CommitsAnswer(query, found.mode, found.pending, results, found.notice)
+
+
+@contextmanager
+def looking_below(session: Session, action: str, path: StorePath) -> Iterator[tuple[Service, Access]]:
+    """Authorize and audit a search or grep, and bring the catalog up to date for it."""
+    call, access = session.call_below(action, path)
+    service = Service.of(session.store)
+    with call:
+        _catch_up(session, path)
+        call.entry = existing(session, path)
+        # Catching up can move an exclusion after a folder that was renamed outside.
+        if (now := session.refresh()) is not access:
+            access = now.without({grant.id for grant in now.grants} - {grant.id for grant in access.grants})
+        yield service, access
+    service.keep_up()
+
+
+def check_length(what: str, text: str) -> None:
+    if not isinstance(text, str) or not text:
+        raise InvalidInput(f"the {what} is empty; give some text to look for")
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise InvalidInput(f"a {what} has at most {MAX_QUERY_CHARACTERS:,} characters, not {len(text):,}")
+
+
+def _catch_up(session: Session, path: StorePath) -> None:
+    if session.waits_for_peers:
+        catch_up_below(session, path)
+    else:  # A mount hears of outside edits by itself, and each hit is checked anyway.
+        settle_near(session, path, EVERYTHING)
+
+
+def _check_request(query: str, limit: int, mode: str | None) -> str:
+    check_length("query", query)
+    if type(limit) is not int or not 1 <= limit <= MAX_LIMIT:
+        raise InvalidInput(f"the limit must be a whole number from 1 to {MAX_LIMIT}, not {limit!r}")
+    if mode is not None and mode not in MODES:
+        raise InvalidInput(f"unknown mode {mode!r}; choose {', '.join(MODES)}")
+    return mode or MODES[0]
+
+
+def _still_current(session: Session, hit: "Hit") -> Entry | None:
+    entry = current(session, hit.path)
+    return entry if entry and key_of(session.store, entry) == hit.key else None
+
+
+def _result(hit: "Hit", entry: Entry) -> dict[str, Any]:
+    best, *more = hit.excerpts
+    return {
+        "path": format_path(hit.path),
+        "id": entry.id,
+        "revision": entry.revision,
+        "author": entry.author,
+        "modified": format_instant(entry.mtime_ns // 1_000_000),
+        **_passage(best),
+        "score": hit.score,
+        "more": list(map(_passage, more)),
+    }
+
+
+def _passage(excerpt: "Excerpt") -> dict[str, Any]:
+    heading, line, end_line, page, text = excerpt
+    return {
+        "heading": heading,
+        "line": line,
+        "endLine": end_line,
+        **({"page": page} if page else {}),
+        "snippet": text,
+    }
+
+
+def _link(session: Session, edge: "Edge", other: StorePath | None) -> dict[str, Any]:
+    entry = current(session, other) if other and session.access.at(other).allows("search") else None
+    return {
+        "path": entry and format_path(entry.path),
+        "id": entry and entry.id,
+        "revision": entry and entry.revision,
+        "line": edge.line,
+        "target": edge.text,
+    }
+
+
+def _with_suffix(session: Session, path: StorePath) -> StorePath:
+    access = session.refresh()
+    for candidate in (path, (*path[:-1], f"{path[-1]}.md")) if path else ():
+        if (
+            access.at(candidate).allows("search")
+            and (entry := current(session, candidate))
+            and entry.kind == FILE
+        ):
+            return candidate
+    return path

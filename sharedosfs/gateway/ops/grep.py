@@ -1,0 +1,128 @@
+"""Finding lines by a literal or a regular expression, under the `grep` action."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sharedosfs.errors import Conflict, Damaged, InvalidInput
+from sharedosfs.gateway.ops.finding import check_length, looking_below
+from sharedosfs.gateway.ops.reading import current
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, format_path, printable
+from sharedosfs.search.scope import Selection
+from sharedosfs.search.text import UnreadableError, decode, is_media, suffix_of
+from sharedosfs.store.records import FILE, Entry
+from sharedosfs.store.settings import Patterns
+
+if TYPE_CHECKING:
+    from sharedosfs.search.matching import Pattern
+
+MAX_MATCHES = 1_000
+MAX_OUTPUT_CHARACTERS = 2**20
+MAX_CONTEXT_LINES = 100
+MAX_LINE_BYTES = 1_000
+MAX_FILE_BYTES = 64 * 2**20
+_MAX_INCOMPLETE = 100
+
+
+class GrepAnswer(NamedTuple):
+    pattern: str
+    matches: list[dict[str, Any]]
+    #: There are more matches than these.
+    truncated: bool
+    #: Files that could not be read, or not to their end.
+    incomplete: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def to_text(self) -> str:
+        """As grep prints: `path:line:` before a match, and `path-line-` before its context."""
+        shown: dict[tuple[str, int], str] = {}
+        for match in self.matches:
+            path, first = match["path"], match["line"] - len(match["before"])
+            for number, text in enumerate((*match["before"], match["text"], *match["after"]), first):
+                shown.setdefault((path, number), f"{path}-{number}- {text}")
+            shown[path, match["line"]] = f"{path}:{match['line']}: {match['text']}"
+        summary = f"# matches: {len(self.matches)}, files: {len({match['path'] for match in self.matches})}"
+        lines = [*shown.values(), *(f"# not read to its end: {path}" for path in self.incomplete)]
+        lines.append(
+            summary + " (truncated: there are more; narrow the pattern or the folder)" * self.truncated
+        )
+        return "".join("\t".join(map(printable, line.split("\t"))) + "\n" for line in lines)
+
+
+def grep(
+    session: Session,
+    path: StorePath,
+    pattern: str,
+    *,
+    regex: bool = False,
+    case_sensitive: bool = False,
+    before: int = 0,
+    after: int = 0,
+) -> GrepAnswer:
+    """What search ignores, such as `.git`, is read only when `path` names it or lies within it."""
+    from sharedosfs.search.matching import Pattern
+
+    check_length("pattern", pattern)
+    if not all(type(count) is int and 0 <= count <= MAX_CONTEXT_LINES for count in (before, after)):
+        raise InvalidInput(f"context is a whole number of lines from 0 to {MAX_CONTEXT_LINES}")
+    compiled = Pattern(pattern, regex=regex, case_sensitive=case_sensitive)
+    matches: list[dict[str, Any]] = []
+    incomplete: list[str] = []
+    room, truncated = MAX_OUTPUT_CHARACTERS, False
+    with looking_below(session, "grep", path) as (service, access):
+        ignored = service.context.ignored
+        is_file = (entry := current(session, path)) is not None and entry.kind == FILE
+        ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
+        selection = Selection(path, ignored, access=access, action="grep")
+        for candidate in service.searcher.may_match(selection, compiled):
+            for match in _matches_in(session, candidate, compiled, before, after, incomplete):
+                if truncated := len(matches) == MAX_MATCHES or room < 0:
+                    break
+                matches.append(match)
+                room -= sum(len(line) + 50 for line in (*match["before"], match["text"], *match["after"]))
+            if truncated:
+                break
+    return GrepAnswer(pattern, matches, truncated, incomplete[:_MAX_INCOMPLETE])
+
+
+def _matches_in(
+    session: Session, path: StorePath, pattern: "Pattern", before: int, after: int, incomplete: list[str]
+) -> Iterator[dict[str, Any]]:
+    session.refresh()
+    is_binary = is_media(path[-1]) or suffix_of(path[-1]) in ("pdf", "docx")
+    entry = None if is_binary else current(session, path)
+    if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):
+        return
+    try:
+        text = _text_of(session, entry)
+    except UnreadableError:
+        return
+    except (Conflict, Damaged, OSError):
+        text = None
+    if text is None or entry.size > MAX_FILE_BYTES:
+        incomplete.append(format_path(path))
+    for line in pattern.lines(text or b"", before, after):
+        yield {
+            "path": format_path(path),
+            "id": entry.id,
+            "revision": entry.revision,
+            "line": line.number,
+            "text": _clipped(line.text, line.column),
+            "before": list(map(_clipped, line.before)),
+            "after": list(map(_clipped, line.after)),
+        }
+
+
+def _text_of(session: Session, entry: Entry) -> bytes:
+    if entry.size > 2**20:  # Its start is enough to tell a large binary file.
+        decode(session.store.read_bytes(entry, 2**16))
+    return decode(session.store.read_bytes(entry, MAX_FILE_BYTES)).encode()
+
+
+def _clipped(line: bytes, column: int = 0) -> str:
+    """A long line is cut down to the part around its match."""
+    start = max(min(column - MAX_LINE_BYTES // 4, len(line) - MAX_LINE_BYTES), 0)
+    kept = line[start : start + MAX_LINE_BYTES].decode(errors="ignore")
+    return "…" * bool(start) + kept + "…" * (start + MAX_LINE_BYTES < len(line))

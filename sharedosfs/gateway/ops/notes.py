@@ -1,0 +1,63 @@
+"""What the memory tools need of the gateway: finding notes, and reading them as text."""
+
+from datetime import date
+
+from sharedosfs.errors import InvalidInput
+from sharedosfs.gateway.ops.reading import catch_up_below, existing, existing_file
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.search.dates import day_in
+from sharedosfs.search.text import UnreadableError, decode
+from sharedosfs.store.records import FILE, Entry
+
+_NOTE_SUFFIXES = (".md", ".markdown", ".txt")
+
+
+def known_files(session: Session, path: StorePath) -> list[Entry]:
+    """The files at or below `path` whose names the actor could learn by listing. Search's ignored are out."""
+    access = session.refresh()
+    if any(map(session.has_uses_left, access.at(path).grants_at_or_below("list"))):
+        call, listing = session.call_below("list", path)
+        with call:
+            catch_up_below(session, path)
+            call.entry = existing(session, path)
+        usable = {grant.id for grant in listing.grants}
+    else:
+        catch_up_below(session, path)
+        usable = set()
+    # Catching up can move an exclusion.
+    access = session.refresh()
+    listing = access.without({grant.id for grant in access.grants} - usable)
+
+    def is_known(file: StorePath) -> bool:
+        return file[-1] in access.at(file[:-1]).named or (
+            listing.at(file[:-1]).allows("list") and listing.at(file).visible
+        )
+
+    ignored = session.store.settings.no_index
+    with session.store.read() as catalog:
+        top = catalog.entry(path)
+        entries = catalog.subtree(top) if top else []
+    return [
+        each for each in entries if each.kind == FILE and is_known(each.path) and not ignored.match(each.path)
+    ]
+
+
+def day_of(path: StorePath) -> date | None:
+    """The day of a daily log, which is a note with a whole date in its name."""
+    day = day_in(path[-1]) if path[-1].lower().endswith(_NOTE_SUFFIXES) else None
+    return date.fromordinal(day) if day else None
+
+
+def as_text(content: bytes, path: StorePath) -> str:
+    try:
+        return decode(content)
+    except UnreadableError:
+        raise InvalidInput(f"{show_path(path)} is not text") from None
+
+
+def peek(session: Session, path: StorePath, limit: int) -> tuple[Entry, bytes]:
+    """Read a file's start. The stale-save guard does not count this: tell it if the whole file is shown."""
+    with session.call("read", path) as call:
+        entry = call.entry = existing_file(session, path)
+        return entry, session.store.read_bytes(entry, limit)

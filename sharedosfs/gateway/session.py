@@ -1,0 +1,244 @@
+"""One access context: an actor and a purpose on one store. All authorization is decided here."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn, Self
+
+from sharedosfs.errors import Denied, Hidden, InvalidInput, ReadOnly, SharedOSError, SplitAuthority
+from sharedosfs.gateway.audit_buffer import Trail
+from sharedosfs.gateway.calls import Call, Need, Permit
+from sharedosfs.gateway.guard import Guard
+from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Standing
+from sharedosfs.policy.actions import READER
+from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
+from sharedosfs.policy.grants import Grant
+from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
+from sharedosfs.store.store import Store
+
+_READ_ONLY_ACTIONS = frozenset({*READER, "snapshot:list"})
+
+
+class Session:
+    """Close it, or call `trail.flush()` about once a second, so that reads reach the audit log."""
+
+    def __init__(
+        self,
+        store: Store,
+        actor: Address = OWNER,
+        purpose: str = DEFAULT_PURPOSE,
+        *,
+        guard: str = "off",
+        read_only: bool = False,
+        any_symlinks: bool = False,
+        waits_for_peers: bool = True,
+    ) -> None:
+        """A mount must not block, so it clears `waits_for_peers` and settles claims on a thread."""
+        if not 0 < len(purpose) <= 512 or not purpose.isprintable():
+            raise InvalidInput("a purpose has 1 to 512 printable characters")
+        if actor == EXTERNAL:
+            raise InvalidInput(f"{EXTERNAL} stands for edits made outside the store; choose another name")
+        self.store = store
+        self.mirror = store.mirror
+        self.actor = actor
+        self.author = str(actor)
+        self.purpose = purpose
+        self.read_only = read_only
+        self.any_symlinks = any_symlinks
+        self.waits_for_peers = waits_for_peers
+        self.trail = Trail(store, actor, purpose)
+        self.access = Access({}, actor, purpose, 0)
+        self.grants_version = -1
+        #: Drafts of stopped mounts, whose reservations have lapsed.
+        self.lapsed: set[str] = set()
+        #: Files that an editor has renamed to a backup, by the name that it is about to write again.
+        self.backed_up: dict[StorePath, tuple[str, StorePath]] = {}
+        self._grants: dict[str, Grant] = {}
+        self._loading = threading.RLock()
+        self.refresh()
+        self.guard = Guard(guard, actor, self.mirror.counters.changes)
+
+    def close(self) -> None:
+        self.trail.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The first failure is the one worth reporting.
+        with suppress(*([SharedOSError] if error else [])):
+            self.close()
+
+    def refresh(self) -> Access:
+        """Catch up with other processes and with the clock. Raises if the grants cannot be read."""
+        self.mirror.catch_up()
+        if self.mirror.counters.grants != self.grants_version:
+            with self.store.read() as catalog:
+                self._load_access(catalog)
+        access = self.access
+        if not access.valid_from <= self.store.now_ms() < access.valid_until:
+            self._compile()
+            self._end_expired()
+        return self.access
+
+    def refresh_within(self, catalog: Catalog) -> None:
+        """Like `refresh`, from inside a transaction."""
+        if catalog.counters().grants != self.grants_version:
+            self._load_access(catalog)
+        elif self.store.now_ms() >= self.access.valid_until:
+            self._compile()
+
+    def _load_access(self, catalog: Catalog) -> None:
+        version = catalog.counters().grants
+        grants = grants_for(catalog.reader, self.actor)
+        with self._loading:
+            if version > self.grants_version:
+                self._grants = grants
+                self._compile()
+                self.grants_version = version
+                # Makes the next refresh look for grants that have expired unseen.
+                if any(self._has_expired(grant) for grant in grants.values()):
+                    self.access.valid_until = float("-inf")
+
+    def call(self, action: str, path: StorePath, *, whole: bool = False) -> Call:
+        """Authorize one action. Use the result as a context manager around the work."""
+        return Call(self, self.authorize(Need(action, path, whole)))
+
+    def call_below(self, action: str, path: StorePath) -> tuple[Call, Access]:
+        """Authorize a search of whatever is granted at or below `path`; the Access says what that is."""
+        access = self.refresh()
+        self.trail.require_working()
+        standing = access.at(path)
+        candidates = standing.grants_at_or_below(action)
+        free = [grant for grant in standing.whole_folder_grants(action) if not grant.constraints.max_uses]
+        limited = [] if free else [grant for grant in candidates if grant.constraints.max_uses]
+        spent = {grant.id for grant in limited if not self._spend([[grant]])}
+        usable = free or [grant for grant in candidates if grant.id not in spent]
+        if not usable:
+            self.refuse(Need(action, path), exhausted=bool(spent))
+        call = Call(self, [Permit(action, path, usable[0])])
+        call.decided_under = access
+        return call, access.without(spent)
+
+    def authorize(self, *needs: Need, one_grant: bool = False, splittable: bool = False) -> list[Permit]:
+        """Decide a set of needs together, spending at most one use of any grant. A denial is logged."""
+        access = self.refresh()
+        self.trail.require_working()
+        # An excluded folder may have been renamed outside, and be at one of these paths by now.
+        for need in needs if access.has_exclusions else ():
+            if self.store.notice_outside_edits(need.path, need.whole * EVERYTHING):
+                access = self.refresh()
+        choices = []
+        for need in needs:
+            if self.read_only and need.action not in _READ_ONLY_ACTIONS:
+                raise ReadOnly("this mount is read-only")
+            standing = access.at(need.path)
+            grants = (
+                standing.whole_folder_grants(need.action) if need.whole else standing.grants.get(need.action)
+            )
+            choices.append(grants or self.refuse(need))
+        if one_grant:
+            shared = [grant for grant in choices[0] if all(grant in others for others in choices)]
+            if not shared:
+                self._refuse_split(needs[-1], splittable)
+            choices = [tuple(shared)]
+        chosen = self._spend(choices)
+        if chosen is None:
+            self.refuse(needs[-1], exhausted=True)
+        chosen = chosen * len(needs) if one_grant else chosen
+        return [Permit(need.action, need.path, grant) for need, grant in zip(needs, chosen, strict=True)]
+
+    def may(self, action: str, standing: Standing) -> bool:
+        """Whether a call would be allowed now. Spends and logs nothing."""
+        if self.read_only and action not in _READ_ONLY_ACTIONS:
+            return False
+        return any(map(self.has_uses_left, standing.grants.get(action, ())))
+
+    def has_uses_left(self, grant: Grant) -> bool:
+        if grant.constraints.max_uses is None:
+            return True
+        with self.store.read() as catalog:
+            return uses_of(catalog.reader, grant.id) < grant.constraints.max_uses
+
+    def holds(self, permit: Permit) -> bool:
+        """A permit outlives its grant's last use, but not its expiry or revocation."""
+        grants = self.access.at(permit.path).grants.get(permit.action, ())
+        return any(grant.id == permit.grant.id or grant.constraints.max_uses is None for grant in grants)
+
+    def check_permit(self, permit: Permit) -> None:
+        if not self.holds(permit):
+            raise Denied(
+                f"the grant for {permit.action} on {show_path(permit.path)} was revoked or has expired"
+            )
+
+    def check_open_file(self, permit: Permit) -> None:
+        """`check_permit`, for a request that no Call will log."""
+        try:
+            self.check_permit(permit)
+        except Denied as error:
+            self.trail.add(self.trail.record("denied", permit.action, permit.path, reason=error.code))
+            raise
+
+    def refuse(self, need: Need, *, exhausted: bool = False) -> NoReturn:
+        """Log a denial and raise it. Nothing in it depends on what the store holds."""
+        action, path, whole = need
+        reason = "grant_exhausted" if exhausted else "no_matching_grant"
+        self.trail.add(self.trail.record("denied", action, path, reason=reason))
+        standing, shown = self.access.at(path), show_path(path)
+        if exhausted:
+            raise Denied(
+                f"{self.actor} has used up its grant for {action} on {shown}; ask for another", reason
+            )
+        if not (standing.visible or (action == "create" and self.access.at(path[:-1]).visible)):
+            raise Hidden(f"{shown} does not exist, or {self.actor} has no grant for it")
+        extent = " and everything that could be in it" if whole else ""
+        allowed = f"here it may: {', '.join(standing.grants)}" if standing.grants else "it has no action here"
+        raise Denied(
+            f"{self.actor} has no grant for {action} on {shown}{extent} ({allowed}); ask the owner for one"
+        )
+
+    def _refuse_split(self, need: Need, splittable: bool) -> NoReturn:
+        self.trail.add(self.trail.record("denied", need.action, need.path, reason="no_matching_grant"))
+        raise (SplitAuthority if splittable else Denied)(
+            f"no single grant covers both ends of this move to {show_path(need.path)}; copy, then delete"
+        )
+
+    def _spend(self, choices: Sequence[Sequence[Grant]]) -> list[Grant] | None:
+        """The first grant of each choice that has a use left."""
+        if all(choice[0].constraints.max_uses is None for choice in choices):
+            return [choice[0] for choice in choices]
+        with self.store.engine.write() as writer:
+            uses = {grant.id: uses_of(writer, grant.id) for choice in choices for grant in choice}
+            chosen = []
+            for choice in choices:
+                left = [
+                    g for g in choice if g.constraints.max_uses is None or uses[g.id] < g.constraints.max_uses
+                ]
+                if not left:
+                    return None
+                chosen.append(left[0])
+            for grant in chosen:
+                if grant.constraints.max_uses:
+                    set_uses(writer, grant.id, uses[grant.id] + 1)
+        return chosen
+
+    def _compile(self) -> None:
+        with self._loading:
+            self.access = Access(self._grants, self.actor, self.purpose, self.store.now_ms())
+
+    def _has_expired(self, grant: Grant) -> bool:
+        return (
+            bool(grant.constraints.expires_at or grant.revoked_at)
+            and grant.window()[1] <= self.store.now_ms()
+        )
+
+    def _end_expired(self) -> None:
+        """Record expiry, so that a clock set back cannot bring a grant to life again."""
+        if any(map(self._has_expired, self._grants.values())):
+            with suppress(SharedOSError), self.store.edit(self.author, tell=False) as edit:
+                for stored in load_grants(edit.reader):
+                    if not stored.ended and self._has_expired(stored.grant):
+                        edit.put_grant(stored._replace(ended=True))
