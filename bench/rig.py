@@ -83,8 +83,8 @@ def index_with_generated_vectors(world):
     """Passages get random vectors, since the model would take hours. Queries still go through the model."""
     import numpy as np
 
-    from sharedosfs.search.embedder import Embedder
-    from sharedosfs.search.vectors import quantize
+    from sharedosfs.search.embedding.embedder import Embedder
+    from sharedosfs.search.index.vectors import quantize
 
     pool = [quantize(vector) for vector in np.random.default_rng(0).normal(size=(4096, 384))]
     with mock.patch.object(Embedder, "passage", lambda _, text: pool[zlib.crc32(text.encode()) % len(pool)]):

@@ -21,8 +21,8 @@ from bench.rig import (
     write_notes,
 )
 from sharedosfs.admin import indexing
-from sharedosfs.search.embedder import Embedder
-from sharedosfs.search.model import Model
+from sharedosfs.search.embedding.embedder import Embedder
+from sharedosfs.search.embedding.model import Model
 
 NOTES, EMBEDDED_NOTES = 10_000, 150
 _QUESTIONS = random.Random(2)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
-from sharedosfs.search.model import NO_MODEL, Model, ModelError, ModelMissingError
+from sharedosfs.search.embedding.model import NO_MODEL, Model, ModelError, ModelMissingError
 from sharedosfs.search.service import Service
 from sharedosfs.store.store import Store
 
 if TYPE_CHECKING:
-    from sharedosfs.search.builder import Progress
+    from sharedosfs.search.indexer.builder import Progress
 
 
 def start(store: Store) -> None:
@@ -35,7 +35,7 @@ def update(
 
     Returns `status`. A model that cannot be had is no error here: it is that result's `model.problem`.
     """
-    from sharedosfs.search import upkeep
+    from sharedosfs.search.indexer import upkeep
 
     service = Service.of(store)
     store.notice_outside_edits()
@@ -49,7 +49,7 @@ def update(
 
 def status(store: Store) -> dict[str, Any]:
     """Progress of each index, the model, and the files that were skipped or capped, with reasons."""
-    from sharedosfs.search import upkeep
+    from sharedosfs.search.indexer import upkeep
 
     service = Service.of(store)
     with _explained():
@@ -58,7 +58,7 @@ def status(store: Store) -> dict[str, Any]:
 
 def problems(store: Store) -> list[str]:
     """What is wrong with the model or the indexes, each with the way out."""
-    from sharedosfs.search import upkeep
+    from sharedosfs.search.indexer import upkeep
 
     with _explained():
         return upkeep.problems(Service.of(store).context)
@@ -91,7 +91,7 @@ def set_model(store: Store, name: str | None = None, **options: str | int | floa
 
 def run_worker(store: Store) -> None:
     """Be the document worker, in the foreground, until the process is ended or the store deleted."""
-    from sharedosfs.search import worker
+    from sharedosfs.search.indexer import worker
 
     with _explained():
         worker.serve(Service.of(store).context, lambda _: True, watch=True)
@@ -99,14 +99,14 @@ def run_worker(store: Store) -> None:
 
 def erase_old_content(store: Store) -> None:
     """Afterwards no index file holds text, terms or vectors of content that is not current."""
-    from sharedosfs.search import upkeep
+    from sharedosfs.search.indexer import upkeep
 
     with _explained():
         upkeep.erase_old_content(Service.of(store).context)
 
 
 def _try_out(model: Model) -> None:
-    from sharedosfs.search.embedder import Embedder
+    from sharedosfs.search.embedding.embedder import Embedder
 
     try:
         model.files()

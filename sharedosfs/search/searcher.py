@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.search import graph, matching
-from sharedosfs.search.arrays import Array
-from sharedosfs.search.context import Context
-from sharedosfs.search.document import is_slow_to_read
-from sharedosfs.search.query import parse_query
-from sharedosfs.search.ranker import Found, Parts, Ranker
-from sharedosfs.search.reading import read_record
-from sharedosfs.search.record import Record
-from sharedosfs.search.scope import Scope, Selection
-from sharedosfs.search.segment import Segment
-from sharedosfs.search.shelf import DamagedIndexError
-from sharedosfs.search.snapshot import ShelfReader
-from sharedosfs.search.view import View
+from sharedosfs.search.index.arrays import Array
+from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.directory import DamagedIndexError
+from sharedosfs.search.index.published import ShelfReader
+from sharedosfs.search.index.reading import read_record
+from sharedosfs.search.index.record import Record
+from sharedosfs.search.index.scope import Scope, Selection
+from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.query import graph, matching
+from sharedosfs.search.query.parsing import parse_query
+from sharedosfs.search.query.ranker import Found, Parts, Ranker
+from sharedosfs.search.resources import Context
+from sharedosfs.text.document import is_slow_to_read
 
 if TYPE_CHECKING:
-    from sharedosfs.search.commits import CommitHit, CommitSearch
+    from sharedosfs.search.git.commits import CommitHit, CommitSearch
 
 # How much a search does by itself before it answers with `pending`.
 _CATCH_UP_FILES = 2_500
@@ -100,7 +100,7 @@ class Searcher:
     def commits(
         self, repositories: list[StorePath], text: str, mode: str, limit: int
     ) -> tuple[list["CommitHit"], Found]:
-        from sharedosfs.search.commits import CommitSearch
+        from sharedosfs.search.git.commits import CommitSearch
 
         with self._lock:
             if not self._commits or self._commits.state != CommitSearch.state_of(self._context, repositories):

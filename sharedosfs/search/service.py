@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.search.context import Context
-from sharedosfs.search.launcher import Launcher
-from sharedosfs.search.shelf import DOCUMENTS, MEMORY, try_lock
-from sharedosfs.search.sidecar import Backlog, Sidecar
+from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, try_lock
+from sharedosfs.search.indexer.launcher import Launcher
+from sharedosfs.search.indexer.sidecar import Backlog, Sidecar
+from sharedosfs.search.resources import Context
 from sharedosfs.store.store import Store
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Service:
         was_behind, self.searcher.is_behind = self.searcher.is_behind, False
         if self._sidecar or not was_behind:
             return
-        from sharedosfs.search.builder import Builder
+        from sharedosfs.search.indexer.builder import Builder
 
         backlog = Backlog(self.context)
         with suppress(OSError, SharedOSError):

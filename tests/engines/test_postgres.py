@@ -125,7 +125,7 @@ def test_embeddings_are_shared(connect, url):
 
 
 def test_a_new_machine_searches_by_meaning_without_embedding_the_notes(tmp_path, url, monkeypatch):
-    from sharedosfs.search.embedder import Embedder
+    from sharedosfs.search.embedding.embedder import Embedder
 
     require_model()
     embedded, passage = [], Embedder.passage

@@ -84,7 +84,7 @@ def plain_files(root):
 def forks():
     """Forks from a clean process that has done the imports, since there are hundreds."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "sharedosfs.search.upkeep"])
+    context.set_forkserver_preload([__name__, "sharedosfs.search.indexer.upkeep"])
     return context
 
 

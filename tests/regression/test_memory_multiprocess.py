@@ -10,7 +10,7 @@ import pytest
 
 from sharedosfs.admin import indexing
 from sharedosfs.gateway.ops import writing
-from sharedosfs.search.shelf import try_lock
+from sharedosfs.search.index.directory import try_lock
 from tests.search.notebook import Notebook
 from tests.world import eventually
 

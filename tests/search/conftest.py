@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.search.embedder import Embedder
-from sharedosfs.search.launcher import Launcher
+from sharedosfs.search.embedding.embedder import Embedder
+from sharedosfs.search.indexer.launcher import Launcher
 from tests.search.notebook import Notebook
 
 

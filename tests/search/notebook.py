@@ -6,7 +6,7 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import READER
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.search.model import Model, ModelError
+from sharedosfs.search.embedding.model import Model, ModelError
 from sharedosfs.store.store import Store
 from tests.world import require
 

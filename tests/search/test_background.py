@@ -8,7 +8,7 @@ import pytest
 
 from sharedosfs.admin import indexing
 from sharedosfs.gateway.ops import writing
-from sharedosfs.search import sidecar
+from sharedosfs.search.indexer import sidecar
 from tests.search.notebook import Notebook
 from tests.world import eventually
 

@@ -6,7 +6,7 @@ import pytest
 
 from sharedosfs.gateway.ops import finding
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.search.git import Repository
+from sharedosfs.search.git.repository import Repository
 
 
 def git(folder, *arguments, stdin=None):

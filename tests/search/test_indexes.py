@@ -10,8 +10,8 @@ from sharedosfs.admin import indexing
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.ops import moving, writing
 from sharedosfs.gateway.session import Session
-from sharedosfs.search import terms
-from sharedosfs.search.model import Model
+from sharedosfs.search.embedding.model import Model
+from sharedosfs.search.index import terms
 from tests import postgres_server
 from tests.search.notebook import Notebook
 

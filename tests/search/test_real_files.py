@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from sharedosfs.search import document, office
+from sharedosfs.text import document, office
 
 NOTE = (
     "---\ntitle: Café plan\ntags: [kiwi]\n---\n# Menu\n\nThe crème brûlée costs 9 €, says Zoë. See [[Elm]].\n"

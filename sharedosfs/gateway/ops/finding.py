@@ -11,14 +11,14 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, format_path, printable
 from sharedosfs.policy.times import format_instant
-from sharedosfs.search.scope import Selection, key_of
+from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.search.service import Service
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, Entry
 
 if TYPE_CHECKING:
-    from sharedosfs.search.graph import Edge
-    from sharedosfs.search.ranker import Excerpt, Found, Hit
+    from sharedosfs.search.query.graph import Edge
+    from sharedosfs.search.query.ranker import Excerpt, Found, Hit
 
 MODES = ("hybrid", "keyword", "semantic")
 MAX_LIMIT = 100
@@ -124,7 +124,7 @@ def commits(
     session: Session, path: StorePath, query: str, *, limit: int = 10, mode: str | None = None
 ) -> CommitsAnswer:
     """Commits of the repositories at, below or around `path` of which the actor may search every file."""
-    from sharedosfs.search.commits import find_repositories
+    from sharedosfs.search.git.commits import find_repositories
 
     mode = _check_request(query, limit, mode)
     with looking_below(session, "search", path) as (service, access):

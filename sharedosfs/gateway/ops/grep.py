@@ -8,13 +8,13 @@ from sharedosfs.gateway.ops.finding import check_length, looking_below
 from sharedosfs.gateway.ops.reading import current
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, printable
-from sharedosfs.search.scope import Selection
-from sharedosfs.search.text import UnreadableError, decode, is_media, suffix_of
+from sharedosfs.search.index.scope import Selection
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Patterns
+from sharedosfs.text.decoding import UnreadableError, decode, is_media, suffix_of
 
 if TYPE_CHECKING:
-    from sharedosfs.search.matching import Pattern
+    from sharedosfs.search.query.matching import Pattern
 
 MAX_MATCHES = 1_000
 MAX_OUTPUT_CHARACTERS = 2**20
@@ -62,7 +62,7 @@ def grep(
     after: int = 0,
 ) -> GrepAnswer:
     """What search ignores, such as `.git`, is read only when `path` names it or lies within it."""
-    from sharedosfs.search.matching import Pattern
+    from sharedosfs.search.query.matching import Pattern
 
     check_length("pattern", pattern)
     if not all(type(count) is int and 0 <= count <= MAX_CONTEXT_LINES for count in (before, after)):

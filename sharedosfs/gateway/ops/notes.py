@@ -6,9 +6,9 @@ from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.ops.reading import catch_up_below, existing, existing_file
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.search.dates import day_in
-from sharedosfs.search.text import UnreadableError, decode
 from sharedosfs.store.records import FILE, Entry
+from sharedosfs.text.dates import day_in
+from sharedosfs.text.decoding import UnreadableError, decode
 
 _NOTE_SUFFIXES = (".md", ".markdown", ".txt")
 

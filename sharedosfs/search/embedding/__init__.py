@@ -1,0 +1,1 @@
+"""The embedding model: where it is, and running it."""

@@ -1,0 +1,130 @@
+"""An immutable file of named arrays, mapped so that every process shares one copy.
+
+Layout: the header's length and CRC-32, the header (JSON), then each array at a multiple of 64 bytes.
+An array's checksum is tested when it is first used. That is also why nothing here needs fsync.
+"""
+
+import json
+import math
+import mmap
+import os
+import struct
+import weakref
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sharedosfs.search.index.directory import DamagedIndexError
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+
+_PREFIX = struct.Struct("<II")
+_BLOCK = 2**18
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    contents = {
+        name: np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for name, array in arrays.items()
+    }
+    layout, offset = {}, 0
+    for name, content in contents.items():
+        layout[name] = (arrays[name].dtype.str, arrays[name].shape, offset, zlib.crc32(content))
+        offset = _aligned(offset + len(content))
+    header = json.dumps(layout).encode()
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+        for content in (
+            memoryview(_PREFIX.pack(len(header), zlib.crc32(header)) + header),
+            *contents.values(),
+        ):
+            stream.write(content)
+            stream.write(bytes(_aligned(len(content)) - len(content)))
+
+
+class ArrayFile(Mapping[str, Array]):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._checked: dict[str, Array] = {}
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        try:
+            self._map = mmap.mmap(self._descriptor, 0, prot=mmap.PROT_READ)
+            length, checksum = _PREFIX.unpack_from(self._map)
+        except (ValueError, struct.error) as error:
+            raise DamagedIndexError(path) from error
+        header = self._map[_PREFIX.size : _PREFIX.size + min(length, 65536)]
+        if not header or zlib.crc32(header) != checksum:
+            raise DamagedIndexError(path)
+        self._layout: dict[str, tuple[str, list[int], int, int]] = json.loads(header)
+        self._start = _aligned(_PREFIX.size + length)
+
+    def __getitem__(self, name: str) -> Array:
+        if (array := self._checked.get(name)) is None:
+            kind, shape, offset, expected = self._layout[name]
+            offset += self._start
+            size = math.prod(shape) * np.dtype(kind).itemsize
+            content = memoryview(self._map)[offset : offset + size]
+            checksum = 0
+            for start in range(0, size, _BLOCK):
+                checksum = zlib.crc32(
+                    os.pread(self._descriptor, min(_BLOCK, size - start), offset + start), checksum
+                )
+            if checksum != expected or len(content) != size:
+                raise DamagedIndexError(self.path)
+            array = self._checked[name] = np.frombuffer(content, kind).reshape(shape)
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layout)
+
+    def __len__(self) -> int:
+        return len(self._layout)
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        """A few bytes of an array. Touching them through the map would bring in all their neighbours."""
+        return os.pread(
+            self._descriptor, len(self[name][start:end]), self._start + self._layout[name][2] + start
+        )
+
+    def release_pages(self) -> None:
+        """After one pass over a large array, stop counting it as this process's memory."""
+        self._map.madvise(mmap.MADV_DONTNEED)
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """start, start + 1, ... for each span in turn."""
+    lengths = lengths.astype(np.int64)
+    ends = np.cumsum(lengths)
+    every: Array = np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
+    return every
+
+
+def offsets(lengths: Array | list[int]) -> Array:
+    """Where each of some consecutive runs starts, then where the last one ends."""
+    return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+
+
+def locate(ordered: Array, wanted: Array) -> tuple[Array, Array]:
+    """The indexes in `wanted` of the values that sorted `ordered` holds, and their indexes in `ordered`."""
+    if not len(ordered):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    places = np.searchsorted(ordered, wanted)
+    found = np.flatnonzero(ordered.take(places, mode="clip") == wanted)
+    return found, places[found]
+
+
+def locate_few(ordered: Array, hashes: Array) -> tuple[Array, Array]:
+    """`locate`, where few of many hashes will be found: most are ruled out by one byte."""
+    is_possible = np.zeros(256, bool)
+    is_possible[ordered.view(np.uint8)[1::8]] = True
+    possible = np.flatnonzero(is_possible.take(hashes.view(np.uint8)[1::8]))
+    found, places = locate(ordered, hashes.take(possible))
+    return possible.take(found), places
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 64) * 64

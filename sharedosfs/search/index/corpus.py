@@ -1,0 +1,233 @@
+"""The indexed files of one scope, numbered afresh as if no others existed.
+
+Ranking sees only a view. That is what keeps hidden files out of every score and count.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.search.index.arrays import Array, locate, offsets, spans
+from sharedosfs.search.index.record import DAY, MODIFIED, Facts
+from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.vectors import VectorPart
+
+_CACHED_FREQUENCIES = 10_000
+
+
+class Share:
+    """The files that one segment gives to a view."""
+
+    def __init__(self, segment: Segment, files: Array) -> None:
+        self.segment = segment
+        self.files = files
+        starts = segment.first_passage[files]
+        self.passage_counts = segment.first_passage[files + 1] - starts
+        self.passages = spans(starts, self.passage_counts)
+        self.is_whole = len(files) == len(segment.keys)
+
+    @cached_property
+    def lengths(self) -> Array:
+        first_token = self.segment.keyword["first_token"]
+        lengths: Array = first_token[self.passages + 1] - first_token[self.passages]
+        return lengths
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.full(self.segment.first_passage[-1], -1, np.int32)
+        places[self.passages] = np.arange(len(self.passages))
+        return places
+
+    def keep(self, passages: Array, values: Array) -> tuple[Array, Array]:
+        """Drop what is outside the view from sorted passages, and renumber the rest within this share."""
+        if self.is_whole:
+            return passages.astype(np.int64), values
+        start, end = passages.searchsorted(
+            np.array([self.passages[0], self.passages[-1] + 1], passages.dtype)
+        )
+        places = self._places.take(passages[start:end])
+        inside = places >= 0
+        return places[inside].astype(np.int64), values[start:end][inside]
+
+    def frequency(self, term: int) -> int:
+        if (number := self.segment.term_number(term)) is None:
+            return 0
+        passages, counts = self.segment.postings(number)
+        return len(passages if self.is_whole else self.keep(passages, counts)[0])
+
+    def postings(self, phrase: Sequence[int]) -> tuple[Array, Array] | None:
+        numbers = [number for term in phrase if (number := self.segment.term_number(term)) is not None]
+        if len(numbers) < len(phrase):
+            return None
+        if len(numbers) == 1:
+            return self.keep(*self.segment.postings(numbers[0]))
+        # Look around each place where the phrase's rarest word stands.
+        anchor = min(range(len(numbers)), key=lambda index: len(self.segment.postings(numbers[index])[0]))
+        holders, _ = self.keep(*self.segment.postings(numbers[anchor]))
+        tokens = self.segment.keyword["tokens"]
+        places = spans(self.segment.keyword["first_token"][self.passages[holders]], self.lengths[holders])
+        owners = np.repeat(holders, self.lengths[holders])
+        for index in (anchor, *range(len(numbers))):
+            matches = tokens.take(places + (index - anchor), mode="wrap") == numbers[index]
+            places, owners = places[matches], owners[matches]
+            if not len(places):
+                return None
+        return np.unique(owners, return_counts=True)
+
+
+class View:
+    def __init__(self, keys: Array, segments: Iterable[Segment]) -> None:
+        """`keys` is sorted. Those that no segment holds end up in `missing`."""
+        self.shares: list[Share] = []
+        unclaimed = np.ones(len(keys), bool)
+        for segment in segments:
+            files, places = locate(keys, segment.keys)
+            if (new := unclaimed[places]).any():
+                self.shares.append(Share(segment, files[new]))
+                unclaimed[places] = False
+        self.missing = keys[unclaimed]
+        self._first_files: list[int] = offsets([len(share.files) for share in self.shares]).tolist()
+        self._first_passages: list[int] = offsets([len(share.passages) for share in self.shares]).tolist()
+        self.file_count, self.passage_count = self._first_files[-1], self._first_passages[-1]
+        self.first_passage = offsets(_join(share.passage_counts for share in self.shares))
+        self._frequencies: dict[int, int] = {}
+        self._paths: dict[int, StorePath] = {}
+        self._placed: dict[VectorPart, tuple[Array, Array]] = {}
+
+    @cached_property
+    def keys(self) -> Array:
+        return _join(share.segment.keys[share.files] for share in self.shares)
+
+    @cached_property
+    def rows(self) -> Array:
+        """Each file's row, whose columns `record` names."""
+        return _join(share.segment.keyword["files"][share.files] for share in self.shares).reshape(-1, 3)
+
+    @cached_property
+    def file_of(self) -> Array:
+        return np.repeat(np.arange(self.file_count, dtype=np.int32), np.diff(self.first_passage))
+
+    @cached_property
+    def passage_lengths(self) -> Array:
+        return _relative(_join(share.lengths for share in self.shares))
+
+    @cached_property
+    def file_lengths(self) -> Array:
+        return _relative(_join(share.segment.token_counts[share.files] for share in self.shares))
+
+    @cached_property
+    def vector_keys(self) -> Array:
+        return _join(share.segment.keyword["vector_keys"][share.passages] for share in self.shares)
+
+    @cached_property
+    def _edges(self) -> tuple[Array, Array]:
+        """Each file's first and last passage, and the one neighbour of each: itself, if it stands alone."""
+        firsts, lasts = self.first_passage[:-1], self.first_passage[1:] - 1
+        inner = (np.minimum(firsts + 1, lasts), np.maximum(lasts - 1, firsts))
+        return np.concatenate((firsts, lasts)), np.concatenate(inner)
+
+    @cached_property
+    def days(self) -> tuple[Array, Array]:
+        """The files' own dates, sorted, with 0 for none; and which of them each file has."""
+        return np.unique(self.rows[:, DAY], return_inverse=True)
+
+    @cached_property
+    def times(self) -> Array:
+        """In seconds: each file's own date, or else when it was last changed."""
+        days = self.rows[:, DAY]
+        return np.where(days > 0, (days - date(1970, 1, 1).toordinal()) * 86400, self.rows[:, MODIFIED])
+
+    def path(self, file: int) -> StorePath:
+        if (path := self._paths.get(file)) is None:
+            path = self._paths[file] = self.facts(file).path
+        return path
+
+    def frequency(self, term: int) -> int:
+        """How many passages hold a term."""
+        if term not in self._frequencies:
+            if len(self._frequencies) > _CACHED_FREQUENCIES:
+                self._frequencies.clear()
+            self._frequencies[term] = sum(share.frequency(term) for share in self.shares)
+        return self._frequencies[term]
+
+    def best_neighbours(self, scores: Array) -> Array:
+        """For each passage, the better of the scores before and after it in its file."""
+        best = np.empty_like(scores)
+        np.maximum(scores[:-2], scores[2:], out=best[1:-1])
+        edges, inner = self._edges
+        best[edges] = scores.take(inner)
+        return best
+
+    def file(self, file: int) -> tuple[Segment, int]:
+        index = bisect_right(self._first_files, file) - 1
+        return self.shares[index].segment, self.shares[index].files.item(file - self._first_files[index])
+
+    def passage(self, passage: int) -> tuple[Segment, int]:
+        index = bisect_right(self._first_passages, passage) - 1
+        return self.shares[index].segment, self.shares[index].passages.item(
+            passage - self._first_passages[index]
+        )
+
+    def facts(self, file: int) -> Facts:
+        segment, number = self.file(file)
+        return segment.facts(number)
+
+    def passage_text(self, passage: int) -> str:
+        segment, number = self.passage(passage)
+        return segment.passage_text(self.file(self.file_of.item(passage))[1], number)
+
+    def passages_of(self, files: Array) -> Array:
+        return spans(self.first_passage[files], self.first_passage[files + 1] - self.first_passage[files])
+
+    def postings(self, phrase: Sequence[int]) -> tuple[Array, Array]:
+        """The passages that hold a term or a run of terms, in order, and how often each does."""
+        found = [(each, first) for share, first in self._numbered() if (each := share.postings(phrase))]
+        return _join(each[0] + first for each, first in found), _join(each[1] for each, _ in found)
+
+    def files_labelled(self, label: int) -> Array:
+        numbered = zip(self.shares, self._first_files, strict=False)
+        return _join(
+            locate(share.files, share.segment.files_labelled(label))[1] + first for share, first in numbered
+        )
+
+    def terms(self, passages: Array) -> tuple[Array, Array]:
+        """The terms of some sorted passages, end to end, and how many each passage has."""
+        streams, counts = [], []
+        edges = np.searchsorted(passages, self._first_passages).tolist()
+        for index, (share, first) in enumerate(self._numbered()):
+            if len(own := passages[edges[index] : edges[index + 1]] - first):
+                arrays = share.segment.keyword
+                counts.append(share.lengths[own])
+                places = spans(arrays["first_token"].take(share.passages.take(own)), counts[-1])
+                streams.append(arrays["terms"].take(arrays["tokens"].take(places)))
+        return _join(streams), _join(counts)
+
+    def place(self, parts: Mapping[Segment, Sequence[VectorPart]]) -> dict[VectorPart, tuple[Array, Array]]:
+        """For each part, the view's passages that it has vectors for, and their rows in it."""
+        placed = {}
+        for share, first in self._numbered():
+            for part in parts.get(share.segment, ()):
+                if part in self._placed:
+                    placed[part] = self._placed[part]
+                else:
+                    passages, rows = share.keep(part.passages, np.arange(len(part.passages), dtype=np.int32))
+                    placed[part] = (passages + first, rows)
+        self._placed = placed
+        return {part: found for part, found in placed.items() if len(found[0])}
+
+    def _numbered(self) -> Iterator[tuple[Share, int]]:
+        return zip(self.shares, self._first_passages, strict=False)
+
+
+def _join(arrays: Iterable[Array]) -> Array:
+    pieces = list(arrays)
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces) if pieces else np.empty(0, np.int64)
+
+
+def _relative(lengths: Array) -> Array:
+    relative: Array = (lengths * (len(lengths) / max(int(lengths.sum()), 1))).astype(np.float32)
+    return relative

@@ -1,0 +1,119 @@
+"""Opening what a shelf has published."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from sharedosfs.search.index.arrays import ArrayFile
+from sharedosfs.search.index.directory import DamagedIndexError, Manifest, Shelf
+from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.vectors import VectorPart
+
+_Stamp = tuple[int, int, int]
+
+
+class Snapshot(NamedTuple):
+    """The published files that are present and sound."""
+
+    parts: dict[Segment, list[VectorPart]]
+    model: str
+    is_whole: bool
+
+    def manifest(self) -> Manifest:
+        names = {segment.name: [part.name for part in parts] for segment, parts in self.parts.items()}
+        return Manifest(names, self.model)
+
+
+class ShelfReader:
+    """Keeps files mapped from one snapshot to the next. For one thread at a time."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self.shelf = shelf
+        self._files: dict[str, tuple[_Stamp, ArrayFile | None]] = {}
+        self._segments: dict[str, Segment] = {}
+        self._parts: dict[str, VectorPart] = {}
+
+    def snapshot(self) -> Snapshot:
+        while True:
+            published = self.shelf.read()
+            snapshot = self._open(*published)
+            if snapshot.is_whole or self.shelf.read() == published:
+                return snapshot
+
+    def verify(self) -> list[Path]:
+        """Test every checksum. Returns the files that are damaged or missing."""
+        self.snapshot()
+        for _, file in list(self._files.values()):
+            try:
+                dict(file or {})
+            except DamagedIndexError as error:
+                self.discard(error)
+        folder, manifest = self.shelf.read()
+        if self._open(folder, manifest).is_whole or self.shelf.read() != (folder, manifest):
+            return []
+        return sorted(folder / name for name in manifest.files() if not self._files.get(name, (0, None))[1])
+
+    def discard(self, error: DamagedIndexError) -> None:
+        """Stop using a damaged file, and delete it, which tells the builder to make it again."""
+        name = f"{error.path.parent.name}/{error.path.name}"
+        if name in self._files:
+            self._files[name] = (self._files[name][0], None)
+            with suppress(OSError):
+                (self.shelf.read()[0] / name).unlink()
+
+    def release_pages(self) -> None:
+        for _, file in self._files.values():
+            if file:
+                file.release_pages()
+
+    def _open(self, folder: Path, manifest: Manifest) -> Snapshot:
+        names = manifest.files()
+        self._files = {name: self._files[name] for name in names & self._files.keys()}
+        parts: dict[Segment, list[VectorPart]] = {}
+        for name, part_names in manifest.segments.items():
+            if segment := self._segment(folder, name):
+                parts[segment] = [part for each in part_names if (part := self._part(folder, each))]
+        self._segments = {segment.name: segment for segment in parts}
+        self._parts = {part.name: part for each in parts.values() for part in each}
+        return Snapshot(parts, manifest.model, 2 * len(self._segments) + len(self._parts) == len(names))
+
+    def _segment(self, folder: Path, name: str) -> Segment | None:
+        keyword, graph = self._file(folder, f"keyword/{name}"), self._file(folder, f"graph/{name}")
+        if not keyword or not graph:
+            return None
+        known = self._segments.get(name)
+        try:
+            return (
+                known
+                if known and known.keyword is keyword and known.graph is graph
+                else Segment(name, keyword, graph)
+            )
+        except DamagedIndexError as error:
+            self.discard(error)
+            return None
+
+    def _part(self, folder: Path, name: str) -> VectorPart | None:
+        if not (file := self._file(folder, f"vector/{name}")):
+            return None
+        known = self._parts.get(name)
+        try:
+            return known if known and known.arrays is file else VectorPart(name, file)
+        except DamagedIndexError as error:
+            self.discard(error)
+            return None
+
+    def _file(self, folder: Path, name: str) -> ArrayFile | None:
+        # Checked on every use: touching a mapped file that was cut short would kill the process.
+        try:
+            status = os.stat(f"{folder}/{name}")
+            stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+            if name not in self._files or self._files[name][0] != stamp:
+                self._files[name] = (stamp, None)
+                self._files[name] = (stamp, ArrayFile(folder / name))
+        except OSError:
+            self._files.pop(name, None)
+            return None
+        except DamagedIndexError as error:
+            self.discard(error)
+        return self._files[name][1]

@@ -1,0 +1,158 @@
+"""Which files a search or an index covers, taken from the catalog and kept up with its change feed."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sharedosfs.errors import SharedOSError
+from sharedosfs.policy.access import Access
+from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
+from sharedosfs.search.index.directory import MEMORY
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import FILE, FOLDER, Entry, Operation
+from sharedosfs.store.settings import Patterns
+from sharedosfs.store.store import Store
+
+_OBSIDIAN_SETTINGS = (".obsidian", "app.json")
+_MAX_OBSIDIAN_FILTERS = 200
+
+
+class Selection(NamedTuple):
+    folder: StorePath = ()  # Or one file.
+    ignored: tuple[str, ...] = ()
+    role: str | None = None
+    access: Access | None = None  # None for an index, which covers files whoever may see them.
+    action: str = "search"
+
+
+def key_of(store: Store, entry: Entry) -> int:
+    """Names a revision in every index. Keys sort by age, and a memory file's is odd."""
+    # The checksum tells apart revisions that have the same `seq` because a backup was restored.
+    checksum = zlib.crc32(entry.blob or b"", zlib.crc32(name_to_bytes("/".join(entry.path))))
+    return entry.seq << 26 | (checksum & 0x1FFFFFF) << 1 | (role_of(store, entry.path) == MEMORY)
+
+
+def role_of(store: Store, path: StorePath) -> str | None:
+    root = store.roots.get(path[0])
+    return root.role if root else None
+
+
+class Scope:
+    def __init__(self, store: Store, selection: Selection) -> None:
+        self.selection = selection
+        self.files: dict[str, int] = {}  # Paths, joined to save memory, with their keys.
+        self.seq = -1
+        self._store = store
+        self._ignored = Patterns(selection.ignored)
+        self._ignored_folders = Patterns(pattern for pattern in selection.ignored if pattern.endswith("/"))
+        self._vault_filters: dict[StorePath, Callable[[str], bool]] = {}
+
+    def refresh(self, pause: Callable[[], None] = lambda: None) -> bool:
+        """Catch up with the catalog. Returns whether `files` may have changed."""
+        with self._store.read() as catalog:
+            head = catalog.head()
+            if head == self.seq:
+                return False
+            changed = None
+            if self.seq >= 0 and 0 < head - self.seq <= max(len(self.files), 200):
+                changed = self._patch(catalog)
+            if changed is None:
+                self.seq = -1
+                changed = self._gather(catalog, pause)
+            self.seq = head
+            return changed
+
+    def entries(self, keys: set[int]) -> Iterator[tuple[int, Entry]]:
+        """The files with these keys, in the order of their paths, but for any that has changed since."""
+        paths = sorted(path for path, key in self.files.items() if key in keys) if keys else []
+        for start in range(0, len(paths), 100):
+            with self._store.read() as catalog:
+                batch = [catalog.entry(tuple(path.split("/"))) for path in paths[start : start + 100]]
+            yield from (
+                (key, entry) for entry in batch if entry and (key := key_of(self._store, entry)) in keys
+            )
+
+    def _patch(self, catalog: Catalog) -> bool | None:
+        """Returns None if a fresh start is needed."""
+        paths = {change.path for change in catalog.changes(self.seq) if change.operation != Operation.TOUCH}
+        if any(path[-2:] == _OBSIDIAN_SETTINGS for path in paths):
+            return None
+        changed = False
+        for path in paths:
+            if is_within(path, self.selection.folder):
+                changed |= self.files.pop("/".join(path), None) is not None
+                if (entry := catalog.entry(path)) and self._covers(entry):
+                    self.files["/".join(path)] = key_of(self._store, entry)
+                    changed = True
+        return changed
+
+    def _gather(self, catalog: Catalog, pause: Callable[[], None]) -> bool:
+        folder, files = self.selection.folder, {}
+        self._vault_filters = {}
+        for depth in range(1, len(folder)):
+            self._read_vault_filter(catalog, folder[:depth])
+        waiting = [entry] if (entry := catalog.entry(folder)) else []
+        while waiting:
+            entry = waiting.pop()
+            if self._covers(entry):
+                files["/".join(entry.path)] = key_of(self._store, entry)
+                if not len(files) % 128:
+                    pause()
+            elif entry.kind == FOLDER and self._may_hold_files(entry.path):
+                self._read_vault_filter(catalog, entry.path)
+                waiting += catalog.children(entry.path)
+        changed, self.files = files != self.files, files
+        return changed
+
+    def _covers(self, entry: Entry) -> bool:
+        _, _, role, access, action = self.selection
+        path = entry.path
+        return (
+            entry.kind == FILE
+            and (access is None or access.at(path).allows(action))
+            and (role is None or role_of(self._store, path) == role)
+            and not self._ignored.match(path)
+            and not (self._vault_filters and self._is_filtered(path))
+        )
+
+    def _may_hold_files(self, folder: StorePath) -> bool:
+        _, _, role, access, action = self.selection
+        return (
+            (access is None or access.at(folder).allows_at_or_below(action))
+            and (role is None or not folder or role_of(self._store, folder) == role)
+            and not self._ignored_folders.match((*folder, ""))
+        )
+
+    def _is_filtered(self, path: StorePath) -> bool:
+        filters = ((depth, self._vault_filters.get(path[:depth])) for depth in range(1, len(path)))
+        return any(excludes and excludes("/".join(path[depth:])) for depth, excludes in filters)
+
+    def _read_vault_filter(self, catalog: Catalog, folder: StorePath) -> None:
+        entry = catalog.entry((*folder, *_OBSIDIAN_SETTINGS)) if self.selection.ignored else None
+        if entry and entry.kind == FILE:
+            with suppress(SharedOSError, OSError, ValueError, KeyError, TypeError, RecursionError):
+                filters = json.loads(self._store.read_bytes(entry, 2**20))["userIgnoreFilters"]
+                self._vault_filters[folder] = _obsidian_filter(filters[:_MAX_OBSIDIAN_FILTERS])
+
+
+def _obsidian_filter(filters: list[Any]) -> Callable[[str], bool]:
+    """Obsidian's "Excluded files": each is the start of a path, or a /regular expression/."""
+    import re2
+
+    options = re2.Options()
+    options.case_sensitive = options.log_errors = False
+    options.max_mem = 2**18
+    starts, patterns = [], []
+    for text in (each for each in filters if isinstance(each, str) and each.strip()):
+        if len(text) > 2 and text[0] == text[-1] == "/":
+            with suppress(re2.error):
+                patterns.append(re2.compile(text[1:-1].encode(), options))
+        else:
+            starts.append(text.casefold())
+    prefixes = tuple(starts)
+    return lambda path: (
+        path.casefold().startswith(prefixes)
+        or any(pattern.search(name_to_bytes(path)) for pattern in patterns)
+    )

@@ -1,0 +1,143 @@
+"""A segment: some files' text, terms, postings and links, as arrays that never change.
+
+Files and passages are numbered within their segment. Nothing here says whether a file still exists or
+who may see it: a reader uses only the files whose keys it took from the catalog.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import msgpack
+import numpy as np
+
+from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets
+from sharedosfs.search.index.record import END, HEADING, LENGTH, START, Facts, Record
+from sharedosfs.text.document import text_to_embed
+from sharedosfs.text.markdown import Link
+
+
+class Segment:
+    def __init__(self, name: str, keyword: Arrays, graph: Arrays) -> None:
+        self.name = name
+        self.keyword = keyword
+        self.graph = graph
+        self.keys = keyword["keys"]
+
+    @classmethod
+    def build(cls, records: Sequence[Record]) -> "Segment":
+        """An unnamed segment in memory."""
+        passages = np.frombuffer(b"".join(record.passages for record in records), "<u4").reshape(
+            -1, LENGTH + 1
+        )
+        keyword = {
+            "keys": np.array([record.key for record in records], "<u8"),
+            "files": np.array([record.row for record in records], "<i8"),
+            "passages": passages,
+            "first_token": offsets(passages[:, LENGTH]),
+            **_postings(
+                np.frombuffer(b"".join(record.terms for record in records), "<u8"), passages[:, LENGTH]
+            ),
+            **_column("vector_keys", "<u8", [record.vector_keys for record in records]),
+            **_column("text", "u1", [record.text for record in records]),
+            **_column("facts", "u1", [record.facts for record in records]),
+        }
+        graph = {
+            **_column("labels", "<u8", [record.labels for record in records]),
+            **_column("links", "u1", [record.links for record in records]),
+        }
+        return cls("", keyword, graph)
+
+    @cached_property
+    def first_passage(self) -> Array:
+        return self.keyword["vector_keys.starts"]
+
+    @cached_property
+    def token_counts(self) -> Array:
+        """For each file."""
+        return np.diff(self.keyword["first_token"][self.first_passage])
+
+    def record(self, file: int) -> Record:
+        first, end = self.first_passage[file : file + 2]
+        tokens = self.keyword["tokens"][self.keyword["first_token"][first] : self.keyword["first_token"][end]]
+        return Record(
+            int(self.keys[file]),
+            tuple(self.keyword["files"][file].tolist()),
+            self.keyword["terms"][tokens].tobytes(),
+            self.keyword["passages"][first:end].tobytes(),
+            *(_cell(self.keyword, name, file).tobytes() for name in ("vector_keys", "text", "facts")),
+            *(_cell(self.graph, name, file).tobytes() for name in ("labels", "links")),
+        )
+
+    def facts(self, file: int) -> Facts:
+        return Facts.unpack(_cell(self.keyword, "facts", file).tobytes())
+
+    def labels(self, file: int) -> Array:
+        return _cell(self.graph, "labels", file)
+
+    def links(self, file: int) -> list[Link]:
+        return [Link(*link) for link in msgpack.unpackb(_cell(self.graph, "links", file).tobytes())]
+
+    def files_labelled(self, label: int) -> Array:
+        places = np.flatnonzero(self.graph["labels"] == np.uint64(label))
+        return np.searchsorted(self.graph["labels.starts"], places, "right") - 1
+
+    def passage_text(self, file: int, passage: int) -> str:
+        start, rows = self.keyword["text.starts"].item(file), self.keyword["passages"]
+        return self._text(start + rows.item(passage, START), start + rows.item(passage, END)).decode()
+
+    def _text(self, start: int, end: int) -> bytes:
+        if isinstance(self.keyword, ArrayFile):
+            return self.keyword.read("text", start, end)
+        return self.keyword["text"][start:end].tobytes()
+
+    def text_to_embed(self, passage: int) -> str:
+        file = int(np.searchsorted(self.first_passage, passage, "right")) - 1
+        facts = self.facts(file)
+        heading = facts.headings[self.keyword["passages"][passage, HEADING]]
+        return text_to_embed(facts.title, heading, self.passage_text(file, passage))
+
+    def term_number(self, term: int) -> int | None:
+        terms = self.keyword["terms"]
+        number = int(terms.searchsorted(np.uint64(term)))
+        return number if number < len(terms) and terms.item(number) == term else None
+
+    def postings(self, number: int) -> tuple[Array, Array]:
+        """The passages that hold a term, in order, and how often each does."""
+        start, end = self.keyword["first_posting"][number : number + 2].tolist()
+        return self.keyword["posting_passages"][start:end], self.keyword["posting_counts"][start:end]
+
+
+def _postings(stream: Array, lengths: Array) -> dict[str, Array]:
+    ordered = np.sort(stream)
+    terms = ordered[_run_starts(ordered)]
+    del ordered
+    tokens = np.searchsorted(terms, stream).astype("<u4")
+    pairs = tokens.astype("<u8")
+    pairs <<= 32
+    pairs |= np.repeat(np.arange(len(lengths), dtype="<u4"), lengths)
+    pairs.sort()
+    starts = _run_starts(pairs)
+    counts = np.diff(starts, append=len(pairs)).clip(max=255).astype("u1")
+    pairs = pairs[starts]
+    return {
+        "terms": terms,
+        "tokens": tokens.astype("<u2") if len(terms) <= 2**16 else tokens,
+        "first_posting": np.searchsorted(pairs, np.arange(len(terms) + 1, dtype="<u8") << 32).astype("<u4"),
+        "posting_passages": pairs.astype("<u2" if len(lengths) < 2**16 else "<u4"),
+        "posting_counts": counts,
+    }
+
+
+def _run_starts(ordered: Array) -> Array:
+    return np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))
+
+
+def _column(name: str, kind: str, cells: list[bytes]) -> dict[str, Array]:
+    """Each file's run of values, end to end."""
+    starts = offsets([len(cell) for cell in cells]) // np.dtype(kind).itemsize
+    return {name: np.frombuffer(b"".join(cells), kind), f"{name}.starts": starts}
+
+
+def _cell(arrays: Arrays, name: str, file: int) -> Array:
+    start, end = arrays[f"{name}.starts"][file : file + 2].tolist()
+    return arrays[name][start:end]

@@ -1,0 +1,86 @@
+"""Vectors of some of one segment's passages, and exact scoring against them."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from sharedosfs.search.index.arrays import Array, Arrays, locate
+from sharedosfs.search.index.segment import Segment
+
+#: Runs native code, which releases the GIL, beside the thread that is answering.
+HELPER = ThreadPoolExecutor(1, "search helper")
+
+
+class VectorPart:
+    def __init__(self, name: str, arrays: Arrays) -> None:
+        self.name = name
+        self.arrays = arrays
+        self.passages = arrays["passages"]  # Sorted, one for each row of the matrix.
+
+    @classmethod
+    def build(cls, passages: Array, matrix: Array) -> "VectorPart":
+        order = np.argsort(passages)
+        matrix = matrix[order]
+        return cls(
+            "", {"passages": passages[order].astype("<u4"), "matrix": matrix, "scales": scales_of(matrix)}
+        )
+
+    def products(self, query: Array, rows: Array) -> Array:
+        """The query's dot product with each of some sorted rows."""
+        matrix, first, end = self.arrays["matrix"], rows.item(0), rows.item(-1) + 1
+        if len(rows) * 3 < end - first:
+            chosen: Array = dots(query[None], matrix[rows])[0]
+            return chosen
+        every: Array = dots(query[None], matrix[first:end])[0]
+        return every if len(rows) == end - first else every[rows - first]
+
+
+def quantize(vector: Array) -> Array:
+    rounded: Array = np.rint(vector * (127 / (np.abs(vector).max() or 1))).astype(np.int8)
+    return rounded
+
+
+def scales_of(matrix: Array) -> Array:
+    """One over each row's length."""
+    squares = np.einsum("ij,ij->i", matrix, matrix, dtype=np.int32)
+    scales: Array = (1 / np.sqrt(np.maximum(squares, 1))).astype("<f4")
+    return scales
+
+
+def dots(queries: Array, matrix: Array) -> Array:
+    """Exact, being whole numbers: no result depends on which other rows are present."""
+    # usearch's own kernels. Its index would return only the nearest few, where fusion needs every score.
+    import numkong
+
+    return np.asarray(numkong.cdist(queries, matrix, metric="dot"))
+
+
+def nearest_others(matrix: Array, count: int) -> tuple[Array, Array]:
+    """For each row, the rows closest to it and their cosines, which are 0 for the row itself."""
+    # Only ever reached with a model loaded. Importing usearch before onnxruntime crashes the process.
+    from usearch.compiled import MetricKind
+    from usearch.index import search
+
+    found = search(matrix, matrix, min(count + 1, len(matrix)), MetricKind.Cos, exact=True, threads=1)
+    rows = np.asarray(found.keys, np.int64)
+    return rows, np.where(rows == np.arange(len(matrix))[:, None], 0.0, 1 - found.distances)
+
+
+def known_vectors(
+    keys: Array, sources: Iterable[tuple[Segment, Sequence[VectorPart]]]
+) -> tuple[Array, Array]:
+    """Which of `keys` some passage already has a vector for, as indexes, and those vectors."""
+    wanted, spread = np.unique(keys, return_inverse=True)
+    found = np.zeros(len(wanted), bool)
+    matrix = np.empty((len(wanted), 0), np.int8)
+    for segment, parts in sources:
+        for part in parts:
+            rows, places = locate(wanted, segment.keyword["vector_keys"][part.passages])
+            if len(rows):
+                if not found.any():
+                    matrix = np.empty((len(wanted), part.arrays["matrix"].shape[1]), np.int8)
+                matrix[places] = part.arrays["matrix"][rows]
+                found[places] = True
+    known = np.flatnonzero(found[spread])
+    return known, matrix[spread[known]]

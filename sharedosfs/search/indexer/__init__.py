@@ -1,0 +1,1 @@
+"""Keeping the indexes up with the change feed."""

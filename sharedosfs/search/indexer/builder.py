@@ -1,0 +1,278 @@
+"""Bringing one shelf up to date, a short step at a time. Each step ends with a publish.
+
+There is no journal. A step compares the catalog with the keys that the segments hold, so whichever
+process takes the lock next carries on from wherever the last one died.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from sharedosfs.search.embedding.embedder import Embedder
+from sharedosfs.search.embedding.model import ModelError
+from sharedosfs.search.index.arrays import Array, Arrays, locate, write_arrays
+from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
+from sharedosfs.search.index.published import ShelfReader, Snapshot
+from sharedosfs.search.index.reading import read_record
+from sharedosfs.search.index.record import FLAGS, HAS_PROBLEM, MODIFIED, Facts, Record
+from sharedosfs.search.index.scope import Scope, Selection
+from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.vectors import VectorPart, known_vectors
+from sharedosfs.search.query.meaning import Meanings
+from sharedosfs.search.resources import Context
+from sharedosfs.text.document import is_slow_to_read
+
+_STEP_SECONDS = 2.0
+_STEP_TERMS = 170_000
+_MERGE_WIDTH = 4
+_SMALLEST_TIER = 2_500  # Sizes are in terms. A merge holds some 60 bytes for each.
+_LARGEST_STEP = 750_000
+# An eighth of the index, within these bounds. Memory is merged inside a mount, which must stay small.
+_LARGEST_SEGMENT = {MEMORY: (750_000, 3_200_000), DOCUMENTS: (3_200_000, 6_400_000)}
+_LEAST_LIVE_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Progress:
+    role: str
+    files: int
+    files_indexed: int  # By keyword.
+    passages: int  # Of those files.
+    passages_embedded: int
+    pending: int  # Files that lack keywords or, given a model, vectors.
+
+
+class Builder:
+    """`step`, `purge` and `clear` are for the holder of the shelf's lock."""
+
+    def __init__(
+        self, context: Context, role: str, pause: Callable[[], None] = lambda: None, threads: int = 1
+    ) -> None:
+        """`pause` is called between small pieces of work. It may sleep, or raise to abandon the step."""
+        self.role = role
+        self.shelf = context.shelves[role]
+        self.reader = ShelfReader(self.shelf)
+        self._context, self._pause, self._threads = context, pause, threads
+        self._scope = Scope(context.store, Selection(ignored=context.ignored, role=role))
+        self._snapshot = Snapshot({}, "", True)
+        self._view = View(np.empty(0, np.uint64), ())
+        self._batch = 32
+        self._erased = context.store.state / f"{role}.erased"
+
+    def step(self, *, vectors: bool = True, settle: bool = True) -> bool:
+        """Returns whether there may be more to do."""
+        try:
+            circumstances = self._context.circumstances(self.role)
+            if self._context.last_erasure() != (self._erased.read_bytes() if self._erased.exists() else b""):
+                self.purge()
+                return True
+            self._look()
+            has_added = self._add_files()
+            if has_added and len(self._view.missing):
+                self._merge(keep_dead=True)
+                return True
+            if self._merge(keep_dead=False) | (vectors and self._add_vectors()) | has_added:
+                return True
+            if not self._snapshot.is_whole:
+                self._publish(self._snapshot.manifest())
+                return True
+            if vectors and settle and not len(self._view.missing):
+                self._context.settle(self.role, self._scope.seq, circumstances)
+            return bool(len(self._view.missing))
+        except DamagedIndexError as error:
+            self.reader.discard(error)
+            return True
+        finally:
+            self.reader.release_pages()
+
+    def purge(self) -> None:
+        """Rewrite every segment that holds a file which is no longer current."""
+        erasure = self._context.last_erasure()
+        self.reader.verify()
+        self._look()
+        whole = {share.segment for share in self._view.shares if share.is_whole}
+        for segment in [segment for segment in self._snapshot.parts if segment not in whole]:
+            self._replace([segment])
+        if self.shelf.top.exists():
+            self._publish(self._snapshot.manifest())
+        self._erased.write_bytes(erasure)
+
+    def clear(self) -> None:
+        self._publish(Manifest())
+
+    def progress(self) -> Progress:
+        self._look()
+        view, identity = self._view, self._context.model_identity()
+        lacking = self._lacking(identity)
+        unfinished = len(np.unique(view.file_of[lacking])) if identity else 0
+        passages = int(np.count_nonzero(view.vector_keys))
+        files = len(self._scope.files)
+        return Progress(
+            self.role,
+            files,
+            view.file_count,
+            passages,
+            passages - len(lacking),
+            len(view.missing) + unfinished,
+        )
+
+    def troubled_files(self) -> list[Facts]:
+        self._look()
+        return sorted(map(self._view.facts, np.flatnonzero(self._view.rows[:, FLAGS] & HAS_PROBLEM).tolist()))
+
+    def _look(self) -> None:
+        if (ignored := self._context.ignored) != self._scope.selection.ignored:
+            self._scope = Scope(self._context.store, Selection(ignored=ignored, role=self.role))
+        self._scope.refresh(self._pause)
+        self._snapshot = self.reader.snapshot()
+        self._view = View(np.sort(np.fromiter(self._scope.files.values(), np.uint64)), self._snapshot.parts)
+
+    def _publish(self, manifest: Manifest) -> None:
+        self.shelf.publish(manifest)
+        self._look()
+
+    def _add_files(self) -> bool:
+        records: list[Record] = []
+        slow = []
+        deadline, terms = time.monotonic() + _STEP_SECONDS, 0
+        room = max(_STEP_TERMS, min(len(self._scope.files) * 10, _LARGEST_STEP))
+        # In the order of their paths, so that a search of one folder touches few segments.
+        for key, entry in self._scope.entries(set(self._view.missing.tolist())):
+            if is_slow_to_read(entry.path[-1], entry.size):
+                slow.append((key, entry))
+                continue
+            self._pause()
+            records.append(read_record(self._context.store, key, entry))
+            if (terms := terms + len(records[-1].terms) // 8) > room or time.monotonic() > deadline:
+                break
+        for key, entry in () if records else slow:
+            self._pause()
+            records.append(read_record(self._context.store, key, entry))
+            if time.monotonic() > deadline:
+                break
+        if records:
+            self._replace([], records)
+        return bool(records)
+
+    def _merge(self, *, keep_dead: bool) -> bool:
+        """Do one merge that is due. `keep_dead` leaves old vectors for a renamed file to use."""
+        live = {
+            share.segment: int(share.segment.token_counts[share.files].sum()) for share in self._view.shares
+        }
+        if not keep_dead:
+            for segment in self._snapshot.parts:
+                if live.get(segment, 0) < _LEAST_LIVE_SHARE * segment.token_counts.sum():
+                    self._replace(list({segment} | (self._snapshot.parts.keys() - live.keys())))
+                    return True
+        largest = np.clip(sum(live.values()) // 8, *_LARGEST_SEGMENT[self.role])
+        tiers: dict[int, list[Segment]] = {}
+        for segment in sorted(live, key=live.__getitem__):
+            tier = tiers.setdefault(int(math.log(max(live[segment] / _SMALLEST_TIER, 1), _MERGE_WIDTH)), [])
+            tier.append(segment)
+            totals = accumulate(map(live.__getitem__, tier))
+            if len(tier) == _MERGE_WIDTH and (fitting := sum(total <= largest for total in totals)) > 1:
+                self._replace(tier[:fitting])
+                return True
+        return False
+
+    def _replace(self, old: Sequence[Segment], new: Sequence[Record] = ()) -> None:
+        """Publish one segment of `new` and what still lives in `old`, with every vector already known."""
+        records = list(new)
+        for share in self._view.shares:
+            for file in share.files.tolist() if share.segment in old else ():
+                self._pause()
+                records.append(share.segment.record(file))
+        manifest = self._snapshot.manifest()
+        for segment in old:
+            manifest.segments.pop(segment.name, None)
+        if records:
+            segment = Segment.build(records)
+            del records
+            name = self._write("keyword", segment.keyword)
+            self._write("graph", segment.graph, name)
+            passages, matrix = known_vectors(segment.keyword["vector_keys"], self._snapshot.parts.items())
+            parts = [VectorPart.build(passages, matrix)] if len(passages) else []
+            manifest.segments[name] = [self._write("vector", part.arrays) for part in parts]
+        self._publish(manifest)
+
+    def _lacking(self, identity: str) -> Array:
+        parts = self._snapshot.parts if self._snapshot.model == identity else {}
+        return Meanings(self._view, self._view.place(parts)).lacking
+
+    def _add_vectors(self) -> bool:
+        identity = self._context.model_identity()
+        if not identity or not len(self._lacking(identity)):
+            return False
+        try:
+            embedder = self._context.embedder()
+        except ModelError:
+            return False
+        if self._snapshot.model != embedder.identity:
+            self._publish(Manifest({segment.name: [] for segment in self._snapshot.parts}, embedder.identity))
+        view, lacking = self._view, self._lacking(embedder.identity)
+        started = time.monotonic()
+        newest = lacking[
+            np.argsort(-view.rows[view.file_of[lacking], MODIFIED], kind="stable")[: self._batch]
+        ]
+        keys, firsts = np.unique(view.vector_keys[newest], return_index=True)
+        if not len(keys):
+            return True
+        matrix = self._vectors_for(embedder, keys, newest[firsts])
+        pace = _STEP_SECONDS * 2 / max(time.monotonic() - started, 0.01)
+        self._batch = int(min(max(len(newest) * min(pace, 4), 16), 20_000))
+        self._publish_vectors(lacking, keys, matrix)
+        return True
+
+    def _vectors_for(self, embedder: Embedder, keys: Array, passages: Array) -> Array:
+        def embed(index: int) -> Array:
+            self._pause()
+            segment, passage = self._view.passage(passages.item(index))
+            return self._context.embed(embedder, keys.item(index), segment.text_to_embed(passage))
+
+        matrix = np.zeros((len(keys), embedder.dimensions), np.int8)
+        known, vectors = known_vectors(keys, self._snapshot.parts.items())
+        if len(known):
+            matrix[known] = vectors
+        unknown = np.setdiff1d(np.arange(len(keys)), known).tolist()
+        names = {f"{embedder.identity}:{keys.item(index):x}".encode(): index for index in unknown}
+        shared = self._context.store.shared_vectors
+        for name, vector in shared.get_many(list(names)).items():
+            if len(vector) == embedder.dimensions:
+                matrix[names.pop(name)] = np.frombuffer(vector, np.int8)
+        if names:
+            with ThreadPoolExecutor(self._threads) as pool:
+                matrix[list(names.values())] = list(pool.map(embed, names.values()))
+            shared.put_many({name: matrix[index].tobytes() for name, index in names.items()})
+        return matrix
+
+    def _publish_vectors(self, lacking: Array, keys: Array, matrix: Array) -> None:
+        found, rows = locate(keys, self._view.vector_keys[lacking])
+        gains: dict[Segment, list[tuple[int, int]]] = {}
+        for passage, row in zip(lacking[found].tolist(), rows.tolist(), strict=True):
+            segment, number = self._view.passage(passage)
+            gains.setdefault(segment, []).append((number, row))
+        manifest = self._snapshot.manifest()
+        for segment, pairs in gains.items():
+            passages, vectors = np.array([number for number, _ in pairs]), matrix[[row for _, row in pairs]]
+            parts = list(self._snapshot.parts[segment])
+            held = len(passages) + sum(len(part.passages) for part in parts)
+            is_complete = held == np.count_nonzero(segment.keyword["vector_keys"])
+            # Parts halve in size down the list, so each vector is rewritten only a few times.
+            while parts and (is_complete or len(parts[-1].passages) <= 2 * len(passages)):
+                part = parts.pop()
+                passages = np.concatenate((part.passages, passages))
+                vectors = np.concatenate((part.arrays["matrix"], vectors))
+            written = self._write("vector", VectorPart.build(passages, vectors).arrays)
+            manifest.segments[segment.name] = [*(part.name for part in parts), written]
+        self._publish(manifest)
+
+    def _write(self, kind: str, arrays: Arrays, name: str = "") -> str:
+        path = self.shelf.new_file(kind, name)
+        write_arrays(path, arrays)
+        return path.name

@@ -1,0 +1,50 @@
+"""Starting the document worker when it is wanted and not running."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from sharedosfs.search.index.directory import try_lock
+
+WORKER_LOCK = "worker.lock"
+WORKER_LOG = "worker.log"
+_LONGEST_WAIT_SECONDS = 120
+
+
+class Launcher:
+    def __init__(self, store_folder: Path, state: Path) -> None:
+        self._folder, self._state = store_folder, state
+        self._is_alive = False
+        self._not_before = 0.0
+        self._failures = 0
+
+    def is_running(self) -> bool:
+        if self._is_alive:
+            return True
+        with try_lock(self._state / WORKER_LOCK) as is_free:
+            return not is_free
+
+    def launch(self, *, linger: bool) -> None:
+        """With `linger` the worker serves for as long as this process lives and has work for it."""
+        if time.monotonic() < self._not_before or self.is_running():
+            return
+        patron = str(os.getpid() if linger else 0)
+        with (self._state / WORKER_LOG).open("wb") as log:
+            worker = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sharedosfs.search.worker", self._folder, patron],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                start_new_session=True,
+            )
+        self._is_alive = True
+        threading.Thread(target=self._reap, args=(worker,), name="worker reaper", daemon=True).start()
+
+    def _reap(self, worker: "subprocess.Popen[bytes]") -> None:
+        self._failures = self._failures + 1 if worker.wait() else 0
+        self._not_before = time.monotonic() + min(2**self._failures - 1, _LONGEST_WAIT_SECONDS)
+        self._is_alive = False

@@ -1,0 +1,118 @@
+"""A long-lived process's indexing thread. It keeps the memory index itself, and sees that a worker
+runs while documents or repositories need one. Until there is work it imports nothing heavy."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sharedosfs.search.embedding.model import ModelError, ModelMissingError
+from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, try_lock
+from sharedosfs.search.index.scope import role_of
+from sharedosfs.search.indexer.launcher import Launcher
+from sharedosfs.search.resources import Context
+from sharedosfs.store.records import FILE, Operation
+
+if TYPE_CHECKING:
+    from sharedosfs.search.indexer.builder import Builder
+
+_FIRST_LOOK_SECONDS = 2.0
+_LOOK_SECONDS = 1.0
+_GIVE_WAY_SECONDS = 0.03
+_DOWNLOAD_RETRY_SECONDS = 900
+_CHANGES_WORTH_NOTING = 1_000
+
+_log = logging.getLogger(__name__)
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Backlog:
+    """Tells from the change feed alone whether an index may have work to do."""
+
+    def __init__(self, context: Context, pause: Callable[[], None] = lambda: None) -> None:
+        self._context, self._pause = context, pause
+        self._quiet: dict[str, tuple[int, int]] = {}  # The stretch of the feed known to hold nothing.
+
+    def exists(self, role: str) -> bool:
+        store, circumstances = self._context.store, self._context.circumstances(role)
+        settled = self._context.settled_at(role, circumstances)
+        quiet_from, quiet_to = self._quiet.get(role, (0, 0))
+        with store.read() as catalog:
+            head = catalog.head()
+            for change in catalog.changes(quiet_to if quiet_from == settled else settled):
+                concerns = DOCUMENTS if ".git" in change.path else role_of(store, change.path)
+                if concerns == role and change.kind == FILE and change.operation != Operation.TOUCH:
+                    return True
+                if not change.seq % 256:
+                    self._pause()
+        self._quiet[role] = (settled, head)
+        if head - settled > _CHANGES_WORTH_NOTING:  # Spares every later mount the same reading.
+            self._context.settle(role, head, circumstances)
+        return settled > head
+
+
+class Sidecar:
+    def __init__(self, context: Context, launcher: Launcher) -> None:
+        self._context, self._launcher = context, launcher
+        self._stopping = threading.Event()
+        self._builder: Builder | None = None
+        self._backlog = Backlog(context, self._give_way)
+        self._next_download = 0.0
+        # Requests are served on the main thread, so its use of the processor says when to give way.
+        self._main_clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
+        self._main_time = time.clock_gettime(self._main_clock)
+        self._thread = threading.Thread(target=self._run, name="index sidecar", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(10)
+
+    def _run(self) -> None:
+        wait = _FIRST_LOOK_SECONDS
+        while not self._stopping.wait(wait):
+            try:
+                wait = 0.01 if self._look() else _LOOK_SECONDS
+            except _StoppedError:
+                return
+            except Exception as error:  # A full disk or a lost database may pass, and searches still answer.
+                if wait <= _LOOK_SECONDS:
+                    _log.warning("indexing failed, and will be tried again: %s", error)
+                wait = min(max(wait, _LOOK_SECONDS) * 2, 30)
+
+    def _look(self) -> bool:
+        """Returns whether there is more to do at once."""
+        if not self._launcher.is_running() and self._backlog.exists(DOCUMENTS):
+            self._launcher.launch(linger=True)
+        if not self._backlog.exists(MEMORY):
+            return False
+        self._ask_for_model()
+        with try_lock(self._context.shelves[MEMORY].lock_path) as is_ours:
+            if is_ours and self._builder is None:
+                from sharedosfs.search.indexer.builder import Builder
+
+                self._builder = Builder(self._context, MEMORY, self._give_way)
+            return is_ours and self._builder is not None and self._builder.step()
+
+    def _ask_for_model(self) -> None:
+        """The worker downloads it, so that no mount waits on the network."""
+        with suppress(ModelError):
+            try:
+                self._context.model.files()
+            except ModelMissingError:
+                if time.monotonic() >= self._next_download:
+                    self._next_download = time.monotonic() + _DOWNLOAD_RETRY_SECONDS
+                    self._launcher.launch(linger=True)
+
+    def _give_way(self) -> None:
+        """A thread that holds the GIL slows every request, so while there are any, work only in snatches."""
+        main_time = time.clock_gettime(self._main_clock)
+        is_busy = main_time - self._main_time > 0.0002 or self._context.searches_running
+        self._main_time = main_time
+        if self._stopping.wait(_GIVE_WAY_SECONDS) if is_busy else self._stopping.is_set():
+            raise _StoppedError

@@ -1,0 +1,149 @@
+"""What an administrator does to the indexes: bring them up to date, inspect them, erase from them."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from sharedosfs.errors import SharedOSError
+from sharedosfs.policy.paths import format_path
+from sharedosfs.search.embedding.model import NO_MODEL, ModelError, ModelMissingError
+from sharedosfs.search.git.commits import CommitIndexer, count_commits
+from sharedosfs.search.index.directory import DOCUMENTS, wait_for_lock
+from sharedosfs.search.indexer.builder import Builder, Progress
+from sharedosfs.search.indexer.launcher import WORKER_LOG
+from sharedosfs.search.indexer.worker import THREADS, step_documents
+from sharedosfs.search.resources import Context
+from sharedosfs.text import office
+
+_LOCK_SECONDS = 400  # Longer than any one step, a slow PDF included.
+_SKIPPED_SHOWN = 200
+
+
+def update(context: Context, *, vectors: bool, rebuild: bool, report: Callable[[Progress], None]) -> None:
+    """Work in this process, taking turns with any worker or sidecar. Keywords come first in both indexes."""
+    builders = [Builder(context, role, threads=THREADS) for role in context.shelves]
+    commits = CommitIndexer(context)
+    for builder in builders:
+        with wait_for_lock(builder.shelf.lock_path, _LOCK_SECONDS):
+            if rebuild:
+                builder.clear()
+                if builder.role == DOCUMENTS:
+                    commits.clear()
+            builder.reader.verify()
+    for with_vectors in (False, True)[: 1 + vectors]:
+        if with_vectors:
+            with suppress(ModelError):  # `status` says why, and search answers by keyword.
+                fetch_model(context, again=rebuild)
+        for builder in builders:
+            has_more = True
+            while has_more:
+                with wait_for_lock(builder.shelf.lock_path, _LOCK_SECONDS):
+                    if builder.role == DOCUMENTS:
+                        has_more = step_documents(builder, commits, vectors=with_vectors)
+                    else:
+                        has_more = builder.step(vectors=with_vectors)
+                report(builder.progress())
+                time.sleep(0.01 * has_more)  # Lets `purge` take the lock.
+    if vectors:  # Whatever the worker last complained of has now been done, or is in `status`.
+        (context.store.state / WORKER_LOG).unlink(missing_ok=True)
+
+
+def fetch_model(context: Context, *, again: bool) -> None:
+    """With `again`, a download that does not load is repeated."""
+    model = context.model
+    try:
+        context.embedder() if again else model.files()
+    except ModelError as error:
+        if not model.is_downloadable:
+            raise
+        try:
+            model.download(again=not isinstance(error, ModelMissingError))
+        except ModelError as failure:
+            context.download_failure = str(failure)
+            raise
+
+
+def erase_old_content(context: Context) -> None:
+    context.announce_erasure()
+    for role, shelf in context.shelves.items():
+        with wait_for_lock(shelf.lock_path, _LOCK_SECONDS):
+            Builder(context, role).purge()
+            if role == DOCUMENTS:
+                CommitIndexer(context).step(vectors=False)
+    context.store.shared_vectors.clear()
+
+
+def status(context: Context) -> dict[str, Any]:
+    builders = [Builder(context, role) for role in context.shelves]
+    for builder in builders:
+        builder.reader.verify()
+    progress = [builder.progress() for builder in builders]
+    # A vault's many pictures must not crowd out the one note that has a problem.
+    troubled = [facts for builder in builders for facts in builder.troubled_files()]
+    troubled.sort(key=lambda facts: facts.problem.endswith("not text"))
+    problem = _model_problem(context, load=False)
+    indexes = {
+        each.role: {
+            "files": each.files,
+            "filesIndexed": each.files_indexed,
+            "passages": each.passages,
+            "passagesEmbedded": each.passages_embedded,
+            "pending": each.pending,
+            "bytes": context.shelves[each.role].size(),
+        }
+        for each in progress
+    }
+    return {
+        "pending": sum(each.pending for each in progress),
+        "model": {"name": _model_name(context), "ready": bool(context.model_identity()), "problem": problem},
+        **indexes,
+        "git": count_commits(context.store.state, context.model_identity()),
+        "skippedCount": len(troubled),
+        "skipped": [
+            {"path": format_path(facts.path), "reason": facts.problem} for facts in troubled[:_SKIPPED_SHOWN]
+        ],
+    }
+
+
+def problems(context: Context) -> list[str]:
+    found = [problem] if (problem := _model_problem(context, load=True)) else []
+    for role in context.shelves:
+        builder = Builder(context, role)
+        found += (
+            f"{path} is damaged or missing; `mountctl index` makes it again"
+            for path in builder.reader.verify()
+        )
+        reasons = {facts.problem for facts in builder.troubled_files()}
+        for kind in office.LIBRARIES:
+            if any(office.missing_library(kind) in reason for reason in reasons):
+                found.append(f"{role}: {office.missing_library(kind)}, then run `mountctl index --rebuild`")
+    with suppress(OSError, SharedOSError):
+        if (
+            lines := (log := context.store.state / WORKER_LOG)
+            .read_text(errors="replace")
+            .strip()
+            .splitlines()
+        ):
+            found.append(f"the document worker last reported: {lines[-1]} (see {log})")
+    return found
+
+
+def _model_name(context: Context) -> str:
+    try:
+        return context.model.name
+    except ModelError:
+        return ""
+
+
+def _model_problem(context: Context, *, load: bool) -> str | None:
+    if _model_name(context) == NO_MODEL:
+        return None
+    try:
+        context.embedder() if load or not context.model_identity() else None
+    except ModelMissingError as error:
+        cause = context.download_failure or error
+        return f"{cause}; search is by keyword until `mountctl index --wait` has fetched it"
+    except ModelError as error:
+        return f"{error}; search is by keyword until you replace it or run `mountctl index --wait --rebuild`"
+    return None

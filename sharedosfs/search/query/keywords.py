@@ -1,0 +1,117 @@
+"""Keyword evidence: BM25 from a view's own statistics, nearness of the words, and words fed back."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from sharedosfs.search.index.arrays import Array, locate_few
+from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.terms import is_stop_word, terms_of
+from sharedosfs.search.query.parsing import Phrase
+
+_SATURATION = 1.2  # BM25's k1 and b.
+_LENGTH_EFFECT = 0.75
+_FILE_SHARE = 0.4  # The rest is the passage's own score.
+_NEAR = 5
+_FEEDBACK_TERMS = 10
+_TIME_WORDS = """yesterday today tonight tomorrow ago last next recently week weekend month year
+    monday tuesday wednesday thursday friday saturday sunday january february march april june july
+    august september october november december"""
+_TIME_TERMS = np.array(sorted(terms_of(_TIME_WORDS)), np.uint64)
+
+
+class Keywords:
+    """One query's words, scored over every passage of a view."""
+
+    def __init__(self, view: View, words: Sequence[Phrase]) -> None:
+        self._view = view
+        self._rarities: dict[Phrase, float] = {}
+        self._absent = set(words)
+        self.in_passage = np.zeros(view.passage_count, np.float32)
+        self.in_file = np.zeros(view.file_count, np.float32)
+        for word in words:
+            passages, counts = view.postings(word)
+            if len(passages):
+                self._add(word, passages, counts.astype(np.float32))
+
+    def scores(self) -> Array:
+        """For each passage, from 0 to 1."""
+        by_file = scaled(self.in_file, _FILE_SHARE)
+        scores: Array = scaled(self.in_passage, 1 - _FILE_SHARE) + by_file.take(self._view.file_of)
+        return scores
+
+    def rarity(self, word: Phrase) -> float:
+        """From 0, for a word that every passage has or that was not asked for, to 1 for one that none has."""
+        return (
+            1.0
+            if word in self._absent
+            else self._rarities.get(word, 0) / _rarity(0, self._view.passage_count)
+        )
+
+    def nearness(self, terms: Array, owners: Array, count: int) -> Array:
+        """For each of `count` passages, from 0 to 1: do different words of the query stand close together?"""
+        single = sorted((word[0], rarity) for word, rarity in self._rarities.items() if len(word) == 1)
+        if len(single) < 2:
+            return np.zeros(count)
+        rarities = np.array([rarity for _, rarity in single])
+        places, which = locate_few(np.array([term for term, _ in single], np.uint64), terms)
+        gaps, owners = np.diff(places), owners[places]
+        is_pair = (which[1:] != which[:-1]) & (owners[1:] == owners[:-1]) & (gaps <= _NEAR)
+        worth = np.minimum(rarities[which[1:]], rarities[which[:-1]]) / np.sqrt(gaps)
+        totals = np.bincount(owners[1:][is_pair], worth[is_pair], count)
+        nearness: Array = totals / (totals + rarities.sum() / 2)
+        return nearness
+
+    def likeness(self, terms: Array, owners: Array, passages: Array, leaders: Sequence[int]) -> Array:
+        """For each passage, from 0 to 1: does it use the rare words that the leading passages share?"""
+        votes = Counter(term for leader in leaders for term in set(terms[owners == leader].tolist()))
+        shared = [term for term, count in votes.items() if count > 1 and not is_stop_word(term)]
+        total = self._view.passage_count
+        worth = {
+            term: votes[term] * _rarity(self._view.frequency(term), total) for term in sorted(shared)[:50]
+        }
+        chosen = sorted(sorted(worth, key=worth.__getitem__, reverse=True)[:_FEEDBACK_TERMS])
+        if not chosen:
+            return np.zeros(len(passages))
+        places, which = locate_few(np.array(chosen, np.uint64), terms)
+        counts = np.bincount(which * len(passages) + owners[places], minlength=len(chosen) * len(passages))
+        saturated = _saturate(counts.reshape(len(chosen), -1), self._view.passage_lengths[passages])
+        return scaled(
+            sum((worth[term] * row for term, row in zip(chosen, saturated, strict=True)), np.zeros(1)), 1
+        )
+
+    def _add(self, word: Phrase, passages: Array, counts: Array) -> None:
+        view = self._view
+        self._absent.discard(word)
+        self._rarities[word] = _rarity(len(passages), view.passage_count)
+        self.in_passage[passages] += self._rarities[word] * _saturate(
+            counts, view.passage_lengths.take(passages)
+        )
+        files = view.file_of.take(passages)
+        starts = np.flatnonzero(np.concatenate(([True], files[1:] != files[:-1])))
+        files = files.take(starts)
+        saturated = _saturate(np.add.reduceat(counts, starts), view.file_lengths.take(files))
+        self.in_file[files] += _rarity(len(files), view.file_count) * saturated
+
+
+def tells_when(terms: Array, owners: Array, count: int) -> Array:
+    """For each of `count` passages: does it name a time?"""
+    tells: Array = np.bincount(owners[locate_few(_TIME_TERMS, terms)[0]], minlength=count) > 0
+    return tells
+
+
+def scaled(scores: Array, top: float) -> Array:
+    """Scaling by the largest, unlike by a mean, gives the same bits in whatever order the scores lie."""
+    return scores * (top / (float(scores.max()) or 1))
+
+
+def _rarity(holders: int, total: int) -> float:
+    return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
+
+
+def _saturate(counts: Array, relative_lengths: Array) -> Array:
+    damping = _SATURATION * (1 - _LENGTH_EFFECT) + _SATURATION * _LENGTH_EFFECT * relative_lengths
+    saturated: Array = counts / (counts + damping)
+    return saturated

@@ -1,0 +1,148 @@
+"""What all of one process's searching and indexing of a store share: settings, shelves and the model."""
+
+import json
+import os
+import threading
+import time
+import zlib
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from sharedosfs.errors import SharedOSError
+from sharedosfs.search.embedding.model import Model, ModelError
+from sharedosfs.search.index.directory import shelves_of
+from sharedosfs.store.settings import Settings, load_settings, settings_file
+from sharedosfs.store.store import Store
+
+if TYPE_CHECKING:
+    from sharedosfs.search.embedding.embedder import Embedder
+    from sharedosfs.search.index.arrays import Array
+
+_RECENT_VECTORS = 512
+
+
+class Context:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.shelves = shelves_of(store.state)
+        self.searches_running = 0
+        self.download_failure = ""
+        self._settings = ((0, 0), store.settings)
+        self._model_lock = threading.RLock()
+        self._model_stamp: object = None
+        self._identity = ""
+        self._confirmed: tuple[Model | None, float] = (None, 0)
+        self._loaded: Embedder | ModelError | None = None
+        self._recent: dict[tuple[str, int], Array] = {}
+
+    @property
+    def settings(self) -> Settings:
+        """As they are now: a running mount follows a change of model or of ignored files."""
+        with suppress(OSError, SharedOSError):
+            status = settings_file(self.store.folder).stat()
+            if (stamp := (status.st_ino, status.st_mtime_ns)) != self._settings[0]:
+                self._settings = (stamp, load_settings(self.store.folder))
+        return self._settings[1]
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        settings = self.settings
+        return tuple(dict.fromkeys((*settings.no_history.patterns, *settings.no_index.patterns)))
+
+    @property
+    def model(self) -> Model:
+        return Model.from_settings(self.settings.model)
+
+    @property
+    def loaded_embedder(self) -> "Embedder | None":
+        """Without loading one, or checking that it is still the store's."""
+        loaded = self._loaded
+        return None if isinstance(loaded, ModelError) else loaded
+
+    def model_identity(self) -> str:
+        """Without loading the model. Empty if there is none, or it is known not to work."""
+        with self._model_lock:
+            try:
+                self._follow_model()
+            except ModelError:
+                return ""
+            return "" if isinstance(self._loaded, ModelError) else self._identity
+
+    def embedder(self) -> "Embedder":
+        """Raises ModelError. A model that failed is not tried again until its files change."""
+        with self._model_lock:
+            model = self._follow_model()
+            if self._loaded is None:
+                from sharedosfs.search.embedding.embedder import Embedder
+
+                try:
+                    self._loaded = Embedder(model, self._identity)
+                except ModelError as error:
+                    self._loaded = error
+            if isinstance(self._loaded, ModelError):
+                raise ModelError(str(self._loaded))
+            return self._loaded
+
+    def recall(self, embedder: "Embedder", key: int) -> "Array | None":
+        return self._recent.get((embedder.identity, key))
+
+    def embed(self, embedder: "Embedder", key: int, text: str) -> "Array":
+        """Remembered for a while, since a search and the sidecar both want a new passage's vector."""
+        if (vector := self.recall(embedder, key)) is None:
+            vector = embedder.passage(text)
+            with self._model_lock:
+                if len(self._recent) >= _RECENT_VECTORS:
+                    del self._recent[next(iter(self._recent))]
+                self._recent[embedder.identity, key] = vector
+        return vector
+
+    def last_erasure(self) -> bytes:
+        """Changes with each purge, so that the indexes of other machines erase what it removed."""
+        with self.store.read() as catalog:
+            return catalog.reader.get("meta", b"index_erasure") or b""
+
+    def announce_erasure(self) -> None:
+        with self.store.engine.write(durable=True) as writer:
+            writer.put("meta", b"index_erasure", os.urandom(8))
+
+    def settled_at(self, role: str, circumstances: int) -> int:
+        """The feed position at which an index was last complete, or 0 if anything else has changed since."""
+        with suppress(OSError, ValueError):
+            seq, then = map(int, (self.store.state / f"{role}.settled").read_text().split())
+            if then == circumstances:
+                return seq
+        return 0
+
+    def settle(self, role: str, seq: int, circumstances: int) -> None:
+        (self.store.state / f"{role}.settled").write_text(f"{seq} {circumstances}\n")
+
+    def circumstances(self, role: str) -> int:
+        """A checksum of all but the files themselves that could give an index work to do."""
+        folder, manifest = self.shelves[role].read()
+        stamps: list[object] = [self.ignored, dict(self.settings.model), asdict(manifest)]
+        stamps.append(self.last_erasure().hex())
+        paths = [folder / name for name in sorted(manifest.files())]
+        with suppress(ModelError):
+            paths += self.model.files()
+        for path in paths:
+            with suppress(OSError):
+                stamps.append((path.name, (status := path.stat()).st_size, status.st_mtime_ns))
+        return zlib.crc32(json.dumps(stamps).encode())
+
+    def _follow_model(self) -> Model:
+        model, now = self.model, time.monotonic()
+        if (
+            self._confirmed[0] == model
+            and now < self._confirmed[1]
+            and not isinstance(self._loaded, ModelError | None)
+        ):
+            return model
+        try:
+            stamp = (model, [(status.st_size, status.st_mtime_ns) for status in map(os.stat, model.files())])
+            if stamp != self._model_stamp:
+                self._identity, self._model_stamp, self._loaded = model.identity(), stamp, None
+        except OSError as error:
+            raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
+        self._confirmed = (model, now + 1)
+        return model
