@@ -41,7 +41,7 @@ def demo(folder: Path | None, query: str | None) -> None:
 
     Makes a new store in a temporary folder and leaves it mounted. Nothing in FOLDER is changed.
     """
-    from sharedosfs.fuse import kernel, launch
+    from sharedosfs.fuse.process import kernel, launch
 
     if missing := kernel.missing_requirements():
         raise SharedOSError("; ".join(missing))

@@ -7,8 +7,8 @@ import click
 
 from mountctl.printing import describe_error, safe
 from sharedosfs.errors import InvalidInput, SharedOSError
-from sharedosfs.fuse import launch
 from sharedosfs.fuse.options import parse_options
+from sharedosfs.fuse.process import launch
 from sharedosfs.store.settings import load_settings
 
 _NAME = "mount.fuse.sharedosfs"

@@ -28,7 +28,7 @@ def context(session: "Session", query: str | None, budget: int, path: StorePath,
     That is its pinned files (MEMORY.md, IDENTITY.md, SOUL.md, USER.md), its recent daily logs, then
     passages for QUERY, each with its path and revision.
     """
-    from sharedosfs.agents.context import gather
+    from sharedosfs.agents.memory.context import gather
 
     gathered = gather(session, query, budget, path)
     if as_json:
@@ -61,7 +61,7 @@ def compact(session: "Session", path: StorePath, before: Moment, as_json: bool, 
     A daily log is a note in or below PATH with a date in its name, such as 2031-01-02.md. Repeats are
     dropped, unless COMMAND writes a summary instead. Either everything happens, or nothing does.
     """
-    from sharedosfs.agents import compaction
+    from sharedosfs.agents.memory import compaction
 
     day = date.fromtimestamp(max(before.ago(session.store.now_ms()), 0) / 1000)
     done = compaction.compact(session, path, day, **terms)

@@ -39,7 +39,7 @@ def migrate(
     would widen. No grant gains delete.
     """
     from sharedosfs.admin import grant_files
-    from sharedosfs.agents import migration
+    from sharedosfs.agents.memory import migration
     from sharedosfs.policy.wire import grant_to_json
 
     roots = {"memory": memory_root, "workspace": workspace_root}

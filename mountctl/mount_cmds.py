@@ -90,8 +90,8 @@ def mount(
       symlinks=any            allow links to any target
       uid=N,gid=N             admit this Unix user instead (root only)
     """
-    from sharedosfs.fuse import launch
     from sharedosfs.fuse.options import parse_options
+    from sharedosfs.fuse.process import launch
 
     parsed = parse_options(",".join(options))
     chosen = parsed._replace(
@@ -101,9 +101,9 @@ def mount(
         raise InvalidInput("-o disagrees with --as or --purpose; give the actor and the purpose once")
     arguments = (common.store_folder(), _absolute(folder), chosen)
     if foreground:
-        from sharedosfs.fuse import serving
+        from sharedosfs.fuse.process import startup
 
-        serving.serve(*arguments, _tell_systemd)
+        startup.serve(*arguments, _tell_systemd)
     else:
         launch.start(*arguments)
 
@@ -118,7 +118,7 @@ def _tell_systemd() -> None:
 @mount_point_argument
 def umount(folder: str) -> None:
     """Unmount DIR."""
-    from sharedosfs.fuse import launch
+    from sharedosfs.fuse.process import launch
 
     launch.unmount(_absolute(folder))
 

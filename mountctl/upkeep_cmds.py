@@ -13,7 +13,7 @@ from mountctl.search_cmds import describe_index
 from sharedosfs.admin import fsck as checking
 from sharedosfs.admin import health, maintenance
 from sharedosfs.admin.doctor import OK, PROBLEM, WARNING, Finding, examine
-from sharedosfs.fuse.kernel import missing_requirements
+from sharedosfs.fuse.process.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store.store import Store
 

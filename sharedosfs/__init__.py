@@ -11,7 +11,7 @@ Only the names in `__all__` are public. Each is imported on first use, since eve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from sharedosfs.agents.api import Actor, Store
+    from sharedosfs.api import Actor, Store
     from sharedosfs.errors import (
         AlreadyExists,
         Conflict,
@@ -28,7 +28,7 @@ else:
             raise AttributeError(f"module 'sharedosfs' has no attribute {name!r}")
         from importlib import import_module
 
-        module = "agents.api" if name in ("Actor", "Store") else "errors"
+        module = "api" if name in ("Actor", "Store") else "errors"
         return getattr(import_module(f"sharedosfs.{module}"), name)
 
     def __dir__() -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from sharedosfs.admin import fsck, granting
-from sharedosfs.fuse import kernel
+from sharedosfs.fuse.process import kernel
 from sharedosfs.gateway.commit import claims, recovery
 from sharedosfs.gateway.history import revisions
 from sharedosfs.gateway.ops import reading, writing

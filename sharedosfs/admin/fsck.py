@@ -14,11 +14,11 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key
-from sharedosfs.store.edit import Edit, new_id
 from sharedosfs.store.grants import load_grants, uses_of
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, pack, unpack
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Edit, new_id
 
 Repair = Callable[[Edit], object]
 

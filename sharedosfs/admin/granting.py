@@ -15,10 +15,10 @@ from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
 from sharedosfs.policy.paths import StorePath, check_path, fold_path, format_path, is_within, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
-from sharedosfs.store.edit import Edit, new_id
 from sharedosfs.store.engine import EVERYTHING, Peer
 from sharedosfs.store.grants import StoredGrant, load_grants, next_number, uses_of
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Edit, new_id
 
 #: Revoked and expired grants do not count.
 MAX_GRANTS = 20_000

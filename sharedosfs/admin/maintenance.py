@@ -16,9 +16,9 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.edit import Edit
 from sharedosfs.store.records import Change, Entry, Operation, Rescue
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Edit
 
 KEEP_DAYS = 30
 _DAY_NS = 86_400 * 10**9

@@ -14,7 +14,7 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from sharedosfs.admin import indexing
-from sharedosfs.agents.tools import Toolbox
+from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.agents.upkeep import Upkeep
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path

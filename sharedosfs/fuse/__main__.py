@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.fuse.launch import READY
 from sharedosfs.fuse.options import MountOptions, parse_options
-from sharedosfs.fuse.serving import serve
+from sharedosfs.fuse.process.launch import READY
+from sharedosfs.fuse.process.startup import serve
 from sharedosfs.policy.addresses import Address
 from sharedosfs.store.settings import STATE_FOLDER
 

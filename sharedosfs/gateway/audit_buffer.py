@@ -13,9 +13,9 @@ from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import audit
-from sharedosfs.store.edit import Edit, new_id
 from sharedosfs.store.records import Entry
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Edit, new_id
 
 _BATCH = 2048
 # Free when a call begins, so that logging its end cannot fail it after its work is done.

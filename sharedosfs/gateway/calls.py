@@ -8,8 +8,8 @@ from sharedosfs.errors import Denied
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store.edit import Edit
 from sharedosfs.store.records import Entry
+from sharedosfs.store.transaction import Edit
 
 if TYPE_CHECKING:
     from sharedosfs.gateway.session import Session

@@ -18,11 +18,10 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.catalog_cache import Mirror
 from sharedosfs.store.drafts import Draft, Drafts
-from sharedosfs.store.edit import Content, Edit, editing, new_id
 from sharedosfs.store.engine import EVERYTHING, Engine, Writer
 from sharedosfs.store.grants import StoredGrant
-from sharedosfs.store.mirror import Mirror
 from sharedosfs.store.open_files import OpenFile, PlainRevision
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
 from sharedosfs.store.settings import (
@@ -39,6 +38,7 @@ from sharedosfs.store.settings import (
     save_settings,
     settings_file,
 )
+from sharedosfs.store.transaction import Content, Edit, editing, new_id
 
 Readable = OpenFile | blobs.Blob
 

@@ -7,7 +7,7 @@ import trio
 from mcp import Client, StdioServerParameters
 
 from sharedosfs.admin import granting
-from sharedosfs.agents import migration
+from sharedosfs.agents.memory import migration
 from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.wire import grant_from_json
 from tests.agents.clients import call, environment, mountctl

@@ -8,9 +8,9 @@ from datetime import date
 
 import pytest
 
-from sharedosfs.agents.compaction import compact
-from sharedosfs.agents.context import gather
-from sharedosfs.agents.repeats import drop_repeats
+from sharedosfs.agents.memory.compaction import compact
+from sharedosfs.agents.memory.context import gather
+from sharedosfs.agents.memory.repeats import drop_repeats
 from sharedosfs.errors import Conflict, Denied, SharedOSError
 from sharedosfs.gateway.ops import writing
 from sharedosfs.gateway.ops.digests import Note

@@ -16,9 +16,8 @@ import pytest
 import trio
 
 import sharedosfs
-from sharedosfs import mount_table
-from sharedosfs.agents.sandbox import kernel
-from sharedosfs.fuse.kernel import missing_requirements
+from sharedosfs.fuse.process.kernel import missing_requirements
+from sharedosfs.platform import isolation, mount_table
 from tests.agents.clients import call, command_line, environment, mcp_client, mountctl
 from tests.world import World, eventually, require, sh
 
@@ -244,7 +243,7 @@ def test_the_hosts_sockets_are_out_of_reach(home):
             listener.listen()
         command = (sys.executable, "-c", probe, named, abstract)
         assert subprocess.check_output(command, text=True).split() == ["True", "True"]
-        assert mountctl(home, *RUN, *command).stdout.split() == ["False", str(not kernel.can_scope())]
+        assert mountctl(home, *RUN, *command).stdout.split() == ["False", str(not isolation.can_scope())]
         assert mountctl(home, *RUN, "--no-network", *command).stdout.split() == ["False", "False"]
 
 
@@ -365,7 +364,7 @@ def test_code_planted_on_a_search_path_does_not_run_outside(home):
 
 
 def test_a_kernel_that_cannot_hide_a_session_socket_refuses_to_start(home):
-    old_kernel = "from sharedosfs.agents.sandbox import kernel; kernel.can_scope = lambda: False"
+    old_kernel = "from sharedosfs.agents.sandbox import kernel; isolation.can_scope = lambda: False"
     line = [
         sys.executable,
         "-c",

@@ -11,7 +11,7 @@ import pytest
 
 import sharedosfs
 from sharedosfs.admin import auditing
-from sharedosfs.agents.tools import TOOLS, Toolbox
+from sharedosfs.agents.tools.toolbox import TOOLS, Toolbox
 from sharedosfs.policy.addresses import parse_address
 from tests.world import eventually
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from mountctl.main import main
-from sharedosfs.fuse.kernel import missing_requirements
+from sharedosfs.fuse.process.kernel import missing_requirements
 from tests.world import require
 
 

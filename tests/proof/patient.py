@@ -9,7 +9,7 @@ import sys
 PREFIX = (sys.executable, __file__)
 
 if __name__ == "__main__":
-    from sharedosfs.fuse.burst import Burst
+    from sharedosfs.fuse.state.save_queue import Burst
 
     Burst.end_unless = lambda *_: None
     is_module = sys.argv[2] == "-m"

@@ -17,7 +17,7 @@ PROJECT = Path(__file__).parents[2]
 FAULTS = {
     "exclusions stop following renames": (
         "model",
-        "store/edit.py",
+        "store/transaction.py",
         "followed = follow_move(stored.grant, source, target)",
         "followed = stored.grant",
     ),

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.mount_table import Mount, our_mounts, read_mounts
+from sharedosfs.platform.mount_table import Mount, our_mounts, read_mounts
 
 NOBODY = 65534
 _REPOSITORIES = (".git", ".hg", ".jj", ".svn")

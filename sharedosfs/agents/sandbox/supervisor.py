@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sharedosfs import mount_table
-from sharedosfs.agents.sandbox import kernel, relay, secrets
+from sharedosfs.agents.sandbox import relay, secrets
 from sharedosfs.agents.sandbox.layout import Layout
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
+from sharedosfs.platform import isolation, mount_table
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.settings import STATE_FOLDER, Settings, load_settings
@@ -62,10 +62,10 @@ def run(request: Run) -> int:
     if not request.command[0]:
         raise InvalidInput("the command is empty")
     settings = load_settings(request.store)
-    scoped = kernel.can_scope()
+    scoped = isolation.can_scope()
     if not scoped and request.network and not request.allow_abstract_sockets:
         _require_no_session_sockets()
-    kernel.freeze_mounts()
+    isolation.freeze_mounts()
     folder = Path.cwd()
     inside = _place_in_store(folder, request.store, settings)
     layout = _lay_out(request, settings, folder if inside is None else None)
@@ -81,7 +81,7 @@ def run(request: Run) -> int:
     if bubblewrap is None:
         raise SharedOSError("`run` needs bubblewrap; install it, as with `sudo apt install bubblewrap`")
     with (
-        kernel.private_folder() as private,
+        isolation.private_folder() as private,
         _mounted(request, private / ROOT.name) as mount,
         relay.listening(private / _SOCKET.name) as listener,
         ExitStack() as stack,
@@ -115,9 +115,9 @@ def run(request: Run) -> int:
 def _confine(hidden_files: list[Path], scoped: bool) -> None:
     """Between fork and exec, where an exception would lose its message."""
     try:
-        kernel.cover_files(hidden_files)
+        isolation.cover_files(hidden_files)
         if scoped:
-            kernel.scope_to_descendants()
+            isolation.scope_to_descendants()
     except OSError as error:
         os.write(2, f"mountctl: cannot make the sandbox ({error.strerror}); try again\n".encode())
         os._exit(1)
@@ -161,7 +161,7 @@ def _cover_other_mounts(needed: list[Path]) -> list[Path]:
         if not any(place.is_relative_to(point) for place in needed):
             # The layout hides every mount, so one that cannot be covered here is not left open.
             with suppress(OSError):
-                kernel.cover_folder(point)
+                isolation.cover_folder(point)
                 covered.append(point)
     return covered
 
@@ -193,7 +193,7 @@ def _isolation(request: Run, stack: ExitStack) -> tuple[list[str], list[int]]:
     if os.geteuid() == 0:
         # Root without capabilities could not start a sandbox of its own, as many agents do.
         arguments += ["--uid", str(secrets.NOBODY), "--gid", str(secrets.NOBODY)]
-    program = kernel.terminal_filter()
+    program = isolation.terminal_filter()
     if program is None:
         return [*arguments, "--new-session"], []
     descriptor = os.memfd_create("seccomp")
@@ -224,7 +224,7 @@ def _mounted(request: Run, point: Path) -> Iterator["subprocess.Popen[bytes]"]:
             cwd="/",
             pass_fds=[lifeline],
             start_new_session=True,
-            preexec_fn=kernel.pass_on_right_to_mount,
+            preexec_fn=isolation.pass_on_right_to_mount,
         )
         os.close(lifeline)
         assert mount.stdout

@@ -12,9 +12,9 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, check_path, is_reserved, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.edit import Content, Edit
 from sharedosfs.store.engine import Interrupted
 from sharedosfs.store.records import FILE, FOLDER, Claim, Entry, Operation
+from sharedosfs.store.transaction import Content, Edit
 
 _ATTEMPTS = 50
 

@@ -14,9 +14,9 @@ from sharedosfs.policy.paths import format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft, is_from_this_boot
-from sharedosfs.store.edit import new_id
 from sharedosfs.store.records import Claim, Entry, Rescue
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import new_id
 
 SCRATCH_LEFT = "a scratch file was left when its mount ended"
 INTERRUPTED = "its mount ended before the file was closed"

@@ -18,10 +18,10 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.blobs import Source
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.edit import PERMISSION_BITS, Content, new_id
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, Claim, Entry
 from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_keepable
+from sharedosfs.store.transaction import PERMISSION_BITS, Content, new_id
 
 
 class Save:

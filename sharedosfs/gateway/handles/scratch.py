@@ -18,8 +18,8 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.edit import PERMISSION_BITS, new_entry
 from sharedosfs.store.records import FILE, LINK, Claim, Entry
+from sharedosfs.store.transaction import PERMISSION_BITS, new_entry
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 1024

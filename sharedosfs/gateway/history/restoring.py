@@ -17,9 +17,9 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.edit import Content, Edit
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Operation
+from sharedosfs.store.transaction import Content, Edit
 
 RESTORE = "snapshot:restore"
 

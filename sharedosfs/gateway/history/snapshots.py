@@ -23,9 +23,9 @@ from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.edit import Edit
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack, unpack
 from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Edit
 
 MAX_LABEL = 256
 

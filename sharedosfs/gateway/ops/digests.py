@@ -12,8 +12,8 @@ from sharedosfs.gateway.ops.reading import FileInfo, current, describe, existing
 from sharedosfs.gateway.ops.writing import append_action
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, show_path
-from sharedosfs.store.edit import new_id
 from sharedosfs.store.records import Operation
+from sharedosfs.store.transaction import new_id
 
 MAX_FOLDED_BYTES = 64 << 20
 

@@ -21,9 +21,9 @@ from sharedosfs.gateway.ops.reading import FileInfo, current, describe, existing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
-from sharedosfs.store.edit import Edit, new_id
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+from sharedosfs.store.transaction import Edit, new_id
 
 _ATTEMPTS = 10
 

@@ -25,9 +25,9 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.edit import Edit
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER, LINK, Entry
+from sharedosfs.store.transaction import Edit
 
 #: Bytes, or pieces of them in order.
 Data = bytes | Iterable[bytes]

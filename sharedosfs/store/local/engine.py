@@ -14,9 +14,8 @@ from sharedosfs.errors import Damaged, NoSpace, NotEmpty, ReadOnly, SharedOSErro
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
-from sharedosfs.store.edit import editing
 from sharedosfs.store.engine import EVERYTHING, TABLES, SharedVectors, Step
-from sharedosfs.store.local.board import Board, is_on_board
+from sharedosfs.store.local.claims_file import Board, is_on_board
 from sharedosfs.store.local.lock import WriteLock
 from sharedosfs.store.local.packs import Packs, sync_folder
 from sharedosfs.store.local.peers import LocalPeers
@@ -26,6 +25,7 @@ from sharedosfs.store.local.tables import LOCAL, PLACES, LmdbReader, LmdbWriter,
 from sharedosfs.store.local.tree import PlainTree
 from sharedosfs.store.records import Entry, pack, unpack
 from sharedosfs.store.settings import Settings
+from sharedosfs.store.transaction import editing
 
 # Address space only: the file stays as small as its content, and growing a map would disturb readers.
 _MAP_SIZE = 1 << 38

@@ -10,13 +10,13 @@ from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.edit import PERMISSION_BITS, Content, Edit, editing, new_entry
 from sharedosfs.store.engine import EVERYTHING, Engine
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
-from sharedosfs.store.local.survey import Difference, Survey
+from sharedosfs.store.local.scan import Difference, Survey
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry, Operation
 from sharedosfs.store.settings import MAX_KEPT_SIZE, Settings
+from sharedosfs.store.transaction import PERMISSION_BITS, Content, Edit, editing, new_entry
 
 _BATCH_FILES, _BATCH_BYTES = 1000, 16 << 20
 _MOST_FULL_SURVEYS = 3

@@ -8,7 +8,7 @@ import lmdb
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.store.engine import Step
-from sharedosfs.store.local.board import Board, is_on_board
+from sharedosfs.store.local.claims_file import Board, is_on_board
 from sharedosfs.store.local.packs import Packs, Place
 from sharedosfs.store.records import Entry, pack, unpack
 

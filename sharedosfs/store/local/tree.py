@@ -11,7 +11,7 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING, Engine, Tree, Watch
 from sharedosfs.store.local.outside import OutsideEdits
 from sharedosfs.store.local.plain import PlainFolders, holds_content_of, matches, stamp_of
-from sharedosfs.store.local.survey import Survey
+from sharedosfs.store.local.scan import Survey
 from sharedosfs.store.records import Entry
 from sharedosfs.store.settings import Settings
 

@@ -9,12 +9,12 @@ import trio
 from pyfuse3 import FileInfo
 
 from sharedosfs.errors import Denied, NotFound, NotPermitted, TooManyOpen
-from sharedosfs.fuse.guide import Guide
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.nodes import ROOT_INODE, Node
-from sharedosfs.fuse.past import Changes, Revisions, Snapshots
-from sharedosfs.fuse.queries import Questions
-from sharedosfs.fuse.virtual import Expect, Expecting, Virtual
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.nodes import ROOT_INODE, Node
+from sharedosfs.fuse.virtual.base import Expect, Expecting, Virtual
+from sharedosfs.fuse.virtual.guide import Guide
+from sharedosfs.fuse.virtual.past import Changes, Revisions, Snapshots
+from sharedosfs.fuse.virtual.queries import Questions
 from sharedosfs.gateway.audit_buffer import caller
 from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path

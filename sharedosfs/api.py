@@ -25,8 +25,8 @@ from sharedosfs.policy.paths import StorePath, check_path, parse_path
 from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
-    from sharedosfs.agents.context import Context
-    from sharedosfs.agents.tools import Toolbox
+    from sharedosfs.agents.memory.context import Context
+    from sharedosfs.agents.tools.toolbox import Toolbox
     from sharedosfs.gateway.ops.finding import LinksAnswer, SearchAnswer
     from sharedosfs.gateway.ops.grep import GrepAnswer
 
@@ -167,7 +167,7 @@ class Actor:
 
     def context(self, query: str | None = None, *, budget: int = 4_000, path: PathLike = "/") -> Context:
         """Pinned files, recent daily logs and passages for the query, in about `budget` tokens."""
-        from sharedosfs.agents.context import gather
+        from sharedosfs.agents.memory.context import gather
 
         return gather(self._session, query, budget, _path(path))
 
@@ -223,7 +223,7 @@ class Actor:
 
     @property
     def _toolbox(self) -> Toolbox:
-        from sharedosfs.agents.tools import Toolbox
+        from sharedosfs.agents.tools.toolbox import Toolbox
 
         return Toolbox(self._session)
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import pyfuse3
 
-from sharedosfs.fuse.nodes import ROOT_INODE, Node, Nodes
+from sharedosfs.fuse.state.nodes import ROOT_INODE, Node, Nodes
 from sharedosfs.store.records import FOLDER, Claim, Counters, Operation
 from sharedosfs.store.store import Store
 

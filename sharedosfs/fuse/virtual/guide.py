@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.virtual import Virtual, VirtualFolder, text
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, text
 from sharedosfs.policy.exclusions import exclusions_of
 from sharedosfs.policy.paths import printable, show_path
 from sharedosfs.policy.times import format_instant

@@ -19,11 +19,11 @@ import pyfuse3
 import trio
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.fuse import saving
-from sharedosfs.fuse.loop import RequestLoop
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.operations import Operations
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.fuse.process.loop import RequestLoop
+from sharedosfs.fuse.requests.operations import Operations
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.session import Session
 from sharedosfs.store.engine import Message, Peer
@@ -87,7 +87,7 @@ class Daemon:
             steps.callback(_indexing().stop, self._store)
             steps.callback(self._session.close)
             steps.callback(recovery.sweep, self._store)
-            saving.end_all(self._mount)
+            node_saves.end_all(self._mount)
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
         self._loop = RequestLoop(device, self._mount)
@@ -156,7 +156,7 @@ class Daemon:
             if count % _CHORES_A_FLUSH == 0:
                 self._attempt(self._session.trail.flush)
             if count % _CHORES_A_SWEEP == 0:
-                self._attempt(partial(saving.sweep, mount))
+                self._attempt(partial(node_saves.sweep, mount))
                 self._attempt(partial(recovery.finish_dead_saves, store))
 
     def _attempt(self, chore: Callable[[], object]) -> bool:

@@ -6,11 +6,11 @@ import pyfuse3
 from pyfuse3 import FUSEError
 
 from sharedosfs.errors import AlreadyExists, Busy, NotEmpty, NotPermitted
-from sharedosfs.fuse import saving
-from sharedosfs.fuse.caches import drop_attributes
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.names import Place, check_still_there, drop_name, is_private_backup, place_of
-from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
+from sharedosfs.fuse.requests.names import Place, check_still_there, drop_name, is_private_backup, place_of
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.caches import drop_attributes
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Node
 from sharedosfs.gateway.calls import Permit
 from sharedosfs.gateway.ops import moving, reading
 from sharedosfs.policy.paths import show_path
@@ -59,9 +59,9 @@ def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, over
     replaced = mount.nodes.by_key.get(target.key)
     for end in (node, replaced):
         if end and end.save and (end is node or end.is_unborn):
-            saving.publish(mount, end, end.save, last=False)
+            node_saves.publish(mount, end, end.save, last=False)
     for each in filter(None, (replaced, *mount.nodes.subtree(node))):
-        saving.before_losing_name(mount, each)
+        node_saves.before_losing_name(mount, each)
     return moving.rename(
         mount.session,
         source.path,

@@ -5,9 +5,9 @@ import stat
 import pyfuse3
 from pyfuse3 import EntryAttributes, ReaddirToken
 
-from sharedosfs.fuse import virtual_requests
-from sharedosfs.fuse.mount import Mount, show_size_and_times
-from sharedosfs.fuse.nodes import Node
+from sharedosfs.fuse.requests import virtual_files
+from sharedosfs.fuse.state.mount import Mount, show_size_and_times
+from sharedosfs.fuse.state.nodes import Node
 from sharedosfs.gateway.ops import reading
 from sharedosfs.gateway.ops.reading import Listing
 from sharedosfs.store.records import FILE
@@ -25,7 +25,7 @@ class OpenFolder:
     @classmethod
     async def open(cls, mount: Mount, node: Node, pid: int) -> "OpenFolder":
         if node.virtual:
-            return cls(mount, node, None, await virtual_requests.list_names(mount, node, pid))
+            return cls(mount, node, None, await virtual_files.list_names(mount, node, pid))
         mount.enter(pid)
         await mount.settle(node.key, 1)
         if mount.session.access.at(node.key).visible and mount.current(node) is None:
@@ -51,7 +51,7 @@ class OpenFolder:
     def _read_virtual(self, start: int, token: ReaddirToken) -> None:
         mount = self._mount
         for index in range(max(start - 2, 0), len(self._names)):
-            if node := virtual_requests.lookup_listed(mount, self._node, self._names[index]):
+            if node := virtual_files.lookup_listed(mount, self._node, self._names[index]):
                 if not pyfuse3.readdir_reply(token, node.name, mount.attributes_of(node), index + 3):
                     mount.nodes.forget(node)
                     return
@@ -69,7 +69,7 @@ class OpenFolder:
                 name: node for name, node in unlisted.items() if node.scratch or name in standing.named
             }
         if not folder.key:
-            unlisted[virtual_requests.GUIDE] = virtual_requests.guide_node(mount)
+            unlisted[virtual_files.GUIDE] = virtual_files.guide_node(mount)
         if start == 0:
             self._names = listing.names(session)
             self._names += sorted(unlisted.keys() - self._names) if unlisted else ()

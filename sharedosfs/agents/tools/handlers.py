@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sharedosfs.agents import context as memory
+from sharedosfs.agents.memory import context as memory
 from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.gateway.history import revisions, snapshots
 from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing

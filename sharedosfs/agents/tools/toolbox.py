@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sharedosfs.agents import arguments as takes
-from sharedosfs.agents import context, handlers
-from sharedosfs.agents.arguments import CONTENT, METADATA, VERSION, Argument
-from sharedosfs.agents.handlers import Json, Request
+from sharedosfs.agents.memory import context
+from sharedosfs.agents.tools import arguments as takes
+from sharedosfs.agents.tools import handlers
+from sharedosfs.agents.tools.arguments import CONTENT, METADATA, VERSION, Argument
+from sharedosfs.agents.tools.handlers import Json, Request
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
 from sharedosfs.gateway import audit_buffer
 from sharedosfs.gateway.session import Session

@@ -10,9 +10,15 @@ import sys
 from contextlib import suppress
 
 from sharedosfs.errors import InvalidInput, NotFound, SharedOSError
-from sharedosfs.fuse import kernel
-from sharedosfs.fuse.kernel import Mounted, is_disconnected, missing_requirements, mount_at, resolve_point
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.fuse.process import kernel
+from sharedosfs.fuse.process.kernel import (
+    Mounted,
+    is_disconnected,
+    missing_requirements,
+    mount_at,
+    resolve_point,
+)
 
 Location = str | os.PathLike[str]
 READY = "ready"

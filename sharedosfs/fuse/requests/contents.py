@@ -6,11 +6,11 @@ import os
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied
-from sharedosfs.fuse import saving
-from sharedosfs.fuse.caches import drop_attributes
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.names import add_scratch, place_of
-from sharedosfs.fuse.nodes import NOTHING_CACHED, Handle, Node
+from sharedosfs.fuse.requests.names import add_scratch, place_of
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.caches import drop_attributes
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node
 from sharedosfs.gateway.audit_buffer import caller
 from sharedosfs.gateway.calls import Permit
 from sharedosfs.gateway.commit import preserving
@@ -44,7 +44,7 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
     handle = Handle(node, caller.get(), reading.permit_read(session, entry, node.expect))
     if entry.blob is None and not node.save:
         # Without history, only an open descriptor keeps the content through a rename or delete.
-        saving.content_of(mount, node)
+        node_saves.content_of(mount, node)
     return _opened(mount, handle)
 
 
@@ -77,11 +77,11 @@ def _open_for_writing(mount: Mount, node: Node, entry: Entry, flags: int) -> Fil
     handle.appending, handle.expect = bool(flags & os.O_APPEND) and mode != os.O_RDONLY, node.expect
     use = opening.Use(mode != os.O_WRONLY, mode != os.O_RDONLY, handle.appending, truncates)
     with opening.for_writing(
-        mount.session, entry, use, node.expect, joins=bool(saving.live_save(node))
+        mount.session, entry, use, node.expect, joins=bool(node_saves.live_save(node))
     ) as permits:
         handle.may_read, handle.may_write = permits
         if truncates or not handle.appending:
-            handle.save = saving.join(mount, node, handle.may_write)
+            handle.save = node_saves.join(mount, node, handle.may_write)
     opened = _opened(mount, handle)
     if truncates and handle.save:
         handle.wrote, handle.expect = True, None
@@ -121,7 +121,7 @@ async def create(
     try:
         with opening.for_creating(session, place.path) as permit:
             check_revision(place.path, None, place.expect)
-            saving.check_alone(mount, place.path, place.expect)
+            node_saves.check_alone(mount, place.path, place.expect)
             save = Save.of_new_file(session, permit, mode, exclusive=exclusive, appending=appending)
     except AlreadyExists as error:
         if flags & os.O_EXCL:
@@ -134,7 +134,7 @@ async def create(
     node.expect = place.expect
     handle = Handle(node, caller.get(), permit)
     handle.may_write, handle.appending, handle.wrote = permit, appending, True
-    handle.save = saving.attach(mount, node, save)
+    handle.save = node_saves.attach(mount, node, save)
     return _opened(mount, handle), mount.reply_with(node)
 
 
@@ -154,7 +154,7 @@ def read(mount: Mount, handle: Handle, offset: int, length: int) -> bytes:
         save.reached(offset + length)
     if save and save.file and not save.failure:
         return save.file.read(offset, length)
-    return saving.content_of(mount, node).read(offset, length)
+    return node_saves.content_of(mount, node).read(offset, length)
 
 
 async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
@@ -172,7 +172,7 @@ async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
     if handle.appending:
         _append(mount, handle, permit, data)
     else:
-        handle.save = handle.save or saving.join(mount, node, permit)
+        handle.save = handle.save or node_saves.join(mount, node, permit)
         handle.wrote = True
         handle.save.write(offset, data)
 
@@ -194,14 +194,14 @@ def _check_writer(mount: Mount, handle: Handle) -> Permit:
 def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
     """Each write lands at once, at the true end: buffering them would lose other mounts' lines."""
     node = handle.node
-    save = handle.save or saving.live_save(node)
+    save = handle.save or node_saves.live_save(node)
     if node.unlinked:
-        save = handle.save = save or saving.join(mount, node, permit)
+        save = handle.save = save or node_saves.join(mount, node, permit)
     if save and (handle.save or (save.file and save.permit.action != "append")):
         save.write(save.entry().size, data)
         if not node.unlinked:
             handle.save, handle.wrote = None, False
-            saving.publish_if_idle(mount, node, save)
+            node_saves.publish_if_idle(mount, node, save)
         return
     mount.burst.publish()
     entry = opening.append(mount.session, permit, node.entry, data, handle.expect)
@@ -222,20 +222,20 @@ def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None
         mount.scratch.truncate(node.scratch, size)
     elif handle and handle.may_write and handle.may_write.action != "append" and not handle.appending:
         permit = _check_writer(mount, handle)
-        handle.save = handle.save or saving.join(mount, node, permit)
+        handle.save = handle.save or node_saves.join(mount, node, permit)
         handle.wrote = True
         handle.save.truncate(size)
     else:
         use = opening.Use(reads=False, writes=False, appends=False, truncates=True)
-        joins = bool(saving.live_save(node)) or node.unlinked
+        joins = bool(node_saves.live_save(node)) or node.unlinked
         with opening.for_writing(mount.session, node.entry, use, node.expect, joins=joins) as (_, permit):
-            save = saving.join(mount, node, permit)
+            save = node_saves.join(mount, node, permit)
         if handle and node.unlinked:
             handle.save = save
         try:
             save.truncate(size)
         finally:
-            saving.publish_if_idle(mount, node, save)
+            node_saves.publish_if_idle(mount, node, save)
 
 
 def flush(mount: Mount, handle: Handle) -> None:
@@ -255,8 +255,8 @@ def sync(mount: Mount, handle: Handle) -> None:
         return
     mount.burst.publish()
     mount.refresh()
-    if save := handle.save or saving.live_save(node):
-        saving.sync(mount, node, save)
+    if save := handle.save or node_saves.live_save(node):
+        node_saves.sync(mount, node, save)
     else:
         mount.session.store.engine.sync(node.entry.path)
 
@@ -272,7 +272,7 @@ def release(mount: Mount, number: int) -> None:
         if save := handle.save or (node.save if node.unlinked else None):
             caller.set(handle.caller)
             if not mount.burst.take(node, save):
-                saving.publish_if_idle(mount, node, save)
+                node_saves.publish_if_idle(mount, node, save)
     finally:
         if not node.handles:
             if node.content:

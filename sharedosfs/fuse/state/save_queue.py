@@ -10,15 +10,15 @@ from contextvars import copy_context
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from sharedosfs.fuse import saving
-from sharedosfs.fuse.nodes import Node
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.nodes import Node
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.handles import group_commit
 from sharedosfs.gateway.handles.saves import Save
 from sharedosfs.policy.paths import StorePath
 
 if TYPE_CHECKING:
-    from sharedosfs.fuse.mount import Mount
+    from sharedosfs.fuse.state.mount import Mount
 
 _MOST_SAVES = 32
 # Each write has checked that the disk has room for its own file, and a megabyte more.
@@ -87,9 +87,9 @@ class Burst:
         if len(closed) > 1:
             with mount.noting_failure(), ExitStack() as settling:
                 for node, save, _ in closed:
-                    settling.enter_context(saving.settling(mount, node, save))
+                    settling.enter_context(node_saves.settling(mount, node, save))
                 group_commit.publish(mount.session, [(save, who) for _, save, who in closed])
         for node, save, who in closed:
             caller.set(who)
             with mount.noting_failure():
-                saving.publish_if_idle(mount, node, save)
+                node_saves.publish_if_idle(mount, node, save)

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sharedosfs import mount_table
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.fuse.options import MountOptions
-from sharedosfs.mount_table import FILESYSTEM_TYPE
+from sharedosfs.platform import mount_table
+from sharedosfs.platform.mount_table import FILESYSTEM_TYPE
 
 _DEVICE, _HELPER = "/dev/fuse", "fusermount3"
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_NOATIME = 1, 2, 4, 8, 1024

@@ -1,8 +1,8 @@
 """`.revisions`, `.changes` and `.snapshots`."""
 
 from sharedosfs.errors import NotFound
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.virtual import Virtual, VirtualFolder, parse_number, text
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, parse_number, text
 from sharedosfs.gateway.history import revisions, snapshots
 from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path

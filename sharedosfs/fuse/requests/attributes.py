@@ -7,14 +7,15 @@ from typing import Any
 from pyfuse3 import EntryAttributes, FUSEError, SetattrFields
 
 from sharedosfs.errors import Denied, NotPermitted
-from sharedosfs.fuse import contents, saving
-from sharedosfs.fuse.mount import CACHE_SECONDS, Mount
-from sharedosfs.fuse.nodes import ROOT_INODE, Handle, Node
+from sharedosfs.fuse.requests import contents
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.mount import CACHE_SECONDS, Mount
+from sharedosfs.fuse.state.nodes import ROOT_INODE, Handle, Node
 from sharedosfs.gateway.ops import reading, writing, xattrs
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.blobs import PIECE
-from sharedosfs.store.edit import PERMISSION_BITS
 from sharedosfs.store.records import FOLDER, OUR_XATTRS, Entry
+from sharedosfs.store.transaction import PERMISSION_BITS
 
 # The range of times that fits the catalog and every disk.
 _EARLIEST_NS, _LATEST_NS = -(2**63), 2**63 - 1
@@ -82,7 +83,7 @@ def _change(mount: Mount, node: Node, changes: dict[str, Any]) -> None:
     if node.scratch:
         node.scratch.attributes.update(changes)
         return
-    save = saving.live_save(node)
+    save = node_saves.live_save(node)
     held = save.permit if save and save.permit.action != "append" else None
     permit = writing.permit_attributes(mount.session, node.entry.path, held)
     if permit is None or not changes:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
 
-from sharedosfs.agents.repeats import cite, drop_repeats
+from sharedosfs.agents.memory.repeats import cite, drop_repeats
 from sharedosfs.errors import InvalidInput, SharedOSError
 from sharedosfs.gateway.calls import Need
 from sharedosfs.gateway.ops import digests, notes

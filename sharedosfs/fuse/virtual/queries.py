@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.virtual import Virtual, VirtualFolder, json_text, text
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, json_text, text
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
 

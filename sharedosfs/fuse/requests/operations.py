@@ -11,11 +11,11 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields, StatvfsData
 
 from sharedosfs.errors import Hidden, NotFound, NotPermitted
-from sharedosfs.fuse import attributes, contents, names, renaming
-from sharedosfs.fuse.folders import OpenFolder
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.nodes import Handle
-from sharedosfs.fuse.virtual_requests import OpenVirtual
+from sharedosfs.fuse.requests import attributes, contents, names, renaming
+from sharedosfs.fuse.requests.folders import OpenFolder
+from sharedosfs.fuse.requests.virtual_files import OpenVirtual
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.nodes import Handle
 from sharedosfs.policy.paths import MAX_NAME_BYTES
 
 P = ParamSpec("P")

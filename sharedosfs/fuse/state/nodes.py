@@ -13,7 +13,7 @@ from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.store import Readable
 
 if TYPE_CHECKING:
-    from sharedosfs.fuse.virtual import Virtual
+    from sharedosfs.fuse.virtual.base import Virtual
 
 ROOT_INODE = 1
 NOTHING_CACHED = -1

@@ -17,10 +17,10 @@ import trio
 from pyfuse3 import EntryAttributes, FUSEError
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.fuse.burst import Burst
-from sharedosfs.fuse.caches import KernelCaches, drop_attributes
-from sharedosfs.fuse.nodes import NOTHING_CACHED, Handle, Node, Nodes
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.fuse.state.caches import KernelCaches, drop_attributes
+from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node, Nodes
+from sharedosfs.fuse.state.save_queue import Burst
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.commit import claims
 from sharedosfs.gateway.handles.scratch import ScratchSpace
@@ -28,8 +28,8 @@ from sharedosfs.gateway.ops import reading
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access, Standing
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store.edit import DEFAULT_MODES
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+from sharedosfs.store.transaction import DEFAULT_MODES
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
-from sharedosfs.fuse.mount import Mount
+from sharedosfs.fuse.state.mount import Mount
 
 _TURN = 0.025
 #: While a thread's result or a peer's message may be waiting for the scheduler.

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from pyfuse3 import EntryAttributes, FUSEError
 
 from sharedosfs.errors import Conflict, NotEmpty, NotPermitted
-from sharedosfs.fuse import saving, virtual_requests
-from sharedosfs.fuse.caches import drop_attributes
-from sharedosfs.fuse.mount import Mount
-from sharedosfs.fuse.nodes import Node
-from sharedosfs.fuse.virtual import Expecting
+from sharedosfs.fuse.requests import virtual_files
+from sharedosfs.fuse.state import node_saves
+from sharedosfs.fuse.state.caches import drop_attributes
+from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.nodes import Node
+from sharedosfs.fuse.virtual.base import Expecting
 from sharedosfs.gateway.handles.scratch import Scratch
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.ops.moving import is_backup_name
@@ -40,7 +41,7 @@ def place_of(mount: Mount, parent_inode: int, name: bytes) -> Place:
 async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> EntryAttributes:
     if len(name) > MAX_NAME_BYTES:
         raise FUSEError(errno.ENAMETOOLONG)
-    if found := await virtual_requests.lookup(
+    if found := await virtual_files.lookup(
         mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name), pid
     ):
         return mount.reply_with(found)
@@ -78,7 +79,7 @@ async def make_folder(mount: Mount, parent_inode: int, name: bytes, mode: int, p
     mount.enter(pid)
     parent = mount.nodes.by_inode[parent_inode]
     if parent.virtual:
-        return mount.reply_with(await virtual_requests.make_folder(mount, parent, name_from_bytes(name)))
+        return mount.reply_with(await virtual_files.make_folder(mount, parent, name_from_bytes(name)))
     path = (*parent.key, name_from_bytes(name))
     await mount.settle(path)
     return mount.reply_with(mount.nodes.add(parent, writing.make_folder(mount.session, path, mode)))
@@ -131,7 +132,7 @@ def add_scratch(mount: Mount, place: Place, scratch: Scratch) -> Node:
 
 async def remove(mount: Mount, parent_inode: int, name: bytes, pid: int, *, folder: bool) -> None:
     mount.enter(pid)
-    if virtual_requests.remove(mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name)):
+    if virtual_files.remove(mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name)):
         return
     place = place_of(mount, parent_inode, name)
     await mount.settle(place.path, int(folder))
@@ -143,7 +144,7 @@ async def remove(mount: Mount, parent_inode: int, name: bytes, pid: int, *, fold
             pass
     elif not (node and node.scratch):
         check_still_there(mount, place)
-        saving.before_losing_name(mount, node)
+        node_saves.before_losing_name(mount, node)
         writing.delete(mount.session, place.path, expect=place.expect, folder=folder)
     for key in {place.key, place.path}:
         drop_name(mount, mount.nodes.by_key.get(key))

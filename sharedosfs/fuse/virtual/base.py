@@ -10,7 +10,7 @@ from sharedosfs.store import blobs
 from sharedosfs.store.records import FILE, FOLDER
 
 if TYPE_CHECKING:
-    from sharedosfs.fuse.mount import Mount
+    from sharedosfs.fuse.state.mount import Mount
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,13}")
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharedosfs.errors import AlreadyExists, InvalidInput, SharedOSError
-from sharedosfs.fuse import kernel
-from sharedosfs.fuse.kernel import is_disconnected, missing_requirements, mount_at, resolve_point
-from sharedosfs.fuse.launch import Location, daemon_of
 from sharedosfs.fuse.options import MountOptions
+from sharedosfs.fuse.process import kernel
+from sharedosfs.fuse.process.kernel import is_disconnected, missing_requirements, mount_at, resolve_point
+from sharedosfs.fuse.process.launch import Location, daemon_of
 from sharedosfs.store.settings import STATE_FOLDER
 from sharedosfs.store.store import Store
 
@@ -36,7 +36,7 @@ def serve(
         raise SharedOSError(missing[0])
     uid, gid = (os.getuid(), os.getgid()) if options.uid is None else (options.uid, options.gid or 0)
     point = resolve_point(mount_point)
-    from sharedosfs.fuse.daemon import Daemon
+    from sharedosfs.fuse.process.daemon import Daemon
 
     _become_owner_of(Path(store_folder).expanduser() / STATE_FOLDER)
     with Store.open(store_folder) as store:

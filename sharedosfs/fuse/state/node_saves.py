@@ -5,8 +5,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, SharedOSError
-from sharedosfs.fuse.caches import drop_attributes
-from sharedosfs.fuse.nodes import NOTHING_CACHED, Node
+from sharedosfs.fuse.state.caches import drop_attributes
+from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Node
 from sharedosfs.gateway.calls import Permit
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.handles.saves import Save
@@ -14,7 +14,7 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.store import Readable
 
 if TYPE_CHECKING:
-    from sharedosfs.fuse.mount import Mount
+    from sharedosfs.fuse.state.mount import Mount
 
 
 def live_save(node: Node) -> Save | None:

@@ -1,0 +1,1 @@
+"""Memory on top of files: context, compaction, and importing other tools' memories."""

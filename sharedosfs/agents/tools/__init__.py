@@ -1,0 +1,1 @@
+"""The tools that MCP and the Python API offer."""

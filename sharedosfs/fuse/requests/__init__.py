@@ -1,0 +1,1 @@
+"""The kernel's requests, each turned into calls of the gateway."""

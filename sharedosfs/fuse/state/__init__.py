@@ -1,0 +1,1 @@
+"""What a mount remembers between requests: inodes, open files, queued saves and the kernel's caches."""

@@ -1,0 +1,1 @@
+"""The virtual files, such as `.search` and `.revisions`."""
