@@ -143,9 +143,9 @@ def fill_audit(world, count):
         grant = busy.access.grants[-1]
         for number in range(count):
             path = ("Wiki", f"{number // 100 % 100:04}", f"note-{number % 10_000:06}.md")
-            busy.trail.add(busy.trail.record("succeeded", "read", path, grant))
+            busy.audit.add(busy.audit.record("succeeded", "read", path, grant))
             if number % (count // 20) == 0:
-                rare.trail.add(
-                    rare.trail.record("denied", "read", ("Raw", "rare.md"), reason="no_matching_grant")
+                rare.audit.add(
+                    rare.audit.record("denied", "read", ("Raw", "rare.md"), reason="no_matching_grant")
                 )
-                rare.trail.flush()
+                rare.audit.flush()

@@ -78,7 +78,7 @@ def read(session: Session, path: StorePath, revision: int | None) -> None:
         return
     with reading.opened(session, path) as (_, content):
         # The reader of a pipe may take its time, and the record must not wait for it.
-        session.trail.flush()
+        session.audit.flush()
         print_content(content)
 
 

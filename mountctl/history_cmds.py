@@ -134,7 +134,7 @@ def changes(
             else:
                 click.echo(event.to_text())
                 _print_diff(text, colour)
-        session.trail.flush()
+        session.audit.flush()
 
 
 @click.command()

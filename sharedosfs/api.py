@@ -199,7 +199,7 @@ class Actor:
     @property
     def trace_id(self) -> str:
         """What this actor's audit events carry as `traceId`."""
-        return self._own_session.trail.trace_id
+        return self._own_session.audit.trace_id
 
     def tools(self) -> builtins.list[dict[str, Any]]:
         """The SharedOS definitions of the tools that the actor can use."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sharedosfs.admin.granting import Listed, list_grants
-from sharedosfs.policy.access import Access, Standing, lineage
+from sharedosfs.policy.access import Access, Permissions, lineage
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.decisions import Decision
 from sharedosfs.policy.exclusions import exclusions_of, hidden_paths
@@ -117,17 +117,17 @@ def _why_not(listed: Listed, grants: Mapping[str, Grant], purpose: str, path: St
     return "a grant that it derives from is not live yet"
 
 
-def _seen(catalog: Catalog, path: StorePath, kind: str, standing: Standing, depth: int) -> Seen:
+def _seen(catalog: Catalog, path: StorePath, kind: str, permissions: Permissions, depth: int) -> Seen:
     children = []
     if depth > 0 and kind in (FOLDER, "missing"):
-        kinds = dict.fromkeys(standing.named, "missing")
+        kinds = dict.fromkeys(permissions.named, "missing")
         kinds |= {entry.path[-1]: entry.kind for entry in catalog.children(path)}
         children = [
-            _seen(catalog, (*path, name), kinds[name], standing.child(name), depth - 1)
+            _seen(catalog, (*path, name), kinds[name], permissions.child(name), depth - 1)
             for name in sorted(kinds)
-            if (standing.allows("list") or name in standing.named) and standing.child(name).visible
+            if (permissions.allows("list") or name in permissions.named) and permissions.child(name).visible
         ]
-    return Seen(path, kind, tuple(standing.grants), children)
+    return Seen(path, kind, tuple(permissions.grants), children)
 
 
 def _exists_in_any_spelling(catalog: Catalog, path: StorePath) -> bool:

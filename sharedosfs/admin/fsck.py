@@ -18,9 +18,9 @@ from sharedosfs.store.grants import load_grants, uses_of
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, pack, unpack
 from sharedosfs.store.store import Store
-from sharedosfs.store.transaction import Edit, new_id
+from sharedosfs.store.transaction import Transaction, new_id
 
-Repair = Callable[[Edit], object]
+Repair = Callable[[Transaction], object]
 
 
 class Problem(NamedTuple):
@@ -54,12 +54,12 @@ def check(store: Store, repair: bool = False) -> list[Problem]:
 
 def _repair(store: Store, faults: list[_Fault]) -> None:
     with Session(store) as session:
-        with session.trail.committing(durable=True) as edit:
+        with session.audit.committing(durable=True) as transaction:
             for fault in faults:
                 if fault.repair:
-                    fault.repair(edit)
+                    fault.repair(transaction)
             extra = {"type": "store.repaired", "problems": len(faults)}
-            edit.audit.append(session.trail.record("succeeded", None, None, extra=extra))
+            transaction.audit.append(session.audit.record("succeeded", None, None, extra=extra))
         _store_lost_content_again(session)
     store.notice_outside_edits()
 
@@ -104,12 +104,12 @@ def _check_tree(store: Store, catalog: Catalog) -> Faults:
             yield f"the root {root} is not in the catalog", None
 
 
-def _forget_entry(edit: Edit, path: StorePath) -> None:
-    edit.writer.delete("entries", entry_key(path))
+def _forget_entry(transaction: Transaction, path: StorePath) -> None:
+    transaction.writer.delete("entries", entry_key(path))
 
 
-def _renumber(edit: Edit, entry: Entry) -> None:
-    edit.restamp(entry._replace(id=new_id()))
+def _renumber(transaction: Transaction, entry: Entry) -> None:
+    transaction.restamp(entry._replace(id=new_id()))
 
 
 def _check_feed(store: Store, catalog: Catalog) -> Faults:
@@ -140,8 +140,8 @@ def _check_feed(store: Store, catalog: Catalog) -> Faults:
             yield f"{show_path(path)} is not as its last change left it", None
 
 
-def _index_history(edit: Edit, key: bytes, row: bytes) -> None:
-    edit.writer.put("history", key, row)
+def _index_history(transaction: Transaction, key: bytes, row: bytes) -> None:
+    transaction.writer.put("history", key, row)
 
 
 class _Objects:
@@ -182,16 +182,19 @@ def _check_content(store: Store, catalog: Catalog) -> Faults:
     for change in catalog.changes():
         if change.blob and not objects.is_whole(change.blob):
             message = f"the content of revision {change.revision} of {show_path(change.path)} is damaged"
-            yield message, partial(Edit.rewrite_change, change=change._replace(blob=None))
+            yield message, partial(Transaction.rewrite_change, change=change._replace(blob=None))
     for item in catalog.rescues():
         if not objects.is_whole(item.blob):
             yield (
                 f"the bytes kept for {show_path(item.path)} are damaged",
-                partial(Edit.drop_rescue, rescue=item),
+                partial(Transaction.drop_rescue, rescue=item),
             )
     for snapshot in catalog.snapshots():
         if not objects.is_whole(snapshot.manifest):
-            yield f"the snapshot {snapshot.id} is damaged", partial(Edit.drop_snapshot, snapshot=snapshot)
+            yield (
+                f"the snapshot {snapshot.id} is damaged",
+                partial(Transaction.drop_snapshot, snapshot=snapshot),
+            )
         else:
             for seq in held_by(store, snapshot):
                 catalog.change(seq)
@@ -204,12 +207,12 @@ def _check_content(store: Store, catalog: Catalog) -> Faults:
             )
 
 
-def _delete_object(edit: Edit, digest: bytes) -> None:
-    edit.writer.delete_object(digest)
+def _delete_object(transaction: Transaction, digest: bytes) -> None:
+    transaction.writer.delete_object(digest)
 
 
-def _forget_blob(edit: Edit, entry: Entry) -> None:
-    edit.restamp(entry._replace(blob=None))
+def _forget_blob(transaction: Transaction, entry: Entry) -> None:
+    transaction.restamp(entry._replace(blob=None))
 
 
 def _store_lost_content_again(session: Session) -> None:
@@ -221,9 +224,9 @@ def _store_lost_content_again(session: Session) -> None:
     for entry in lost:
         with closing(store.open_content(entry)) as content:
             blob = blobs.prepare(store.engine, content)
-        with store.edit(session.author, durable=True) as edit:
-            edit.keep_content(entry, blob)
-            edit.restamp(entry._replace(blob=blob.id))
+        with store.transaction(session.author, durable=True) as transaction:
+            transaction.keep_content(entry, blob)
+            transaction.restamp(entry._replace(blob=blob.id))
 
 
 def _check_plain_files(store: Store, catalog: Catalog) -> Faults:
@@ -239,7 +242,7 @@ def _check_plain_files(store: Store, catalog: Catalog) -> Faults:
             )
             if blobs.sha256_of(file) != digest:
                 message = f"the plain file {show_path(entry.path)} differs from its revision {entry.revision}"
-                yield message, partial(Edit.restamp, entry=entry._replace(stamp=()))
+                yield message, partial(Transaction.restamp, entry=entry._replace(stamp=()))
 
 
 def _check_claims(store: Store, catalog: Catalog) -> Faults:
@@ -248,7 +251,7 @@ def _check_claims(store: Store, catalog: Catalog) -> Faults:
     for claim in claims:
         if claim.holder not in alive:
             message = f"{show_path(claim.path)} is claimed by a mount that is gone, and its draft is not here"
-            yield message, partial(Edit.drop_claim, claim=claim)
+            yield message, partial(Transaction.drop_claim, claim=claim)
 
 
 def _check_grants(store: Store, catalog: Catalog) -> Faults:

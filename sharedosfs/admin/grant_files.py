@@ -90,8 +90,8 @@ def import_grants(store: Store, grants: Sequence[Grant]) -> Imported:
             raise InvalidInput(f"grant {grant.id!r}: {error}") from None
     wait_for_closed_saves(store, granting.LAST_SAVES_WAIT)
     noticed = [()] if any(map(exclusions_of, grants)) else []
-    with store.edit(str(OWNER), *noticed, depth=EVERYTHING, durable=True, tell=False) as edit:
-        stored = {each.grant.id: each for each in load_grants(edit.reader)}
+    with store.transaction(str(OWNER), *noticed, depth=EVERYTHING, durable=True, tell=False) as transaction:
+        stored = {each.grant.id: each for each in load_grants(transaction.reader)}
         known = {grant.id: grant for grant in grants} | {key: each.grant for key, each in stored.items()}
         for grant in grants:
             _check_derivation(grant, known)
@@ -99,15 +99,17 @@ def import_grants(store: Store, grants: Sequence[Grant]) -> Imported:
         narrowed, unchanged = [], []
         for grant in (grant for grant in grants if grant.id in stored):
             before = stored[grant.id]
-            after = _merged(before, grant, edit.now_ns // 10**6)
+            after = _merged(before, grant, transaction.now_ns // 10**6)
             if after.grant == before.grant:
                 unchanged.append(grant.id)
                 continue
             narrowed.append(grant.id)
-            edit.put_grant(after)
+            transaction.put_grant(after)
             revoked = after.grant.revoked_at != before.grant.revoked_at
-            granting.log_change(store, edit, "grant.revoked" if revoked else "grant.issued", after.grant)
-        granting.add(store, edit, new)
+            granting.log_change(
+                store, transaction, "grant.revoked" if revoked else "grant.issued", after.grant
+            )
+        granting.add(store, transaction, new)
     return Imported([grant.id for grant in new], narrowed, unchanged, store.engine.peers.tell_grants())
 
 

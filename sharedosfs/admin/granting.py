@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Denied, InvalidInput, NotFound, TooLarge
-from sharedosfs.gateway.audit_buffer import Trail
+from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, lineage
 from sharedosfs.policy.actions import NAMESPACE, check_actions
@@ -18,7 +18,7 @@ from sharedosfs.policy.wire import grant_from_json, grant_to_json
 from sharedosfs.store.engine import EVERYTHING, Peer
 from sharedosfs.store.grants import StoredGrant, load_grants, next_number, uses_of
 from sharedosfs.store.store import Store
-from sharedosfs.store.transaction import Edit, new_id
+from sharedosfs.store.transaction import Transaction, new_id
 
 #: Revoked and expired grants do not count.
 MAX_GRANTS = 20_000
@@ -54,11 +54,13 @@ def issue(
 ) -> Grant:
     capability = _capability(path, actions, exact, exclude)
     constraints = _constraints(expires_ms, purposes, max_uses, delegable)
-    with store.edit(str(OWNER), *_to_notice(exclude), depth=EVERYTHING, durable=True, tell=False) as edit:
-        now = format_instant(edit.now_ns // 10**6)
+    with store.transaction(
+        str(OWNER), *_to_notice(exclude), depth=EVERYTHING, durable=True, tell=False
+    ) as transaction:
+        now = format_instant(transaction.now_ns // 10**6)
         grant = Grant(new_id(), NAMESPACE_ID, actor, OWNER, (capability,), constraints, now)
         grant = _storable(with_exclusions(grant, exclude))
-        add(store, edit, [grant])
+        add(store, transaction, [grant])
     store.engine.peers.tell_grants()
     return grant
 
@@ -82,9 +84,9 @@ def delegate(
     capability = _capability(path, actions, exact, exclude)
     constraints = _constraints(expires_ms, purposes, max_uses, delegable)
     # The parent may have exclusions, which must have followed outside renames before they are compared.
-    with store.edit(str(by), (), depth=EVERYTHING, durable=True, tell=False) as edit:
-        now = edit.now_ns // 10**6
-        stored = {each.grant.id: each for each in load_grants(edit.reader)}
+    with store.transaction(str(by), (), depth=EVERYTHING, durable=True, tell=False) as transaction:
+        now = transaction.now_ns // 10**6
+        stored = {each.grant.id: each for each in load_grants(transaction.reader)}
         parent = _find(stored, parent_id).grant
         if by not in (OWNER, parent.subject):
             raise Denied(f"only {parent.subject} or the owner may delegate grant {parent_id}")
@@ -95,7 +97,7 @@ def delegate(
             raise Denied(f"cannot delegate: {show_path(path)} is excluded from grant {parent_id}")
         request = DelegationRequest(new_id(), actor, (capability,), constraints, format_instant(now))
         grant = _storable(with_exclusions(derive(parent, request), (*exclusions_of(parent), *exclude)))
-        add(store, edit, [grant], by)
+        add(store, transaction, [grant], by)
     store.engine.peers.tell_grants()
     return grant
 
@@ -103,12 +105,12 @@ def delegate(
 def revoke(store: Store, grant_id: str) -> list[Peer]:
     """End a grant and all derived from it. Returns the mounts that did not confirm in time."""
     wait_for_closed_saves(store, LAST_SAVES_WAIT)
-    with store.edit(str(OWNER), durable=True, tell=False) as edit:
-        stored = _find({each.grant.id: each for each in load_grants(edit.reader)}, grant_id)
+    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        stored = _find({each.grant.id: each for each in load_grants(transaction.reader)}, grant_id)
         if not (stored.ended and stored.grant.revoked_at):
-            revoked = stored.grant._replace(revoked_at=format_instant(edit.now_ns // 10**6))
-            edit.put_grant(stored._replace(grant=revoked, ended=True))
-            log_change(store, edit, "grant.revoked", revoked)
+            revoked = stored.grant._replace(revoked_at=format_instant(transaction.now_ns // 10**6))
+            transaction.put_grant(stored._replace(grant=revoked, ended=True))
+            log_change(store, transaction, "grant.revoked", revoked)
     return store.engine.peers.tell_grants()
 
 
@@ -138,19 +140,19 @@ def state_of(stored: StoredGrant, others: Mapping[str, StoredGrant], now: int) -
     return "pending" if now < start else "live"
 
 
-def add(store: Store, edit: Edit, grants: Sequence[Grant], by: Address = OWNER) -> None:
+def add(store: Store, transaction: Transaction, grants: Sequence[Grant], by: Address = OWNER) -> None:
     """Store new grants, which the caller has checked, in its transaction."""
-    first, now = next_number(edit.reader), edit.now_ns // 10**6
+    first, now = next_number(transaction.reader), transaction.now_ns // 10**6
     if first - 1 + len(grants) > MAX_GRANTS:
-        held = [*(each.grant for each in load_grants(edit.reader) if not each.ended), *grants]
+        held = [*(each.grant for each in load_grants(transaction.reader) if not each.ended), *grants]
         if sum(grant.window()[1] > now for grant in held) > MAX_GRANTS:
             raise TooLarge(f"a store holds at most {MAX_GRANTS:,} live grants; revoke some, or grant folders")
     for number, grant in enumerate(grants, first):
-        edit.put_grant(StoredGrant(number, grant, ended=grant.window()[1] <= now))
-        log_change(store, edit, "grant.issued", grant, by)
+        transaction.put_grant(StoredGrant(number, grant, ended=grant.window()[1] <= now))
+        log_change(store, transaction, "grant.issued", grant, by)
 
 
-def log_change(store: Store, edit: Edit, event: str, grant: Grant, by: Address = OWNER) -> None:
+def log_change(store: Store, transaction: Transaction, event: str, grant: Grant, by: Address = OWNER) -> None:
     first, *others = grant.capabilities
     extra: dict[str, Any] = {"type": event, "subject": str(grant.subject)}
     if not others:
@@ -160,7 +162,9 @@ def log_change(store: Store, edit: Edit, event: str, grant: Grant, by: Address =
     if grant.delegation:
         extra["parentGrantId"] = grant.delegation.parent_id
     path = None if others else first.resource.path
-    edit.audit.append(Trail(store, by, DEFAULT_PURPOSE).record("succeeded", None, path, grant, extra=extra))
+    transaction.audit.append(
+        AuditBuffer(store, by, DEFAULT_PURPOSE).record("succeeded", None, path, grant, extra=extra)
+    )
 
 
 def _find(stored: Mapping[str, StoredGrant], grant_id: str) -> StoredGrant:

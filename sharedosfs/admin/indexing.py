@@ -40,7 +40,7 @@ def update(
     service = Service.of(store)
     store.notice_outside_edits()
     with _explained():
-        upkeep.update(service.context, vectors=wait, rebuild=rebuild, report=progress or (lambda _: None))
+        upkeep.update(service.resources, vectors=wait, rebuild=rebuild, report=progress or (lambda _: None))
         result = status(store)
         if not wait and result["documents"]["pending"]:
             service.launcher.launch(linger=False)
@@ -53,7 +53,7 @@ def status(store: Store) -> dict[str, Any]:
 
     service = Service.of(store)
     with _explained():
-        return upkeep.status(service.context) | {"workerRunning": service.launcher.is_running()}
+        return upkeep.status(service.resources) | {"workerRunning": service.launcher.is_running()}
 
 
 def problems(store: Store) -> list[str]:
@@ -61,7 +61,7 @@ def problems(store: Store) -> list[str]:
     from sharedosfs.search.indexer import upkeep
 
     with _explained():
-        return upkeep.problems(Service.of(store).context)
+        return upkeep.problems(Service.of(store).resources)
 
 
 def set_model(store: Store, name: str | None = None, **options: str | int | float | None) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def set_model(store: Store, name: str | None = None, **options: str | int | floa
             _try_out(model)
     except ModelError as error:
         raise InvalidInput(f"{error}; the store keeps its present model") from None
-    store.update_settings(Service.of(store).context.settings._replace(model=table))
+    store.update_settings(Service.of(store).resources.settings._replace(model=table))
     return asdict(model)
 
 
@@ -94,7 +94,7 @@ def run_worker(store: Store) -> None:
     from sharedosfs.search.indexer import worker
 
     with _explained():
-        worker.serve(Service.of(store).context, lambda _: True, watch=True)
+        worker.serve(Service.of(store).resources, lambda _: True, watch=True)
 
 
 def erase_old_content(store: Store) -> None:
@@ -102,7 +102,7 @@ def erase_old_content(store: Store) -> None:
     from sharedosfs.search.indexer import upkeep
 
     with _explained():
-        upkeep.erase_old_content(Service.of(store).context)
+        upkeep.erase_old_content(Service.of(store).resources)
 
 
 def _try_out(model: Model) -> None:

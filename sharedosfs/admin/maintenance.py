@@ -18,7 +18,7 @@ from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Change, Entry, Operation, Rescue
 from sharedosfs.store.store import Store
-from sharedosfs.store.transaction import Edit
+from sharedosfs.store.transaction import Transaction
 
 KEEP_DAYS = 30
 _DAY_NS = 86_400 * 10**9
@@ -56,18 +56,18 @@ def gc(store: Store, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> Col
         raise InvalidInput("the days to keep cannot be negative")
     recovery.finish_dead_saves(store)
     marker = _Marker(store)
-    with Session(store) as session, session.trail.committing(durable=True) as edit:
-        held = {seq for snapshot in edit.snapshots() for seq in held_by(store, snapshot)}
+    with Session(store) as session, session.audit.committing(durable=True) as transaction:
+        held = {seq for snapshot in transaction.snapshots() for seq in held_by(store, snapshot)}
         old = [
             change
-            for change in _superseded(edit, edit.now_ns - keep_days * _DAY_NS)
+            for change in _superseded(transaction, transaction.now_ns - keep_days * _DAY_NS)
             if change.seq not in held
         ]
-        unused = marker.unused(edit, old)
+        unused = marker.unused(transaction, old)
         if not dry_run:
-            _drop(edit, old, unused)
+            _drop(transaction, old, unused)
             extra = {"type": "store.collected", "revisions": len(old)}
-            edit.audit.append(session.trail.record("succeeded", None, None, extra=extra))
+            transaction.audit.append(session.audit.record("succeeded", None, None, extra=extra))
     if not dry_run:
         store.engine.reclaim()
     return Collected(len(old), len(unused), dry_run)
@@ -82,24 +82,26 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
     with Session(store) as session:
         # Copies may be anywhere.
         catch_up_below(session, ())
-        with session.trail.committing(path, durable=True) as edit:
-            current = {entry.seq for entry in edit.walk(())}
-            past = _named_revisions(edit, path, revision)
-            holders, grown = _holders(store, edit, [c for c in past if c.size and c.seq not in current])
+        with session.audit.committing(path, durable=True) as transaction:
+            current = {entry.seq for entry in transaction.walk(())}
+            past = _named_revisions(transaction, path, revision)
+            holders, grown = _holders(
+                store, transaction, [c for c in past if c.size and c.seq not in current]
+            )
             erased = [change for change in holders if change.seq not in current]
             tainted, names = {change.blob for change in erased}, {change.path for change in past}
             rescues = [
                 item
-                for item in edit.rescues()
+                for item in transaction.rescues()
                 if item.blob in tainted
                 or is_within(item.path, path)
                 or any(_is_beside(item.path, name) for name in names)
             ]
             for item in rescues:
-                edit.drop_rescue(item)
-            _drop(edit, erased, marker.unused(edit, erased))
+                transaction.drop_rescue(item)
+            _drop(transaction, erased, marker.unused(transaction, erased))
             extra = {"type": "content.purged", "revisions": len(erased), "revision": revision}
-            edit.audit.append(session.trail.record("succeeded", None, path, extra=extra))
+            transaction.audit.append(session.audit.record("succeeded", None, path, extra=extra))
     store.engine.reclaim()
     indexing.erase_old_content(store)
     still_current = sorted(format_path(change.path) for change in holders if change.seq in current)
@@ -209,8 +211,8 @@ class _Marker:
         return self._references[digest]
 
 
-def _drop(edit: Edit, revisions: list[Change], objects: list[bytes]) -> None:
+def _drop(transaction: Transaction, revisions: list[Change], objects: list[bytes]) -> None:
     for change in revisions:
-        edit.rewrite_change(change._replace(blob=None))
+        transaction.rewrite_change(change._replace(blob=None))
     for digest in objects:
-        edit.writer.delete_object(digest)
+        transaction.writer.delete_object(digest)

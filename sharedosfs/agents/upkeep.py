@@ -35,7 +35,7 @@ class Upkeep:
         while not self._stopping.wait(_FLUSH_SECONDS):
             for session in self._sessions.copy():
                 try:
-                    session.trail.flush()
+                    session.audit.flush()
                 except Exception:
                     # The trail keeps its records, and refuses calls until they are stored.
                     _log.debug("cannot write the audit log", exc_info=True)

@@ -15,7 +15,7 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import audit
 from sharedosfs.store.records import Entry
 from sharedosfs.store.store import Store
-from sharedosfs.store.transaction import Edit, new_id
+from sharedosfs.store.transaction import Transaction, new_id
 
 _BATCH = 2048
 # Free when a call begins, so that logging its end cannot fail it after its work is done.
@@ -35,7 +35,7 @@ THIS_PROCESS = Caller(os.getpid(), os.path.basename(sys.argv[0]) if sys.argv els
 caller: ContextVar[Caller] = ContextVar("caller", default=THIS_PROCESS)
 
 
-class Trail:
+class AuditBuffer:
     def __init__(self, store: Store, actor: Address, purpose: str) -> None:
         self._store = store
         self._now_ns = store.engine.now_ns
@@ -117,17 +117,19 @@ class Trail:
     @contextmanager
     def committing(
         self, *paths: StorePath, depth: int = 0, durable: bool = False, tell: bool = True
-    ) -> Iterator[Edit]:
+    ) -> Iterator[Transaction]:
         """A transaction that also stores the waiting records, ahead of any that its body logs."""
         taken: list[tuple[Any, ...]] = []
-        edit = None
+        transaction = None
         try:
-            with self._store.edit(self._actor, *paths, depth=depth, durable=durable, tell=tell) as edit:
+            with self._store.transaction(
+                self._actor, *paths, depth=depth, durable=durable, tell=tell
+            ) as transaction:
                 taken = self._take()
-                edit.audit += taken
-                yield edit
+                transaction.audit += taken
+                yield transaction
         finally:
-            if not (edit and edit.committed):
+            if not (transaction and transaction.committed):
                 self._waiting[:0] = taken
 
     def _take(self) -> list[tuple[Any, ...]]:

@@ -9,7 +9,7 @@ from sharedosfs.policy.access import Access
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import Entry
-from sharedosfs.store.transaction import Edit
+from sharedosfs.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from sharedosfs.gateway.session import Session
@@ -45,7 +45,7 @@ class Call:
         self.decided_under: Access | None = None
         #: The commit only records what was written in place, while the permit held.
         self.is_done_already = False
-        self._edit: Edit | None = None
+        self._edit: Transaction | None = None
 
     @classmethod
     def resumed(cls, session: "Session", permit: Permit) -> Self:
@@ -57,18 +57,18 @@ class Call:
     @contextmanager
     def commit(
         self, *paths: StorePath, depth: int = 0, durable: bool = False, tell: bool = True
-    ) -> Iterator[Edit]:
+    ) -> Iterator[Transaction]:
         """The call's transaction, begun after outside edits at `paths` have been noticed."""
         session = self._session
-        with session.trail.committing(*paths, depth=depth, durable=durable, tell=tell) as edit:
-            session.refresh_within(edit)
+        with session.audit.committing(*paths, depth=depth, durable=durable, tell=tell) as transaction:
+            session.refresh_within(transaction)
             self.check_still_allowed()
-            yield edit
-            self.log_success(edit)
+            yield transaction
+            self.log_success(transaction)
 
-    def log_success(self, edit: Edit) -> None:
-        edit.audit += self._records("succeeded", None)
-        self._edit = edit
+    def log_success(self, transaction: Transaction) -> None:
+        transaction.audit += self._records("succeeded", None)
+        self._edit = transaction
 
     def check_still_allowed(self) -> None:
         """After `refresh_within` the call's transaction: a revocation or expiry that came first must win."""
@@ -91,10 +91,10 @@ class Call:
             if not error:
                 outcome = "allowed" if self._goes_on else "succeeded"
             for record in self._records(outcome, reason):
-                self._session.trail.add(record)
+                self._session.audit.add(record)
 
     def _records(self, outcome: str, reason: str | None) -> list[tuple[Any, ...]]:
-        record = self._session.trail.record
+        record = self._session.audit.record
         *others, (action, path, grant) = self.permits
         return [
             *(record("allowed", *permit, extra=self.extra) for permit in others),

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import NoReturn, Self
 
 from sharedosfs.errors import Denied, Hidden, InvalidInput, ReadOnly, SharedOSError, SplitAuthority
-from sharedosfs.gateway.audit_buffer import Trail
+from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.guard import Guard
-from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Standing
+from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import READER
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
 from sharedosfs.policy.grants import Grant
@@ -42,14 +42,14 @@ class Session:
         if actor == EXTERNAL:
             raise InvalidInput(f"{EXTERNAL} stands for edits made outside the store; choose another name")
         self.store = store
-        self.mirror = store.mirror
+        self.catalog_cache = store.catalog_cache
         self.actor = actor
         self.author = str(actor)
         self.purpose = purpose
         self.read_only = read_only
         self.any_symlinks = any_symlinks
         self.waits_for_peers = waits_for_peers
-        self.trail = Trail(store, actor, purpose)
+        self.audit = AuditBuffer(store, actor, purpose)
         self.access = Access({}, actor, purpose, 0)
         self.grants_version = -1
         #: Drafts of stopped mounts, whose reservations have lapsed.
@@ -59,10 +59,10 @@ class Session:
         self._grants: dict[str, Grant] = {}
         self._loading = threading.RLock()
         self.refresh()
-        self.guard = Guard(guard, actor, self.mirror.counters.changes)
+        self.guard = Guard(guard, actor, self.catalog_cache.counters.changes)
 
     def close(self) -> None:
-        self.trail.flush()
+        self.audit.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +74,8 @@ class Session:
 
     def refresh(self) -> Access:
         """Catch up with other processes and with the clock. Raises if the grants cannot be read."""
-        self.mirror.catch_up()
-        if self.mirror.counters.grants != self.grants_version:
+        self.catalog_cache.catch_up()
+        if self.catalog_cache.counters.grants != self.grants_version:
             with self.store.read() as catalog:
                 self._load_access(catalog)
         access = self.access
@@ -110,10 +110,10 @@ class Session:
     def call_below(self, action: str, path: StorePath) -> tuple[Call, Access]:
         """Authorize a search of whatever is granted at or below `path`; the Access says what that is."""
         access = self.refresh()
-        self.trail.require_working()
-        standing = access.at(path)
-        candidates = standing.grants_at_or_below(action)
-        free = [grant for grant in standing.whole_folder_grants(action) if not grant.constraints.max_uses]
+        self.audit.require_working()
+        permissions = access.at(path)
+        candidates = permissions.grants_at_or_below(action)
+        free = [grant for grant in permissions.whole_folder_grants(action) if not grant.constraints.max_uses]
         limited = [] if free else [grant for grant in candidates if grant.constraints.max_uses]
         spent = {grant.id for grant in limited if not self._spend([[grant]])}
         usable = free or [grant for grant in candidates if grant.id not in spent]
@@ -126,7 +126,7 @@ class Session:
     def authorize(self, *needs: Need, one_grant: bool = False, splittable: bool = False) -> list[Permit]:
         """Decide a set of needs together, spending at most one use of any grant. A denial is logged."""
         access = self.refresh()
-        self.trail.require_working()
+        self.audit.require_working()
         # An excluded folder may have been renamed outside, and be at one of these paths by now.
         for need in needs if access.has_exclusions else ():
             if self.store.notice_outside_edits(need.path, need.whole * EVERYTHING):
@@ -135,9 +135,11 @@ class Session:
         for need in needs:
             if self.read_only and need.action not in _READ_ONLY_ACTIONS:
                 raise ReadOnly("this mount is read-only")
-            standing = access.at(need.path)
+            permissions = access.at(need.path)
             grants = (
-                standing.whole_folder_grants(need.action) if need.whole else standing.grants.get(need.action)
+                permissions.whole_folder_grants(need.action)
+                if need.whole
+                else permissions.grants.get(need.action)
             )
             choices.append(grants or self.refuse(need))
         if one_grant:
@@ -151,11 +153,11 @@ class Session:
         chosen = chosen * len(needs) if one_grant else chosen
         return [Permit(need.action, need.path, grant) for need, grant in zip(needs, chosen, strict=True)]
 
-    def may(self, action: str, standing: Standing) -> bool:
+    def may(self, action: str, permissions: Permissions) -> bool:
         """Whether a call would be allowed now. Spends and logs nothing."""
         if self.read_only and action not in _READ_ONLY_ACTIONS:
             return False
-        return any(map(self.has_uses_left, standing.grants.get(action, ())))
+        return any(map(self.has_uses_left, permissions.grants.get(action, ())))
 
     def has_uses_left(self, grant: Grant) -> bool:
         if grant.constraints.max_uses is None:
@@ -179,29 +181,31 @@ class Session:
         try:
             self.check_permit(permit)
         except Denied as error:
-            self.trail.add(self.trail.record("denied", permit.action, permit.path, reason=error.code))
+            self.audit.add(self.audit.record("denied", permit.action, permit.path, reason=error.code))
             raise
 
     def refuse(self, need: Need, *, exhausted: bool = False) -> NoReturn:
         """Log a denial and raise it. Nothing in it depends on what the store holds."""
         action, path, whole = need
         reason = "grant_exhausted" if exhausted else "no_matching_grant"
-        self.trail.add(self.trail.record("denied", action, path, reason=reason))
-        standing, shown = self.access.at(path), show_path(path)
+        self.audit.add(self.audit.record("denied", action, path, reason=reason))
+        permissions, shown = self.access.at(path), show_path(path)
         if exhausted:
             raise Denied(
                 f"{self.actor} has used up its grant for {action} on {shown}; ask for another", reason
             )
-        if not (standing.visible or (action == "create" and self.access.at(path[:-1]).visible)):
+        if not (permissions.visible or (action == "create" and self.access.at(path[:-1]).visible)):
             raise Hidden(f"{shown} does not exist, or {self.actor} has no grant for it")
         extent = " and everything that could be in it" if whole else ""
-        allowed = f"here it may: {', '.join(standing.grants)}" if standing.grants else "it has no action here"
+        allowed = (
+            f"here it may: {', '.join(permissions.grants)}" if permissions.grants else "it has no action here"
+        )
         raise Denied(
             f"{self.actor} has no grant for {action} on {shown}{extent} ({allowed}); ask the owner for one"
         )
 
     def _refuse_split(self, need: Need, splittable: bool) -> NoReturn:
-        self.trail.add(self.trail.record("denied", need.action, need.path, reason="no_matching_grant"))
+        self.audit.add(self.audit.record("denied", need.action, need.path, reason="no_matching_grant"))
         raise (SplitAuthority if splittable else Denied)(
             f"no single grant covers both ends of this move to {show_path(need.path)}; copy, then delete"
         )
@@ -238,7 +242,7 @@ class Session:
     def _end_expired(self) -> None:
         """Record expiry, so that a clock set back cannot bring a grant to life again."""
         if any(map(self._has_expired, self._grants.values())):
-            with suppress(SharedOSError), self.store.edit(self.author, tell=False) as edit:
-                for stored in load_grants(edit.reader):
+            with suppress(SharedOSError), self.store.transaction(self.author, tell=False) as transaction:
+                for stored in load_grants(transaction.reader):
                     if not stored.ended and self._has_expired(stored.grant):
-                        edit.put_grant(stored._replace(ended=True))
+                        transaction.put_grant(stored._replace(ended=True))

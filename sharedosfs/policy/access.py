@@ -27,7 +27,7 @@ class _Rule(NamedTuple):
     hidden: frozenset[StorePath]
 
 
-class Standing:
+class Permissions:
     """What the actor may do at one path. Paths that no grant tells apart share one Standing."""
 
     __slots__ = (
@@ -43,7 +43,7 @@ class Standing:
 
     def __init__(self, rules: list[_Rule], listed: bool) -> None:
         self._rules = rules
-        self._children: dict[tuple[str | None, str | None], Standing] = {}
+        self._children: dict[tuple[str | None, str | None], Permissions] = {}
         self._hidden_names = {path[0] for rule in rules for path in rule.hidden}
         #: The grants that allow each action here, oldest first.
         self.grants = _by_action(rule for rule in rules if not rule.path)
@@ -78,7 +78,7 @@ class Standing:
             for rule in self._rules
         )
 
-    def child(self, name: str) -> "Standing":
+    def child(self, name: str) -> "Permissions":
         if self._is_uniform:
             return self
         folded = fold_name(name) if self._hidden_names else None
@@ -89,7 +89,7 @@ class Standing:
             child = self._children[key] = self._descend(*key)
             return child
 
-    def _descend(self, name: str | None, folded: str | None) -> "Standing":
+    def _descend(self, name: str | None, folded: str | None) -> "Permissions":
         rules, listed = [], False
         for rule in self._rules:
             if (folded,) in rule.hidden:
@@ -100,7 +100,7 @@ class Standing:
                 rules.append(rule._replace(path=rule.path[1:], hidden=hidden))
         if rules == self._rules and self.visible == (listed or bool(rules)):
             return self
-        return Standing(rules, listed)
+        return Permissions(rules, listed)
 
 
 def _by_action(rules: Iterable[_Rule]) -> dict[str, tuple[Grant, ...]]:
@@ -129,7 +129,7 @@ class Access:
         self.valid_until = min((edge for edge in edges if edge > now), default=float("inf"))
         self.rules = [rule for grant in self.grants for rule in _rules(grant, grants)]
         self.has_exclusions = any(rule.hidden for rule in self.rules)
-        self.top = Standing(self.rules, listed=True)
+        self.top = Permissions(self.rules, listed=True)
 
     def without(self, grant_ids: Collection[str]) -> "Access":
         if not grant_ids:
@@ -137,18 +137,18 @@ class Access:
         narrowed = copy(self)
         narrowed.grants = tuple(grant for grant in self.grants if grant.id not in grant_ids)
         narrowed.rules = [rule for rule in self.rules if rule.grant.id not in grant_ids]
-        narrowed.top = Standing(narrowed.rules, listed=True)
+        narrowed.top = Permissions(narrowed.rules, listed=True)
         return narrowed
 
     def includes(self, other: "Access") -> bool:
         """Whether every grant of `other` is still here, unchanged."""
         return self is other or all(rule in self.rules for rule in other.rules)
 
-    def at(self, path: StorePath) -> Standing:
-        standing = self.top
+    def at(self, path: StorePath) -> Permissions:
+        permissions = self.top
         for name in path:
-            standing = standing.child(name)
-        return standing
+            permissions = permissions.child(name)
+        return permissions
 
 
 def _rules(grant: Grant, grants: Mapping[str, Grant]) -> Iterable[_Rule]:

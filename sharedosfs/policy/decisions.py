@@ -8,7 +8,7 @@ from sharedosfs.policy.grants import Grant, Resource
 from sharedosfs.policy.times import parse_instant
 
 
-class Context(NamedTuple):
+class AccessContext(NamedTuple):
     namespace_id: str
     actor: Address
     authority: Address
@@ -33,7 +33,7 @@ class Decision(NamedTuple):
 
 
 def decide(
-    context: Context,
+    context: AccessContext,
     resource: Resource,
     action: str,
     ancestors: Mapping[str, Grant],

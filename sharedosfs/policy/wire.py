@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.addresses import ID_FIELDS, Address
-from sharedosfs.policy.decisions import Context, Decision, decide
+from sharedosfs.policy.decisions import AccessContext, Decision, decide
 from sharedosfs.policy.delegation import DelegationRequest
 from sharedosfs.policy.grants import Capability, Constraints, Delegation, Grant, Resource
 from sharedosfs.policy.paths import StorePath
@@ -186,11 +186,11 @@ def delegation_request_from_json(value: Any, where: str = "request") -> Delegati
     )
 
 
-def _context(value: Any, where: str) -> Context:
+def _context(value: Any, where: str) -> AccessContext:
     fields = _Object(
         value, where, "namespaceId actor authority owner purpose traceId now grants enabledToolNamespaces"
     )
-    return Context(
+    return AccessContext(
         fields.need("namespaceId", _id),
         fields.need("actor", _address),
         fields.need("authority", _address),

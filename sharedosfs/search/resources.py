@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.search.embedding.model import Model, ModelError
-from sharedosfs.search.index.directory import shelves_of
+from sharedosfs.search.index.directory import directories_of
 from sharedosfs.store.settings import Settings, load_settings, settings_file
 from sharedosfs.store.store import Store
 
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 _RECENT_VECTORS = 512
 
 
-class Context:
+class Resources:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.shelves = shelves_of(store.state)
+        self.directories = directories_of(store.state)
         self.searches_running = 0
         self.download_failure = ""
         self._settings = ((0, 0), store.settings)
@@ -119,7 +119,7 @@ class Context:
 
     def circumstances(self, role: str) -> int:
         """A checksum of all but the files themselves that could give an index work to do."""
-        folder, manifest = self.shelves[role].read()
+        folder, manifest = self.directories[role].read()
         stamps: list[object] = [self.ignored, dict(self.settings.model), asdict(manifest)]
         stamps.append(self.last_erasure().hex())
         paths = [folder / name for name in sorted(manifest.files())]

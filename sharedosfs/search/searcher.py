@@ -11,9 +11,9 @@ import numpy as np
 
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError
-from sharedosfs.search.index.published import ShelfReader
+from sharedosfs.search.index.published import IndexReader
 from sharedosfs.search.index.reading import read_record
 from sharedosfs.search.index.record import Record
 from sharedosfs.search.index.scope import Scope, Selection
@@ -21,7 +21,7 @@ from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.query import graph, matching
 from sharedosfs.search.query.parsing import parse_query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.text.document import is_slow_to_read
 
 if TYPE_CHECKING:
@@ -41,21 +41,21 @@ _Answer = TypeVar("_Answer")
 class _Covered:
     """One scope with the view that answers for it."""
 
-    def __init__(self, context: Context, selection: Selection) -> None:
-        self.scope = Scope(context.store, selection)
+    def __init__(self, resources: Resources, selection: Selection) -> None:
+        self.scope = Scope(resources.store, selection)
         self.segments: list[Segment] | None = None
         self.unpublished: Segment | None = None  # Files that this process read for itself.
-        self.ranker = Ranker(context, View(np.empty(0, np.uint64), ()))
+        self.ranker = Ranker(resources, Corpus(np.empty(0, np.uint64), ()))
 
 
 class Searcher:
     """Safe to use from any thread."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, resources: Resources) -> None:
         #: Set when an answer needed work that the indexes should have held.
         self.is_behind = False
-        self._context = context
-        self._readers = [ShelfReader(shelf) for shelf in context.shelves.values()]
+        self._resources = resources
+        self._readers = [IndexReader(directory) for directory in resources.directories.values()]
         self._covered: dict[Selection, _Covered] = {}
         self._commits: CommitSearch | None = None
         self._lock = threading.Lock()
@@ -63,7 +63,7 @@ class Searcher:
     def search(self, selection: Selection, text: str, mode: str, limit: int) -> Found:
         query = parse_query(text, datetime.now().astimezone())
         # The model is the slowest part, so it starts before anything else.
-        if mode != "keyword" and query.words and (embedder := self._context.loaded_embedder):
+        if mode != "keyword" and query.words and (embedder := self._resources.loaded_embedder):
             embedder.read_query(query.chunks)
 
         def answer(covered: _Covered, parts_of: Callable[[str], Parts]) -> Found:
@@ -77,12 +77,12 @@ class Searcher:
         """Links from a file, links to it, and how many files are not read yet."""
 
         def answer(covered: _Covered, _: object) -> tuple[list[graph.Edge], list[graph.Edge], int]:
-            view = covered.ranker.view
+            corpus = covered.ranker.corpus
             for file in np.flatnonzero(
-                view.keys == np.uint64(covered.scope.files.get("/".join(path), 0))
+                corpus.keys == np.uint64(covered.scope.files.get("/".join(path), 0))
             ).tolist():
-                return graph.links_from(view, file), graph.links_to(view, file), len(view.missing)
-            return [], [], len(view.missing)
+                return graph.links_from(corpus, file), graph.links_to(corpus, file), len(corpus.missing)
+            return [], [], len(corpus.missing)
 
         return self._answer(selection, answer)
 
@@ -90,8 +90,8 @@ class Searcher:
         """The files in scope, less those whose indexed text shows that they cannot match."""
 
         def answer(covered: _Covered, _: object) -> list[StorePath]:
-            view = covered.ranker.view
-            keys = {*view.missing.tolist(), *matching.candidates(view, pattern)}
+            corpus = covered.ranker.corpus
+            keys = {*corpus.missing.tolist(), *matching.candidates(corpus, pattern)}
             files = covered.scope.files.items() if keys else ()
             return sorted(tuple(path.split("/")) for path, key in files if key in keys)
 
@@ -103,8 +103,10 @@ class Searcher:
         from sharedosfs.search.git.commits import CommitSearch
 
         with self._lock:
-            if not self._commits or self._commits.state != CommitSearch.state_of(self._context, repositories):
-                self._commits = CommitSearch(self._context, repositories)
+            if not self._commits or self._commits.state != CommitSearch.state_of(
+                self._resources, repositories
+            ):
+                self._commits = CommitSearch(self._resources, repositories)
             answer = self._commits.search(parse_query(text, datetime.now().astimezone()), mode, limit)
             self.is_behind |= self._commits.is_behind
             return answer
@@ -113,7 +115,7 @@ class Searcher:
         self, selection: Selection, answer: Callable[[_Covered, Callable[[str], Parts]], _Answer]
     ) -> _Answer:
         with self._lock:
-            self._context.searches_running += 1
+            self._resources.searches_running += 1
             try:
                 while True:
                     try:
@@ -123,34 +125,34 @@ class Searcher:
                             reader.discard(error)
                         self._covered.clear()
             finally:
-                self._context.searches_running -= 1
+                self._resources.searches_running -= 1
                 # Without a model a mount is to stay small. The pages remain in the kernel's cache.
-                for reader in () if self._context.loaded_embedder else self._readers:
+                for reader in () if self._resources.loaded_embedder else self._readers:
                     reader.release_pages()
 
     def _catch_up(self, selection: Selection) -> tuple[_Covered, Callable[[str], Parts]]:
-        covered = self._covered.pop(selection, None) or _Covered(self._context, selection)
+        covered = self._covered.pop(selection, None) or _Covered(self._resources, selection)
         while (
             len(self._covered) >= _CACHED_SCOPES
             or sum(len(each.scope.files) for each in self._covered.values()) > _CACHED_FILES
         ):
             del self._covered[next(iter(self._covered))]
-        snapshots = [reader.snapshot() for reader in self._readers]
-        segments = [segment for snapshot in snapshots for segment in snapshot.parts]
+        published_indexes = [reader.published() for reader in self._readers]
+        segments = [segment for published in published_indexes for segment in published.parts]
         if covered.scope.refresh() or segments != covered.segments:
             keys = np.sort(np.fromiter(covered.scope.files.values(), np.uint64))
-            view = View(keys, segments)
+            corpus = Corpus(keys, segments)
             if selection.action == "search":
-                covered.unpublished = self._read_ahead(covered, view.missing)
-            self.is_behind |= len(view.missing) > 0
+                covered.unpublished = self._read_ahead(covered, corpus.missing)
+            self.is_behind |= len(corpus.missing) > 0
             if covered.unpublished:
-                view = View(keys, [*segments, covered.unpublished])
-            covered.segments, covered.ranker = segments, Ranker(self._context, view)
+                corpus = Corpus(keys, [*segments, covered.unpublished])
+            covered.segments, covered.ranker = segments, Ranker(self._resources, corpus)
         self._covered[selection] = covered
 
         def parts_of(identity: str) -> Parts:
-            usable = (snapshot for snapshot in snapshots if snapshot.model == identity)
-            return {segment: parts for snapshot in usable for segment, parts in snapshot.parts.items()}
+            usable = (published for published in published_indexes if published.model == identity)
+            return {segment: parts for published in usable for segment, parts in published.parts.items()}
 
         return covered, parts_of
 
@@ -170,6 +172,6 @@ class Searcher:
                     break
                 if key & 1 or not is_slow_to_read(entry.path[-1], entry.size):
                     with suppress(OSError):
-                        records.append(read_record(self._context.store, key, entry))
+                        records.append(read_record(self._resources.store, key, entry))
                         room -= len(records[-1].text)
         return Segment.build(records) if records else None

@@ -10,7 +10,7 @@ from sharedosfs.errors import SharedOSError
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, try_lock
 from sharedosfs.search.indexer.launcher import Launcher
 from sharedosfs.search.indexer.sidecar import Backlog, Sidecar
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.store.store import Store
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _creating = threading.Lock()
 
 class Service:
     def __init__(self, store: Store) -> None:
-        self.context = Context(store)
+        self.resources = Resources(store)
         self.launcher = Launcher(store.folder, store.state)
         self._sidecar: Sidecar | None = None
 
@@ -37,10 +37,10 @@ class Service:
     def searcher(self) -> "Searcher":
         from sharedosfs.search.searcher import Searcher
 
-        return Searcher(self.context)
+        return Searcher(self.resources)
 
     def start(self) -> None:
-        self._sidecar = self._sidecar or Sidecar(self.context, self.launcher)
+        self._sidecar = self._sidecar or Sidecar(self.resources, self.launcher)
 
     def stop(self) -> None:
         sidecar, self._sidecar = self._sidecar, None
@@ -54,13 +54,13 @@ class Service:
             return
         from sharedosfs.search.indexer.builder import Builder
 
-        backlog = Backlog(self.context)
+        backlog = Backlog(self.resources)
         with suppress(OSError, SharedOSError):
             if backlog.exists(DOCUMENTS):
                 self.launcher.launch(linger=False)
-            with try_lock(self.context.shelves[MEMORY].lock_path) as is_ours:
+            with try_lock(self.resources.directories[MEMORY].lock_path) as is_ours:
                 if is_ours and backlog.exists(MEMORY):
-                    builder, deadline = Builder(self.context, MEMORY), time.monotonic() + _KEEP_UP_SECONDS
-                    has_model = self.context.loaded_embedder is not None
+                    builder, deadline = Builder(self.resources, MEMORY), time.monotonic() + _KEEP_UP_SECONDS
+                    has_model = self.resources.loaded_embedder is not None
                     while builder.step(vectors=has_model) and time.monotonic() < deadline:
                         pass

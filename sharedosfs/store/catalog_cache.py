@@ -15,7 +15,7 @@ _MOST_CHANGES = 5_000
 _VERSIONED = Entry._fields.index("versioned")
 
 
-class Mirror:
+class CatalogCache:
     def __init__(self, engine: Engine, holder: str) -> None:
         self._engine = engine
         self._holder = holder

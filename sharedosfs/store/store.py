@@ -18,7 +18,7 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.catalog_cache import Mirror
+from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.drafts import Draft, Drafts
 from sharedosfs.store.engine import EVERYTHING, Engine, Writer
 from sharedosfs.store.grants import StoredGrant
@@ -38,7 +38,7 @@ from sharedosfs.store.settings import (
     save_settings,
     settings_file,
 )
-from sharedosfs.store.transaction import Content, Edit, editing, new_id
+from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
 
 Readable = OpenFile | blobs.Blob
 
@@ -75,7 +75,7 @@ class Store:
         self.engine = engine
         self.shared_vectors = engine.shared_vectors
         self.drafts = Drafts(self.state / "drafts")
-        self.mirror = Mirror(engine, self.drafts.holder)
+        self.catalog_cache = CatalogCache(engine, self.drafts.holder)
         #: The search layer keeps its state here, so that the two are dropped together.
         self.search_service: object = None
         self._users = 0
@@ -173,16 +173,16 @@ class Store:
             yield Catalog(reader)
 
     @contextmanager
-    def edit(
+    def transaction(
         self, author: str, *paths: StorePath, depth: int = 0, durable: bool = False, tell: bool = True
-    ) -> Iterator[Edit]:
+    ) -> Iterator[Transaction]:
         """One transaction, begun after outside edits at `paths` have become revisions."""
         tree = self.engine.tree
         with tree.locked():
             noticed = [tree.notice(path, depth) for path in paths]
-            with editing(self.engine, author, durable=durable) as edit:
-                yield edit
-        if any(noticed) or (tell and edit.changed):
+            with transacting(self.engine, author, durable=durable) as transaction:
+                yield transaction
+        if any(noticed) or (tell and transaction.changed):
             self.engine.peers.tell_changed()
 
     def notice_outside_edits(self, path: StorePath = (), depth: int = EVERYTHING) -> bool:
@@ -232,25 +232,25 @@ class Store:
 
 def _initialise(engine: Engine, settings: Settings, place: Path) -> Settings:
     """Give a new catalog its roots and its owner's grant. One that is being joined supplies the settings."""
-    with editing(engine, str(OWNER), durable=True, plain_is_done=True) as edit:
-        if found := edit.writer.get("meta", b"format"):
+    with transacting(engine, str(OWNER), durable=True, plain_is_done=True) as transaction:
+        if found := transaction.writer.get("meta", b"format"):
             check_format(unpack(found), place)
-            shared = edit.writer.get("meta", b"settings")
+            shared = transaction.writer.get("meta", b"settings")
             return _joined(settings, shared, place) if shared else settings
-        if edit.writer.get("meta", UNFINISHED_COPY):
+        if transaction.writer.get("meta", UNFINISHED_COPY):
             raise Conflict("the database holds an unfinished copy; run `mountctl store copy` again")
-        share_settings(edit.writer, settings)
-        edit.writer.put("meta", b"format", pack(FORMAT))
+        share_settings(transaction.writer, settings)
+        transaction.writer.put("meta", b"format", pack(FORMAT))
         for name in settings.roots:
-            edit.make_folder(edit.blank((name,), FOLDER))
-        now = edit.now_ns // 1_000_000
+            transaction.make_folder(transaction.blank((name,), FOLDER))
+        now = transaction.now_ns // 1_000_000
         everything = Capability(Resource(NAMESPACE, ()), (ANY,))
         constraints = Constraints(delegation_depth=8)
         grant = Grant(new_id(), NAMESPACE_ID, OWNER, OWNER, (everything,), constraints, format_instant(now))
-        edit.put_grant(StoredGrant(1, grant))
+        transaction.put_grant(StoredGrant(1, grant))
         extra = {"type": "grant.issued", "subject": str(OWNER)}
         audit.append(
-            edit.writer,
+            transaction.writer,
             [
                 audit.Record(
                     now, str(OWNER), "general", new_id(), "succeeded", None, (), grant.id, extra=extra

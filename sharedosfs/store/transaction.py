@@ -49,7 +49,7 @@ class Content(NamedTuple):
     draft: str | None = None
 
 
-class Edit(Catalog):
+class Transaction(Catalog):
     def __init__(self, writer: Writer, author: str, now_ns: int, *, plain_is_done: bool = False) -> None:
         """With `plain_is_done`, changes describe what has already happened in the plain folders."""
         super().__init__(writer)
@@ -282,10 +282,10 @@ class Edit(Catalog):
 
 
 @contextmanager
-def editing(
+def transacting(
     engine: Engine, author: str, *, durable: bool = False, plain_is_done: bool = False
-) -> Iterator[Edit]:
+) -> Iterator[Transaction]:
     with engine.write(durable=durable) as writer:
-        edit = Edit(writer, author, engine.now_ns(), plain_is_done=plain_is_done)
-        yield edit
-        edit.finish()
+        transaction = Transaction(writer, author, engine.now_ns(), plain_is_done=plain_is_done)
+        yield transaction
+        transaction.finish()

@@ -196,8 +196,8 @@ def test_neither_tool_reads_or_changes_what_the_actor_could_not(notes, monkeypat
         with notes.store.read() as catalog:
             for change in catalog.changes(head):
                 changed += 1
-                standing = session.access.at(change.path)
-                assert standing.allows(change.operation) or (
-                    change.operation == "append" and standing.allows("replace")
+                permissions = session.access.at(change.path)
+                assert permissions.allows(change.operation) or (
+                    change.operation == "append" and permissions.allows("replace")
                 )
     assert emitted > 25 and changed > 10

@@ -217,8 +217,8 @@ def test_threads_take_turns(ours):
 
 WRITER = """
 import sys
-from sharedosfs.files import writing
-from sharedosfs.files.session import Session
+from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.session import Session
 from sharedosfs.store.store import Store
 with Store.open(sys.argv[1]) as store, Session(store) as session:
     for number in range(30):

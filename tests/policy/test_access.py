@@ -6,7 +6,7 @@ from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.actions import ACTIONS, parse_actions
 from sharedosfs.policy.addresses import OWNER, Address, parse_address
-from sharedosfs.policy.decisions import Context, decide
+from sharedosfs.policy.decisions import AccessContext, decide
 from sharedosfs.policy.delegation import DelegationRequest, derive
 from sharedosfs.policy.exclusions import exclusions_of, follow_move, with_exclusions
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
@@ -45,7 +45,7 @@ def test_compiled_access_agrees_with_the_authorizer(seed):
         )
         for number in range(8)
     ]
-    context = Context("default", SCOUT, OWNER, OWNER, "general", "t", format_instant(NOW), grants)
+    context = AccessContext("default", SCOUT, OWNER, OWNER, "general", "t", format_instant(NOW), grants)
     for _ in range(50):
         path, action = some_path(), rng.choice(ACTIONS)
         compiled = [g.id for g in at(path, *grants).grants.get(action, ())]
@@ -59,9 +59,9 @@ def test_compiled_access_agrees_with_the_authorizer(seed):
     "path", ["V/Été", "V/été/a.md", "V/E\u0301TE\u0301", "V/.git/objects", "V/.trash/x", "V/.Obsidian"]
 )
 def test_an_exclusion_hides_every_spelling_and_the_places_that_hold_copies(path):
-    standing = at(path, grant("V", hide=["V/Été"]))
-    assert not standing.visible
-    assert not standing.grants
+    permissions = at(path, grant("V", hide=["V/Été"]))
+    assert not permissions.visible
+    assert not permissions.grants
 
 
 def test_an_exclusion_narrows_only_its_own_grant():

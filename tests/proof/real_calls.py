@@ -105,7 +105,7 @@ class Real:
         _write(self._at(actor, path), content)
 
     def rewrite(self, actor, path, keeps_start, tail):
-        start = self.world.store.read_bytes(self.world.store.mirror.entry(parse_path(path)))
+        start = self.world.store.read_bytes(self.world.store.catalog_cache.entry(parse_path(path)))
         self.write(actor, path, (start if keeps_start else start.upper()) + tail)
 
     def write_expecting(self, actor, path, revision, content):

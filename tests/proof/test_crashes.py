@@ -295,8 +295,9 @@ COMMANDS = {
 def start_process(world, kind):
     code = f"""if True:
         import os, sys
-        from sharedosfs.files import indexing, writing
-        from sharedosfs.files.session import Session
+        from sharedosfs.admin import indexing
+        from sharedosfs.gateway.ops import writing
+        from sharedosfs.gateway.session import Session
         from sharedosfs.store.store import Store
         store = Store.open(sys.argv[1])
         print(flush=True)

@@ -76,7 +76,7 @@ def test_a_save_that_fails_after_its_commit_leaves_no_reservation(tmp_path, smal
         with suppress(OSError):
             os.close(descriptor)
         sh('umount -l "$1"', small_disk / "a.md")
-        eventually(lambda: world.owner.refresh() and not world.owner.mirror.claims, 20)
+        eventually(lambda: world.owner.refresh() and not world.owner.catalog_cache.claims, 20)
         world.put("Wiki/a.md", "the owner's")
         assert world.recoverable() == [("Wiki/a.md", b"new")]
 
@@ -86,11 +86,11 @@ def test_no_call_is_served_while_it_cannot_be_audited(local_world, monkeypatch):
     local_world.read("Wiki/a.md")
     with monkeypatch.context() as patch:
         patch.setattr(audit, "append", lambda *_: os.write(os.open("/dev/full", os.O_WRONLY), b"x"))
-        for refused in (local_world.owner.trail.flush, lambda: local_world.read("Wiki/a.md")):
+        for refused in (local_world.owner.audit.flush, lambda: local_world.read("Wiki/a.md")):
             with pytest.raises(SharedOSError, match="disk is full"):
                 refused()
     assert local_world.read("Wiki/a.md") == "oak"
-    local_world.owner.trail.flush()
+    local_world.owner.audit.flush()
     assert [record.action for record in local_world.audit()].count("read") == 2
 
 
@@ -103,7 +103,7 @@ def test_a_full_audit_batch_refuses_a_call_before_its_work(local_world, monkeypa
                 with session.call("list", ("Wiki",)):
                     began += 1
                 ended += 1
-    session.trail.flush()
+    session.audit.flush()
     assert began == ended == [record.action for record in local_world.audit()].count("list") > 0
 
 
@@ -133,7 +133,7 @@ def test_a_plain_file_that_rots_is_found_and_its_revision_kept(local_world):
     before = real.stat()
     real.write_text("gxod")
     os.utime(real, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with local_world.store.edit("test") as edit:
+    with local_world.store.transaction("test") as edit:
         edit.restamp(
             edit.entry(NOTE)._replace(stamp=local_world.store.engine.tree.stamp_written(os.open(real, 0)))
         )

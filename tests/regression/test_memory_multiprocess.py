@@ -19,10 +19,10 @@ QUESTION = "pet food intolerance"
 # Answers each line of its input from a read-only context, and counts the passages that it had to embed.
 READER = """
 import json, sys
-from sharedosfs.files import finding
-from sharedosfs.files.session import Session
-from sharedosfs.search.embedder import Embedder
-from sharedosfs.search.launcher import Launcher
+from sharedosfs.gateway.ops import finding
+from sharedosfs.gateway.session import Session
+from sharedosfs.search.embedding.embedder import Embedder
+from sharedosfs.search.indexer.launcher import Launcher
 from sharedosfs.store.store import Store
 
 embedded, passage = [], Embedder.passage

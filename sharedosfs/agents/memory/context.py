@@ -60,13 +60,13 @@ def gather(
     """Without a path, pinned files and logs come from the memory roots, and passages from everywhere."""
     if not MIN_BUDGET <= budget <= MAX_BUDGET:
         raise InvalidInput(f"the budget must be from {MIN_BUDGET} to {MAX_BUDGET:,} tokens")
-    standing = session.refresh().at(path)
-    if not standing.allows_at_or_below("read"):
+    permissions = session.refresh().at(path)
+    if not permissions.allows_at_or_below("read"):
         session.refuse(Need("read", path))
-    if path and standing.allows("read"):
+    if path and permissions.allows("read"):
         reading.existing(session, path)
     hits = []
-    if query and standing.allows_at_or_below("search"):
+    if query and permissions.allows_at_or_below("search"):
         with suppress(Denied):
             hits = finding.search(session, path, query).results
     pinned, logs = _candidates(session, path)
@@ -88,7 +88,7 @@ def gather(
             pieces.append(piece)
             room -= piece.cost
     for piece in pieces:
-        entry = session.mirror.entry(parse_path(piece.path))
+        entry = session.catalog_cache.entry(parse_path(piece.path))
         if entry and entry.revision == piece.revision and not piece.partial:
             session.guard.saw(entry)
     return Context(pieces, budget)
@@ -100,7 +100,7 @@ def _candidates(session: Session, path: StorePath) -> tuple[list[StorePath], lis
     for top in [path] if path else memory:
         files.update(entry.path for entry in notes.known_files(session, top))
         # Anyone would try these names, so they need no listing.
-        files.update(each for name in PINNED if session.mirror.entry(each := (*top, name)))
+        files.update(each for name in PINNED if session.catalog_cache.entry(each := (*top, name)))
     readable = [file for file in sorted(files) if session.may("read", session.access.at(file))]
     pinned = [file for file in readable if file[-1].lower() in _PINNED_FOLDED]
     pinned.sort(key=lambda file: (len(file), _PINNED_FOLDED.index(file[-1].lower())))

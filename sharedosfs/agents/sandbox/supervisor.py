@@ -95,11 +95,11 @@ def run(request: Run) -> int:
             folder = ROOT.joinpath(*inside)
         for place in (ROOT, _SOCKET):
             tree += ["--bind", str(private / place.name), str(place)]
-        isolation, descriptors = _isolation(request, stack)
+        isolating, descriptors = _isolation(request, stack)
         launcher = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAUNCHER]
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
         sandbox = subprocess.Popen(
-            [bubblewrap, *isolation, *tree, "--chdir", folder, *launcher, *request.command],
+            [bubblewrap, *isolating, *tree, "--chdir", folder, *launcher, *request.command],
             env=environment,
             pass_fds=descriptors,
             preexec_fn=partial(_confine, layout.hidden_files, scoped),

@@ -201,7 +201,7 @@ def restore_snapshot(request: Request) -> Json:
     session, given, _ = request
     done = snapshots.restore(session, given["path"], given["snapshotId"], expect=given.get("expectedVersion"))
     session.refresh()
-    entries = filter(None, (session.mirror.entry(parse_path(path)) for path in done.restored))
+    entries = filter(None, (session.catalog_cache.entry(parse_path(path)) for path in done.restored))
     restored = [_file(reading.describe(entry, session.access.at(entry.path))) for entry in entries]
     skipped = [{"path": path, "reason": reason} for path, reason in done.skipped.items()]
     answer: Json = {}

@@ -224,7 +224,7 @@ class Toolbox:
         return [name for name, tool in TOOLS.items() if all(map(self._holds, tool.actions))]
 
     def definitions(self) -> list[Json]:
-        names, log = self.usable(), self._session.trail
+        names, log = self.usable(), self._session.audit
         log.add(
             log.record("succeeded", None, None, extra={"type": "tool.catalog.listed", "visibleTools": names})
         )
@@ -252,7 +252,7 @@ class Toolbox:
         session.refresh()
         tool = TOOLS.get(name)
         try:
-            if trace_id not in (None, session.trail.trace_id):
+            if trace_id not in (None, session.audit.trace_id):
                 raise Denied("the call's traceId is not this actor's", "trace_mismatch")
             if tool is None or not all(map(self._holds, tool.actions)):
                 usable = ", ".join(each.replace(".", "_") for each in self.usable()) or "none"
@@ -271,7 +271,7 @@ class Toolbox:
             raise
 
     def _log_refusal(self, error: SharedOSError) -> None:
-        failure, log = _failure(error), self._session.trail
+        failure, log = _failure(error), self._session.audit
         log.add(log.record(failure["status"], None, None, reason=failure["error"]["code"]))
 
     def _holds(self, action: str) -> bool:

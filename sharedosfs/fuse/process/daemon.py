@@ -131,7 +131,7 @@ class Daemon:
     async def _pass_barrier(self, done: Callable[[], None]) -> None:
         """If a file's last `close` has returned, its release is in the queue."""
         await self._loop.drain()
-        self._mount.burst.publish()
+        self._mount.save_queue.publish()
         done()
 
     async def _take_in_grants(self, done: Callable[[], None]) -> None:
@@ -145,7 +145,7 @@ class Daemon:
             await trio.sleep(max(0.01, min(_CHORE_SECONDS, until_expiry)))
             mount.forget_callers()
             # The task that took up the last request may have ended without waiting for another.
-            mount.burst.end_unless(lambda: True)
+            mount.save_queue.end_unless(lambda: True)
             if count == 1:
                 self._attempt(lambda: _indexing().start(store))
             if not self._attempt(mount.refresh):
@@ -154,7 +154,7 @@ class Daemon:
                 self._attempt(self._watch.notice)
             self._attempt(mount.caches.follow_feed)
             if count % _CHORES_A_FLUSH == 0:
-                self._attempt(self._session.trail.flush)
+                self._attempt(self._session.audit.flush)
             if count % _CHORES_A_SWEEP == 0:
                 self._attempt(partial(node_saves.sweep, mount))
                 self._attempt(partial(recovery.finish_dead_saves, store))

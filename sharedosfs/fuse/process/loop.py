@@ -34,7 +34,7 @@ class _NoLock:
 
 class RequestLoop:
     def __init__(self, device: int, mount: Mount) -> None:
-        self._mount, self._burst = mount, mount.burst
+        self._mount, self._burst = mount, mount.save_queue
         self._poller = select.poll()
         self._poller.register(device, select.POLLIN)
         self._waiting = trio.Lock()

@@ -36,18 +36,18 @@ async def _bring_up_to_date(mount: Mount, node: Node, pid: int, request: str) ->
         mount.scratch.check_usable(node.scratch)
         return node.scratch.entry()
     session, path = mount.session, node.entry.path
-    if session.mirror.claims:
+    if session.catalog_cache.claims:
         await mount.settle(path)
-    standing = session.access.at(path)
+    permissions = session.access.at(path)
     if node.handles and (
-        not standing.visible or (node.revoked and not standing.allows("read")) or mount.is_cut_off(node)
+        not permissions.visible or (node.revoked and not permissions.allows("read")) or mount.is_cut_off(node)
     ):
         # The kernel asks for attributes ahead of a read, so this is where a read is refused.
         for permit in (handle.may_read for handle in node.handles):
             if permit and permit.action == "read":
                 session.check_open_file(permit)
         raise Denied(f"the grant for {show_path(path)} was revoked or has expired")
-    if not standing.visible:
+    if not permissions.visible:
         reading.resolve(session, path)
     if (
         mount.current(node, replying=request == "getattr") is None
@@ -94,7 +94,7 @@ def _change(mount: Mount, node: Node, changes: dict[str, Any]) -> None:
         # The file is open, and its path is another file's by now.
         mount.nodes.update(node, node.entry._replace(**changes))
     else:
-        mount.burst.publish()
+        mount.save_queue.publish()
         mount.nodes.update(node, writing.set_attributes(mount.session, permit, node.entry.path, changes))
 
 
@@ -145,12 +145,14 @@ async def may_access(mount: Mount, node: Node, mask: int, pid: int) -> bool:
         return not mask & os.W_OK
     entry = await _bring_up_to_date(mount, node, pid, "access")
     session = mount.session
-    standing = session.access.at(entry.path)
+    permissions = session.access.at(entry.path)
     if entry.kind == FOLDER:
-        readable = session.may("list", standing) or bool(standing.named)
+        readable = session.may("list", permissions) or bool(permissions.named)
         writable, runnable = bool(mask & os.W_OK) and mount.scratch.may_change_in(entry.path), True
     else:
-        readable = bool(node.scratch) or session.may("read", standing)
-        writable = bool(node.scratch) or session.may("replace", standing) or session.may("append", standing)
+        readable = bool(node.scratch) or session.may("read", permissions)
+        writable = (
+            bool(node.scratch) or session.may("replace", permissions) or session.may("append", permissions)
+        )
         runnable = readable and bool(entry.mode & 0o111)
     return not mask & ~(readable * os.R_OK | writable * os.W_OK | runnable * os.X_OK)

@@ -29,10 +29,10 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
     if node.scratch:
         return _open_scratch(mount, node, flags)
     path = node.entry.path
-    if session.mirror.claims:
+    if session.catalog_cache.claims:
         await mount.settle(path)
         access = session.access
-        if path in session.mirror.claims:
+        if path in session.catalog_cache.claims:
             # Once open, the inode keeps its revision, so its name must be looked up again after that save.
             mount.caches.drop_name(node)
     if not access.at(path).visible:
@@ -164,8 +164,8 @@ async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
         mount.refresh()
         mount.scratch.write(node.scratch, None if handle.appending else offset, data)
         return
-    permit, mirror = _check_writer(mount, handle), mount.session.mirror
-    if handle.appending and permit.path in mirror.claims and mirror.entry(permit.path) is None:
+    permit, catalog_cache = _check_writer(mount, handle), mount.session.catalog_cache
+    if handle.appending and permit.path in catalog_cache.claims and catalog_cache.entry(permit.path) is None:
         # Another mount may have just put a new file in its place, as when a log is rotated.
         await mount.settle(permit.path)
         permit = _check_writer(mount, handle)
@@ -203,7 +203,7 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
             handle.save, handle.wrote = None, False
             node_saves.publish_if_idle(mount, node, save)
         return
-    mount.burst.publish()
+    mount.save_queue.publish()
     entry = opening.append(mount.session, permit, node.entry, data, handle.expect)
     handle.expect = None
     if node.continues_as(entry):
@@ -243,7 +243,7 @@ def flush(mount: Mount, handle: Handle) -> None:
         mount.refresh()
         handle.save.flush()
         # The next stat must queue behind the release if it would show another inode, or others' appends.
-        save, now = handle.save, mount.session.mirror.entry(handle.save.path)
+        save, now = handle.save, mount.session.catalog_cache.entry(handle.save.path)
         if handle.node.expect is not None or (now and save.base and now.size != save.base.size):
             drop_attributes(mount.nodes.by_key.get(save.path))
 
@@ -253,7 +253,7 @@ def sync(mount: Mount, handle: Handle) -> None:
     node = handle.node
     if node.scratch or node.unlinked:
         return
-    mount.burst.publish()
+    mount.save_queue.publish()
     mount.refresh()
     if save := handle.save or node_saves.live_save(node):
         node_saves.sync(mount, node, save)
@@ -271,7 +271,7 @@ def release(mount: Mount, number: int) -> None:
     try:
         if save := handle.save or (node.save if node.unlinked else None):
             caller.set(handle.caller)
-            if not mount.burst.take(node, save):
+            if not mount.save_queue.take(node, save):
                 node_saves.publish_if_idle(mount, node, save)
     finally:
         if not node.handles:

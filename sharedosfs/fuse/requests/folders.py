@@ -59,30 +59,30 @@ class OpenFolder:
 
     def _read_entries(self, listing: Listing, start: int, token: ReaddirToken) -> None:
         mount, folder = self._mount, self._node
-        mount.burst.publish()
-        standing, session = mount.refresh().at(folder.key), mount.session
+        mount.save_queue.publish()
+        permissions, session = mount.refresh().at(folder.key), mount.session
         if listing.permit:
             session.check_open_file(listing.permit)
         unlisted = mount.nodes.unlisted_in(folder.key)
         if listing.permit is None:
             unlisted = {
-                name: node for name, node in unlisted.items() if node.scratch or name in standing.named
+                name: node for name, node in unlisted.items() if node.scratch or name in permissions.named
             }
         if not folder.key:
             unlisted[virtual_files.GUIDE] = virtual_files.guide_node(mount)
         if start == 0:
             self._names = listing.names(session)
             self._names += sorted(unlisted.keys() - self._names) if unlisted else ()
-        entries, seconds = session.mirror.listing(folder.key), mount.cache_seconds()
+        entries, seconds = session.catalog_cache.listing(folder.key), mount.cache_seconds()
         # Nearly every entry is a file that nobody is saving. Those share one object, which a reply copies.
-        usual, is_quiet = mount.blank_attributes(seconds), not session.mirror.claims
+        usual, is_quiet = mount.blank_attributes(seconds), not session.catalog_cache.claims
         names, node_for, reply = self._names, mount.nodes.for_entry, pyfuse3.readdir_reply
         for index in range(max(start - 2, 0), len(names)):
             name = names[index]
             if name in unlisted:
                 node = unlisted[name]
                 attributes = mount.attributes_of(node)
-            elif (entry := entries.get(name)) and (child := standing.child(name)).visible:
+            elif (entry := entries.get(name)) and (child := permissions.child(name)).visible:
                 node = node_for(folder, entry)
                 if is_quiet and node.save is None and entry.kind == FILE and child.shows_attributes:
                     attributes = usual

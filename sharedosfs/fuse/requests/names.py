@@ -47,20 +47,20 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
         return mount.reply_with(found)
     place, session = place_of(mount, parent_inode, name), mount.session
     mount.enter(pid, place.path)
-    if session.mirror.claims:
+    if session.catalog_cache.claims:
         await mount.settle(place.path)
     node = mount.nodes.by_key.get(place.key)
     if node and node.scratch and mount.scratch.is_usable(node.scratch):
         return mount.reply_with(node)
-    standing = session.access.at(place.path)
-    if not standing.visible:
+    permissions = session.access.at(place.path)
+    if not permissions.visible:
         mount.retry_is_over(pid)
-        standing = reading.resolve(session, place.path)
+        permissions = reading.resolve(session, place.path)
     access, entry = session.access, reading.current(session, place.path)
     if session.access is not access:
         # Noticing an outside rename has moved an exclusion here.
         mount.refresh()
-        standing = reading.resolve(session, place.path)
+        permissions = reading.resolve(session, place.path)
     if entry is not None and not (entry.kind == FOLDER and place.expect is not None):
         node = mount.nodes.for_entry(place.parent, entry, place.key)
         node.expect = place.expect
@@ -71,7 +71,7 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
         # Never cached: the kernel cannot be made to forget a miss without blocking.
         raise FUSEError(errno.ENOENT)
     if not mount.options.cache:
-        reading.log_lookup(session, node.entry, standing)
+        reading.log_lookup(session, node.entry, permissions)
     return mount.reply_with(node)
 
 

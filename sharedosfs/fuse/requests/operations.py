@@ -169,7 +169,7 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        self._mount.burst.publish()
+        self._mount.save_queue.publish()
         self._mount.session.store.engine.sync(self._nodes[self._folders[fh][1]].entry.path)
 
     async def releasedir(self, fh: int) -> None:

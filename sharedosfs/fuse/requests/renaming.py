@@ -126,7 +126,9 @@ def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place,
         if node.scratch:
             node.scratch.path = path
             continue
-        entry = (None if node in outdated else session.mirror.entry(path)) or node.entry._replace(path=path)
+        entry = (None if node in outdated else session.catalog_cache.entry(path)) or node.entry._replace(
+            path=path
+        )
         if node.save:
             node.save.follow(entry, permit)
         if node.cached == node.entry.seq:

@@ -60,10 +60,10 @@ async def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None
 
 def lookup_listed(mount: Mount, parent: Node, name: str) -> Node | None:
     assert parent.virtual is not None
-    standing = mount.session.access.at((*parent.virtual.path, name))
+    permissions = mount.session.access.at((*parent.virtual.path, name))
     # Asking for what the actor may not have would fill the audit log with denials that it never caused.
     if isinstance(parent.virtual, Revisions) and not (
-        standing.allows("read") and standing.allows("snapshot:list")
+        permissions.allows("read") and permissions.allows("snapshot:list")
     ):
         return None
     try:
@@ -91,7 +91,7 @@ def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
 
 
 async def _work_out(mount: Mount, virtual: Virtual, work: Callable[[], T]) -> T:
-    mount.burst.publish()
+    mount.save_queue.publish()
     if not virtual.needs_store:
         return work()
     await mount.settle(virtual.path, EVERYTHING)

@@ -35,7 +35,7 @@ class KernelCaches:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="invalidation", daemon=True)
         self._following = threading.Lock()
-        self._followed: Counters = store.mirror.counters
+        self._followed: Counters = store.catalog_cache.counters
         self._claims: set[Claim] = set()
         self._passing: OrderedDict[Node, None] = OrderedDict()
         self._stopped = False

@@ -20,13 +20,13 @@ from sharedosfs.errors import SharedOSError
 from sharedosfs.fuse.options import MountOptions
 from sharedosfs.fuse.state.caches import KernelCaches, drop_attributes
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node, Nodes
-from sharedosfs.fuse.state.save_queue import Burst
+from sharedosfs.fuse.state.save_queue import SaveQueue
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.commit import claims
 from sharedosfs.gateway.handles.scratch import ScratchSpace
 from sharedosfs.gateway.ops import reading
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.access import Access, Standing
+from sharedosfs.policy.access import Access, Permissions
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
 from sharedosfs.store.transaction import DEFAULT_MODES
@@ -63,7 +63,7 @@ class Mount:
         self.nodes = Nodes()
         self.caches = KernelCaches(session.store, self.nodes)
         self.scratch = ScratchSpace(session)
-        self.burst = Burst(self)
+        self.save_queue = SaveQueue(self)
         self.handles: dict[int, Handle] = {}
         #: What has been written to files in `.search` and `.grep`, oldest first.
         self.queries: dict[StorePath, bytes] = {}
@@ -77,8 +77,8 @@ class Mount:
 
     def enter(self, pid: int, only: StorePath | None = None) -> Access:
         """Begin a request: note who makes it, and catch up. `only` is all that the request is about."""
-        if self.burst.waiting and (only is None or self.burst.concerns(only)):
-            self.burst.publish()
+        if self.save_queue.waiting and (only is None or self.save_queue.concerns(only)):
+            self.save_queue.publish()
         caller.set(self._callers.get(pid) or self._identify(pid))
         return self.refresh()
 
@@ -102,7 +102,7 @@ class Mount:
         """Wait for saves that other mounts have closed there to be published."""
         if near := claims.claims_near(self.session, path, depth):
             await self.on_thread(lambda: claims.settle(self.session, near))
-            self.burst.publish()
+            self.save_queue.publish()
             self.refresh()
 
     async def on_thread(self, work: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
@@ -120,7 +120,7 @@ class Mount:
         until_change = (self.session.access.valid_until - store.now_ms()) / 1000
         return max(0.0, min(CACHE_SECONDS, min(until_change, store.engine.lease_left()) - _CLOCK_SLACK))
 
-    def attributes(self, node: Node, standing: Standing | None, seconds: float) -> EntryAttributes:
+    def attributes(self, node: Node, permissions: Permissions | None, seconds: float) -> EntryAttributes:
         """`standing` is None for what belongs to the mount alone."""
         entry, save = node.entry, node.save
         if node.scratch:
@@ -128,19 +128,19 @@ class Mount:
         elif save and save.file:
             entry = save.entry()
         shown = (
-            standing is None
-            or standing.shows_attributes
+            permissions is None
+            or permissions.shows_attributes
             or (save is not None and save.permit.action == "create")
         )
         # While another mount saves the file, each stat must come here and wait for it.
-        others = self.session.mirror.claims
+        others = self.session.catalog_cache.claims
         is_volatile = node.virtual or node.expect is not None or (others and entry.path in others)
         result = self.blank_attributes(0 if is_volatile else seconds)
         result.st_ino = node.inode
         result.st_mode = _TYPES[entry.kind] | (entry.mode if shown else DEFAULT_MODES[entry.kind])
         if node.unlinked:
             result.st_nlink = 0
-        if shown and (entry.kind != FOLDER or standing is None or standing.lists_everything):
+        if shown and (entry.kind != FOLDER or permissions is None or permissions.lists_everything):
             show_size_and_times(result, entry)
         return result
 
@@ -158,8 +158,8 @@ class Mount:
         return result
 
     def attributes_of(self, node: Node) -> EntryAttributes:
-        standing = None if node.scratch or node.virtual else self.session.access.at(node.entry.path)
-        return self.attributes(node, standing, 0 if node.virtual else self.cache_seconds())
+        permissions = None if node.scratch or node.virtual else self.session.access.at(node.entry.path)
+        return self.attributes(node, permissions, 0 if node.virtual else self.cache_seconds())
 
     def current(self, node: Node, *, replying: bool = False) -> Entry | None:
         """The node's entry as it is now, or None if the node no longer shows what is at its path."""

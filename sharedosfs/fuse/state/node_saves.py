@@ -56,7 +56,7 @@ def attach(mount: "Mount", node: Node, save: Save) -> Save:
 
 def publish(mount: "Mount", node: Node, save: Save, *, last: bool) -> None:
     if save.dirty:
-        mount.burst.publish()
+        mount.save_queue.publish()
         with settling(mount, node, save):
             save.publish(last=last)
 
@@ -95,14 +95,14 @@ def publish_if_idle(mount: "Mount", node: Node, save: Save) -> None:
 def sweep(mount: "Mount") -> None:
     """Between requests: end the claims that belong to no save or scratch file."""
     saves = {handle.save for handle in mount.handles.values()} | {node.save for node in mount.nodes.unlisted}
-    saves |= {closed.save for closed in mount.burst.waiting.values()}
+    saves |= {closed.save for closed in mount.save_queue.waiting.values()}
     in_use = {save.draft_name for save in saves if save} | mount.scratch.draft_names()
     recovery.sweep(mount.session.store, in_use)
 
 
 def end_all(mount: "Mount") -> None:
     """The mount is gone. Saves whose files were closed are published; the others are kept for `recover`."""
-    mount.burst.publish()
+    mount.save_queue.publish()
     for save in {handle.save for handle in mount.handles.values() if handle.save}:
         with suppress(SharedOSError, OSError):
             save.interrupt()

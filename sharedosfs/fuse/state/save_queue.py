@@ -34,7 +34,7 @@ class _Closed(NamedTuple):
     who: Caller
 
 
-class Burst:
+class SaveQueue:
     def __init__(self, mount: "Mount") -> None:
         self._mount = mount
         self.waiting: dict[StorePath, _Closed] = {}
@@ -52,7 +52,7 @@ class Burst:
             and save.file.size <= _MOST_BYTES
             and node.expect is None
             # Another mount that has the file open would not wait for this save before it closes its own.
-            and path not in mount.session.mirror.claims
+            and path not in mount.session.catalog_cache.claims
             and mount.session.access.valid_until - mount.session.store.now_ms() > _EXPIRY_MARGIN_MS
             and not any(handle.node.entry.path == path for handle in mount.handles.values())
         ):

@@ -56,9 +56,9 @@ class Snapshots(VirtualFolder):
     is_writable = True
 
     def child(self, mount: Mount, name: str) -> Virtual:
-        standing = mount.session.access.at(self.path)
+        permissions = mount.session.access.at(self.path)
         # `mkdir` looks its label up first, and needs no grant to list.
-        if standing.allows("snapshot:create") and not standing.allows("snapshot:list"):
+        if permissions.allows("snapshot:create") and not permissions.allows("snapshot:list"):
             raise NotFound("snapshots cannot be browsed without snapshot:list")
         return SnapshotFolder(self.path, snapshots.contents(mount.session, self.path, name))
 

@@ -46,20 +46,20 @@ def commit(
             draft = drafts.enter_context(store.drafts.temporary())
             draft.write(0, content)
             staged.append(store.stage(draft, store.settings.keeps_history(path, draft.size, base)))
-        with call.commit(*bases, durable=True) as edit:
+        with call.commit(*bases, durable=True) as transaction:
             for path, base in bases.items():
-                now = edit.entry(path)
+                now = transaction.entry(path)
                 if (now and now.seq) != (base and base.seq):
                     raise Overtaken(f"{show_path(path)} changed meanwhile, so nothing was saved; try again")
             written = []
             for write, ready in zip(writes, staged, strict=True):
-                check_unreserved(session, edit, write.path)
-                edit.require_folder(write.path[:-1])
-                call.entry = edit.write(write.path, ready, operation=write.operation)
+                check_unreserved(session, transaction, write.path)
+                transaction.require_folder(write.path[:-1])
+                call.entry = transaction.write(write.path, ready, operation=write.operation)
                 written.append(call.entry)
             for entry in deletes:
-                check_unreserved(session, edit, entry.path)
-                edit.remove(edit.entry(entry.path) or entry)
+                check_unreserved(session, transaction, entry.path)
+                transaction.remove(transaction.entry(entry.path) or entry)
     for write, after in zip(writes, written, strict=True):
         # Changing part of a file is not the same as having seen all of it.
         if write.base:

@@ -15,7 +15,7 @@ _DATABASES = Patterns(DATABASES)
 
 def claims_near(session: Session, path: StorePath, depth: int = 0) -> list[Claim]:
     """Other processes' claims on `path` and up to `depth` levels below."""
-    claims = session.mirror.claims
+    claims = session.catalog_cache.claims
     if depth == 0 or not claims:
         return claims.get(path, [])
     return [
@@ -63,7 +63,7 @@ def wait_for_closed_saves(store: Store, seconds: float) -> None:
 
 def check_database(session: Session, path: StorePath) -> None:
     """File locks do not cross mounts, so a database may be open on only one of them."""
-    if path in session.mirror.claims and _DATABASES.match(path):
+    if path in session.catalog_cache.claims and _DATABASES.match(path):
         raise Busy(
             f"the database {show_path(path)} is open for writing on another mount; close it there first"
         )

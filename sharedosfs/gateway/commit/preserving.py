@@ -26,23 +26,27 @@ def keep_for_undo(session: Session, entries: list[Entry]) -> None:
         prepared = [
             (entry, stored_content(session, entry)) for entry in unkept[start : start + _KEPT_A_COMMIT]
         ]
-        with store.edit(session.author) as edit:
+        with store.transaction(session.author) as transaction:
             for entry, blob in prepared:
-                edit.keep_content(entry, blob)
+                transaction.keep_content(entry, blob)
 
 
 def with_history(session: Session, entry: Entry) -> Entry:
     """Before an overwrite, start the history of a file that has moved or shrunk into having one."""
     store, path = session.store, entry.path
-    if entry.versioned or path in session.mirror.claims or not store.settings.keeps_history(path, entry.size):
+    if (
+        entry.versioned
+        or path in session.catalog_cache.claims
+        or not store.settings.keeps_history(path, entry.size)
+    ):
         return entry
     blob = stored_content(session, entry)
-    with store.edit(session.author, path) as edit:
-        now = edit.entry(path)
+    with store.transaction(session.author, path) as transaction:
+        now = transaction.entry(path)
         if now is None or now.seq != entry.seq:
             raise Conflict(f"{show_path(path)} was changed just now; read it again")
-        edit.keep_content(now, blob)
-        return edit.restamp(now._replace(blob=blob.id, versioned=True))
+        transaction.keep_content(now, blob)
+        return transaction.restamp(now._replace(blob=blob.id, versioned=True))
 
 
 def stored_content(session: Session, entry: Entry) -> blobs.Prepared:

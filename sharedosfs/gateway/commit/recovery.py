@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sharedosfs.errors import Conflict, NotFound, SharedOSError
 from sharedosfs.gateway.calls import Call, Permit
 from sharedosfs.gateway.commit import publishing
-from sharedosfs.gateway.commit.publishing import Terms
+from sharedosfs.gateway.commit.publishing import SaveConditions
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import format_path, show_path
@@ -66,12 +66,12 @@ def sweep(store: Store, in_use: Container[str] = ()) -> None:
 
 def _rescue(store: Store, claim: Claim, draft: Draft | None, reason: str) -> None:
     blob = blobs.prepare(store.engine, draft) if draft and draft.size else None
-    with store.edit(claim.author, durable=blob is not None, tell=False) as edit:
-        edit.drop_claim(claim)
+    with store.transaction(claim.author, durable=blob is not None, tell=False) as transaction:
+        transaction.drop_claim(claim)
         if blob:
-            digest = blobs.store(edit.writer, blob)
+            digest = blobs.store(transaction.writer, blob)
             fields = (claim.path, claim.author, reason, digest, blob.size, claim.base != 0)
-            edit.put_rescue(Rescue(new_id()[:10], edit.now_ns, *fields))
+            transaction.put_rescue(Rescue(new_id()[:10], transaction.now_ns, *fields))
     if draft:
         draft.discard()
 
@@ -115,11 +115,13 @@ def _publish(store: Store, claim: Claim, draft: Draft) -> None:
         base = _base_of(store, claim) if claim.base else None
         attributes = ({} if base else {"mode": claim.mode}) | draft.kept_attributes()
         # However the mount was guarded, a late save must not overwrite what came after it.
-        terms = Terms(claim.path, base, attributes=attributes, claim=claim, recovered=True, durable=True)
+        conditions = SaveConditions(
+            claim.path, base, attributes=attributes, claim=claim, recovered=True, durable=True
+        )
         with Call(session, [Permit(claim.action, claim.path, grant)]) as call:
             call.extra = {"recovered": True}
             commit = publishing.append_by_rewrite if claim.action == "append" else publishing.publish
-            commit(session, call, draft, terms)
+            commit(session, call, draft, conditions)
 
 
 def _base_of(store: Store, claim: Claim) -> Entry:
@@ -153,17 +155,17 @@ def open_recoverable(session: Session, rescue_id: str) -> Iterator[blobs.Blob]:
     if item.holds_old_content and session.actor != OWNER:
         with session.call("read", item.path):
             pass
-    session.trail.add(session.trail.record("succeeded", None, item.path, extra={"type": "content.recovered"}))
+    session.audit.add(session.audit.record("succeeded", None, item.path, extra={"type": "content.recovered"}))
     with closing(blobs.Blob(session.store.engine, item.blob)) as content:
         yield content
 
 
 def discard_recoverable(session: Session, rescue_id: str) -> None:
     item = _find(session, rescue_id)
-    with session.trail.committing() as edit:
-        edit.drop_rescue(item)
-        edit.audit.append(
-            session.trail.record("succeeded", None, item.path, extra={"type": "content.discarded"})
+    with session.audit.committing() as transaction:
+        transaction.drop_rescue(item)
+        transaction.audit.append(
+            session.audit.record("succeeded", None, item.path, extra={"type": "content.discarded"})
         )
 
 

@@ -15,8 +15,8 @@ def check_link(session: Session, path: StorePath, target: str) -> None:
     # Above a root, a real folder's neighbours are not the store's.
     depth = len(path) - 1 - climbs
     if not target.startswith("/") and depth >= 1 and ".." not in names[climbs:]:
-        standing = access.at((*path[:depth], *names[climbs:]))
-        if standing.whole_folder_grants("read") and standing.whole_folder_grants("replace"):
+        permissions = access.at((*path[:depth], *names[climbs:]))
+        if permissions.whole_folder_grants("read") and permissions.whole_folder_grants("replace"):
             return
     raise NotPermitted(
         f"the link {show_path(path)} may not point to {printable(target)}: it must be relative, have `..` "

@@ -17,20 +17,20 @@ def publish(session: Session, saves: Sequence[tuple[Save, Caller]]) -> None:
     If any is refused, none is published. They stay dirty, for the caller to publish one at a time.
     """
     calls = [Call.resumed(session, save.permit) for save, _ in saves]
-    edit = None
+    transaction = None
     try:
         session.refresh()
         staged = [save.stage() for save, _ in saves]
         # Other mounts already wait for a claimed save, so they need not be told.
-        with session.trail.committing(*(save.path for save, _ in saves), tell=False) as edit:
-            session.refresh_within(edit)
+        with session.audit.committing(*(save.path for save, _ in saves), tell=False) as transaction:
+            session.refresh_within(transaction)
             for (_, who), call, ready in zip(saves, calls, staged, strict=True):
                 caller.set(who)
                 call.check_still_allowed()
-                call.entry = publishing.write(session, edit, ready)
-                call.log_success(edit)
+                call.entry = publishing.write(session, transaction, ready)
+                call.log_success(transaction)
     except (SharedOSError, OSError) as error:
-        if not (edit and edit.committed):
+        if not (transaction and transaction.committed):
             return
         # The catalog took them all, and then a plain file could not be written.
         for (save, who), call in zip(saves, calls, strict=True):

@@ -8,7 +8,7 @@ from sharedosfs.errors import Conflict, Denied
 from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.commit import publishing
 from sharedosfs.gateway.commit.claims import check_database
-from sharedosfs.gateway.commit.publishing import Terms, check_overwrite
+from sharedosfs.gateway.commit.publishing import SaveConditions, check_overwrite
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.ops.reading import published
 from sharedosfs.gateway.ops.writing import append_action, overwrite_needs
@@ -56,13 +56,13 @@ def for_writing(
 
 def _check_before_spending(session: Session, entry: Entry) -> None:
     """The kernel repeats an open that gets ESTALE, and neither try should cost a use."""
-    standing = session.access.at(entry.path)
-    if session.may("replace", standing):
+    permissions = session.access.at(entry.path)
+    if session.may("replace", permissions):
         try:
             check_overwrite(session, entry)
         except Conflict as error:
-            grant = standing.grants["replace"][0]
-            session.trail.add(session.trail.record("failed", "replace", entry.path, grant, entry, error.code))
+            grant = permissions.grants["replace"][0]
+            session.audit.add(session.audit.record("failed", "replace", entry.path, grant, entry, error.code))
             raise
 
 
@@ -81,7 +81,7 @@ def append(session: Session, permit: Permit, opened: Entry, data: bytes, expect:
         if now and now.rewritten != opened.rewritten:
             call = session.call(append_action(session, permit.path), permit.path)
     with call:
-        return publishing.append(session, call, blobs.Bytes(data), Terms(permit.path, expect=expect))
+        return publishing.append(session, call, blobs.Bytes(data), SaveConditions(permit.path, expect=expect))
 
 
 def check_own_content(session: Session, entry: Entry) -> None:

@@ -9,7 +9,13 @@ from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Un
 from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.commit import publishing
 from sharedosfs.gateway.commit.claims import check_unreserved
-from sharedosfs.gateway.commit.publishing import Staged, Terms, check_new_name, check_overwrite, only_appends
+from sharedosfs.gateway.commit.publishing import (
+    SaveConditions,
+    Staged,
+    check_new_name,
+    check_overwrite,
+    only_appends,
+)
 from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.ops.reading import current
@@ -60,16 +66,16 @@ class Save:
         guarded = expect is not None or (session.guard.is_on and entry.versioned and not adds_only)
         save = cls(session, permit, entry, guarded)
         session.store.engine.tree.check_writable(entry.path[:-1])
-        with session.store.edit(session.author, entry.path) as edit:
-            now = edit.entry(entry.path)
+        with session.store.transaction(session.author, entry.path) as transaction:
+            now = transaction.entry(entry.path)
             check_revision(entry.path, now, expect)
             if now is None or (now.rewritten != entry.rewritten and entry.versioned):
                 raise Conflict(f"{show_path(entry.path)} was changed just now; read it again")
             if not adds_only:
-                check_unreserved(session, edit, entry.path)
+                check_unreserved(session, transaction, entry.path)
             save.base = now
             claim = save._new_claim()
-            edit.put_claim(claim)
+            transaction.put_claim(claim)
         save._claim = claim
         save._open_in_place()
         return save
@@ -97,13 +103,13 @@ class Save:
         save._joins_rival = appending and not exclusive
         save.attributes = {"id": file_id, "mode": mode & PERMISSION_BITS}
         claim = save._new_claim()
-        with session.store.edit(session.author, path) as edit:
-            if edit.entry(path):
+        with session.store.transaction(session.author, path) as transaction:
+            if transaction.entry(path):
                 raise AlreadyExists(f"{show_path(path)} exists already")
-            edit.require_folder(path[:-1])
+            transaction.require_folder(path[:-1])
             if exclusive or not appending:
-                check_unreserved(session, edit, path, exclusive=exclusive)
-            edit.put_claim(claim)
+                check_unreserved(session, transaction, path, exclusive=exclusive)
+            transaction.put_claim(claim)
         session.backed_up.pop(path, None)
         save._claim = claim
         try:
@@ -202,16 +208,16 @@ class Save:
         next_name = self._store.drafts.new_name()
         known_size = None if self.permit.action == "append" or self._joins_rival else self.file.size
         next_claim = None if last else self._new_claim()._replace(draft=next_name, known_size=known_size)
-        terms = self._terms(durable, next_claim)
+        conditions = self._conditions(durable, next_claim)
         try:
             with Call.resumed(self._session, self.permit) as call:
-                entry = self._commit(call, self.file, terms)
+                entry = self._commit(call, self.file, conditions)
         except (SharedOSError, OSError) as error:
             self.give_up(error)
             raise
         self._latest, self.attributes, self.dirty = entry, {}, False
         self.base = entry if known_size is None or self.in_place else entry._replace(size=known_size)
-        self._claim, self.draft_name = terms.next_claim, next_name
+        self._claim, self.draft_name = conditions.next_claim, next_name
         # The creating handle may write its own file, but never over someone else's save.
         self._guarded = self._guarded or (self.permit.action == "create" and entry.versioned)
         if isinstance(self.file, Draft):
@@ -228,11 +234,11 @@ class Save:
 
     def stage(self) -> Staged:
         """For its last commit, which others share. Raises Conflict if it must have its own after all."""
-        before, base = self._session.mirror.entry(self.path), self.base
+        before, base = self._session.catalog_cache.entry(self.path), self.base
         if not self.can_share_a_commit or (before and before.size) != (base and base.size):
             raise Conflict(f"{show_path(self.path)} has changed since it was opened")
         assert isinstance(self.file, Draft)
-        return publishing.stage(self._session, self.file, before, self._terms())
+        return publishing.stage(self._session, self.file, before, self._conditions())
 
     def finish(self, entry: Entry) -> None:
         """A shared commit has published it, and ended its claim."""
@@ -251,9 +257,9 @@ class Save:
             self.file.close()
             self.file = None
         if self._claim:
-            with self._store.edit(self._session.author) as edit:
+            with self._store.transaction(self._session.author) as transaction:
                 self._claim = self._new_claim()
-                edit.put_claim(self._claim)
+                transaction.put_claim(self._claim)
 
     def orphan(self) -> None:
         self.orphaned = True
@@ -290,8 +296,8 @@ class Save:
         self.file = None
         self._drop_claim()
 
-    def _terms(self, durable: bool = False, next_claim: Claim | None = None) -> Terms:
-        return Terms(
+    def _conditions(self, durable: bool = False, next_claim: Claim | None = None) -> SaveConditions:
+        return SaveConditions(
             self.path,
             self.base,
             self._guarded or self._joins_rival,
@@ -301,36 +307,36 @@ class Save:
             next_claim=next_claim,
         )
 
-    def _commit(self, call: Call, file: OpenFile, terms: Terms) -> Entry:
+    def _commit(self, call: Call, file: OpenFile, conditions: SaveConditions) -> Entry:
         session = self._session
         if not isinstance(file, Draft):
-            return self._commit_in_place(call, file, terms)
+            return self._commit_in_place(call, file, conditions)
         if self.failure:
             raise self.failure
         session.refresh()
         session.check_permit(self.permit)
         if self.permit.action == "append":
-            return publishing.append_by_rewrite(session, call, file, terms)
+            return publishing.append_by_rewrite(session, call, file, conditions)
         try:
-            return publishing.publish(session, call, file, terms)
+            return publishing.publish(session, call, file, conditions)
         except AlreadyExists:
             if not self._joins_rival:
                 raise
         call.permits = session.authorize(Need(append_action(session, self.path), self.path))
         call.extra = None
-        return publishing.append(session, call, file, terms)
+        return publishing.append(session, call, file, conditions)
 
-    def _commit_in_place(self, call: Call, file: OpenFile, terms: Terms) -> Entry:
+    def _commit_in_place(self, call: Call, file: OpenFile, conditions: SaveConditions) -> Entry:
         stamp = self._store.engine.tree.stamp_written(file.descriptor)
         call.is_done_already = True
-        with call.commit(tell=False) as edit:
-            before = edit.entry(self.path)
+        with call.commit(tell=False) as transaction:
+            before = transaction.entry(self.path)
             if before is None or before.stamp[:1] != stamp[:1]:
                 raise Conflict(f"{show_path(self.path)} was replaced or deleted while it was open")
             like = before._replace(stamp=stamp, mtime_ns=os.fstat(file.descriptor).st_mtime_ns)
-            after = edit.write(self.path, Content(stamp[1], False, None), like=like)
-            after = edit.set_attributes(after, after._replace(**self.attributes))
-            call.entry = publishing.hand_over(edit, terms, after)
+            after = transaction.write(self.path, Content(stamp[1], False, None), like=like)
+            after = transaction.set_attributes(after, after._replace(**self.attributes))
+            call.entry = publishing.hand_over(transaction, conditions, after)
         self._session.guard.saw(after)
         return after
 

@@ -11,7 +11,7 @@ from typing import Any
 from sharedosfs.errors import Denied, NoSpace, SharedOSError
 from sharedosfs.gateway.calls import Permit
 from sharedosfs.gateway.commit import publishing, recovery
-from sharedosfs.gateway.commit.publishing import Terms, check_new_name
+from sharedosfs.gateway.commit.publishing import SaveConditions, check_new_name
 from sharedosfs.gateway.ops import writing
 from sharedosfs.gateway.ops.reading import existing_file
 from sharedosfs.gateway.session import Session
@@ -68,8 +68,8 @@ class ScratchSpace:
 
     def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
         """Whether a new file of this name is to be a scratch file."""
-        standing = self._session.access.at(path)
-        if all(self._session.may(action, standing) for action in ("read", "create", "delete")):
+        permissions = self._session.access.at(path)
+        if all(self._session.may(action, permissions) for action in ("read", "create", "delete")):
             return False
         return (by_mkstemp or self._looks_temporary(path)) and self.may_change_in(path[:-1])
 
@@ -136,16 +136,16 @@ class ScratchSpace:
             writing.make_link(session, target, scratch.entry().link_target)
             self.remove(scratch)
             return scratch.permit
-        terms = Terms(target, expect=expect, attributes=scratch.attributes, claim=scratch.claim)
+        conditions = SaveConditions(target, expect=expect, attributes=scratch.attributes, claim=scratch.claim)
         try:
             with (
                 writing.start_overwrite(session, target) if exists else session.call("create", target) as call
             ):
                 if exists:
-                    writing.overwrite(session, call, scratch.draft, terms)
+                    writing.overwrite(session, call, scratch.draft, conditions)
                 else:
                     check_new_name(target)
-                    publishing.publish(session, call, scratch.draft, terms)
+                    publishing.publish(session, call, scratch.draft, conditions)
         except SharedOSError as error:
             scratch.refusal, scratch.meant_for = str(error), target if exists else None
             raise
@@ -179,8 +179,8 @@ class ScratchSpace:
             session, is_copy = self._session, scratch.permit.action == "read"
             fields = (session.author, session.purpose, scratch.permit.grant.id, "create", int(is_copy), 0)
             claim = Claim(draft.name, scratch.path, *fields, guarded=False, private=True)
-            with self._store.edit(session.author, tell=False) as edit:
-                edit.put_claim(claim)
+            with self._store.transaction(session.author, tell=False) as transaction:
+                transaction.put_claim(claim)
             scratch.claim = claim
 
     def _looks_temporary(self, path: StorePath) -> bool:
@@ -190,13 +190,13 @@ class ScratchSpace:
         saved = (*path[:-1], stem)
         if not (stem and _RANDOM_SUFFIX.fullmatch(suffix) and self._session.access.at(saved).visible):
             return False
-        entry = self._session.mirror.entry(saved)
+        entry = self._session.catalog_cache.entry(saved)
         return entry is not None and entry.kind == FILE
 
     def _grant_in(self, folder: StorePath) -> Grant | None:
-        standing = self._session.access.at(folder)
+        permissions = self._session.access.at(folder)
         # No file has the empty name, so it stands for all that no grant names.
-        for child in map(standing.child, ("", *sorted(standing.named))):
+        for child in map(permissions.child, ("", *sorted(permissions.named))):
             for action in _CHANGES:
                 if grants := child.grants.get(action):
                     return grants[0]

@@ -19,7 +19,7 @@ from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Operation
-from sharedosfs.store.transaction import Content, Edit
+from sharedosfs.store.transaction import Content, Transaction
 
 RESTORE = "snapshot:restore"
 
@@ -94,7 +94,11 @@ def drop_impossible(
 
 
 def put_back(
-    session: Session, call: Call, plan: Plan, below: StorePath, check: Callable[[Edit], None] | None = None
+    session: Session,
+    call: Call,
+    plan: Plan,
+    below: StorePath,
+    check: Callable[[Transaction], None] | None = None,
 ) -> None:
     """Carry out a plan in one commit, provided that every path is still as the plan found it."""
     plan = {path: pair for path, pair in plan.items() if not is_state(*pair)}
@@ -110,37 +114,39 @@ def put_back(
             for path, (_, wanted) in plan.items()
             if wanted and wanted.kind == LINK
         }
-        with call.commit(below, depth=EVERYTHING, durable=True) as edit:
+        with call.commit(below, depth=EVERYTHING, durable=True) as transaction:
             if check:
-                check(edit)
-            ids = _FreeIds(edit, _clear(session, edit, plan))
+                check(transaction)
+            ids = _FreeIds(transaction, _clear(session, transaction, plan))
             for path in sorted(plan):
                 if wanted := plan[path][1]:
-                    _make_parents(session, edit, path)
-                    like = edit.blank(path, wanted.kind, edit.entry(path), wanted.mode)
-                    if not edit.entry(path) and ids.take(wanted):
+                    _make_parents(session, transaction, path)
+                    like = transaction.blank(path, wanted.kind, transaction.entry(path), wanted.mode)
+                    if not transaction.entry(path) and ids.take(wanted):
                         like = like._replace(id=wanted.id)
                     if wanted.kind == FOLDER:
-                        edit.make_folder(like)
+                        transaction.make_folder(like)
                     elif wanted.kind == LINK:
-                        edit.make_link(like, links[path])
+                        transaction.make_link(like, links[path])
                     else:
-                        call.entry = edit.write(path, contents[path], like=like, operation=Operation.RESTORE)
+                        call.entry = transaction.write(
+                            path, contents[path], like=like, operation=Operation.RESTORE
+                        )
             if len(plan) > 1:
                 call.entry = None
 
 
-def _clear(session: Session, edit: Edit, plan: Plan) -> set[str]:
+def _clear(session: Session, transaction: Transaction, plan: Plan) -> set[str]:
     """Remove what is in the way, deepest first. Returns the ids that this frees."""
     freed = set()
     for path in sorted(plan, reverse=True):
-        (entry, wanted), now = plan[path], edit.entry(path)
+        (entry, wanted), now = plan[path], transaction.entry(path)
         going = now is not None and (wanted is None or wanted.kind != now.kind)
-        if (now and now.seq) != (entry and entry.seq) or (going and not edit.is_empty(path)):
+        if (now and now.seq) != (entry and entry.seq) or (going and not transaction.is_empty(path)):
             raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
-        check_unreserved(session, edit, path)
+        check_unreserved(session, transaction, path)
         if now and going:
-            edit.remove(now)
+            transaction.remove(now)
             freed.add(now.id)
     return freed
 
@@ -171,14 +177,14 @@ class _FreeIds:
         return wanted.id not in self._passed_on[last.time_ns]
 
 
-def _make_parents(session: Session, edit: Edit, path: StorePath) -> None:
+def _make_parents(session: Session, transaction: Transaction, path: StorePath) -> None:
     for folder in (path[:depth] for depth in range(2, len(path))):
-        if edit.entry(folder) is None:
-            standing = session.access.at(folder)
-            if not (standing.allows(RESTORE) or standing.allows("create")):
+        if transaction.entry(folder) is None:
+            permissions = session.access.at(folder)
+            if not (permissions.allows(RESTORE) or permissions.allows("create")):
                 raise NotFound(f"the folder {show_path(folder)} is gone, and you may not make it")
-            edit.make_folder(edit.blank(folder, FOLDER))
-        edit.require_folder(folder)
+            transaction.make_folder(transaction.blank(folder, FOLDER))
+        transaction.require_folder(folder)
 
 
 def _stage(session: Session, drafts: ExitStack, wanted: Change, over: Entry | None) -> Content:

@@ -71,8 +71,8 @@ def old_content_needs(path: StorePath, whole: bool = False) -> list[Need]:
 
 
 def may_see_past(session: Session, path: StorePath) -> bool:
-    standing = session.access.at(path)
-    return all(session.may(action, standing) for action in _OLD_CONTENT)
+    permissions = session.access.at(path)
+    return all(session.may(action, permissions) for action in _OLD_CONTENT)
 
 
 def _past_call(session: Session, path: StorePath) -> Call:
@@ -113,8 +113,8 @@ def was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> b
 
 def may_read_revision(session: Session, catalog: Catalog, change: Change) -> bool:
     """Unlike `may_see_past` it needs no use to be left, since the call at hand may have spent the last."""
-    standing = session.access.at(change.path)
-    return all(map(standing.allows, _OLD_CONTENT)) and not was_saved_as_hidden(session, catalog, change)
+    permissions = session.access.at(change.path)
+    return all(map(permissions.allows, _OLD_CONTENT)) and not was_saved_as_hidden(session, catalog, change)
 
 
 def find_revision(session: Session, catalog: Catalog, path: StorePath, number: int) -> Change:
@@ -131,9 +131,9 @@ def find_revision(session: Session, catalog: Catalog, path: StorePath, number: i
 
 def peek_revision(session: Session, path: StorePath, number: int | None) -> Change | None:
     """A revision, or the last change, for resolving a name. Spends no use."""
-    standing = session.refresh().at(path)
+    permissions = session.refresh().at(path)
     for action in _OLD_CONTENT:
-        if not standing.allows(action):
+        if not permissions.allows(action):
             session.refuse(Need(action, path))
     current(session, path)
     with session.store.read() as catalog:

@@ -25,7 +25,7 @@ from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack, unpack
 from sharedosfs.store.store import Store
-from sharedosfs.store.transaction import Edit
+from sharedosfs.store.transaction import Transaction
 
 MAX_LABEL = 256
 
@@ -72,12 +72,20 @@ def create(session: Session, path: StorePath, label: str | None = None) -> Snaps
                 if each.versioned and each.path
             ]
         manifest = blobs.prepare(store.engine, blobs.Bytes(pack(held)))
-        with call.commit(durable=True) as edit:
-            name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(edit.now_ns // 10**9)) + os.urandom(3).hex()
-            snapshot = Snapshot(
-                name, edit.now_ns, path, label, session.author, blobs.store(edit.writer, manifest)
+        with call.commit(durable=True) as transaction:
+            name = (
+                time.strftime("%Y%m%d-%H%M%S-", time.gmtime(transaction.now_ns // 10**9))
+                + os.urandom(3).hex()
             )
-            edit.put_snapshot(snapshot)
+            snapshot = Snapshot(
+                name,
+                transaction.now_ns,
+                path,
+                label,
+                session.author,
+                blobs.store(transaction.writer, manifest),
+            )
+            transaction.put_snapshot(snapshot)
             call.extra = {"snapshotId": name}
     return _info(snapshot)
 
@@ -151,8 +159,8 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             plan, skipped = _plan(session, catalog, present, wanted)
             drop_impossible(catalog, plan, skipped)
 
-        def check_unchanged(edit: Edit) -> None:
-            if [entry.seq for entry in _subtree(edit, path)] != [entry.seq for entry in present]:
+        def check_unchanged(transaction: Transaction) -> None:
+            if [entry.seq for entry in _subtree(transaction, path)] != [entry.seq for entry in present]:
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
         put_back(session, call, plan, path, check_unchanged)
@@ -192,8 +200,8 @@ def _plan(
 
 def delete(store: Store, path: StorePath, name: str) -> None:
     """The administrator's: lets `gc` remove what only this snapshot holds."""
-    with Session(store) as session, session.trail.committing() as edit:
-        snapshot = find(edit, path, name)
-        edit.drop_snapshot(snapshot)
+    with Session(store) as session, session.audit.committing() as transaction:
+        snapshot = find(transaction, path, name)
+        transaction.drop_snapshot(snapshot)
         extra = {"type": "snapshot.deleted", "snapshotId": snapshot.id}
-        edit.audit.append(session.trail.record("succeeded", None, path, extra=extra))
+        transaction.audit.append(session.audit.record("succeeded", None, path, extra=extra))

@@ -82,7 +82,7 @@ def search(
 ) -> SearchAnswer:
     mode = _check_request(query, limit, mode)
     with looking_below(session, "search", path) as (service, access):
-        selection = Selection(path, service.context.ignored, access=access)
+        selection = Selection(path, service.resources.ignored, access=access)
         for attempt in range(3):
             found = service.searcher.search(selection, query, mode, limit)
             session.refresh()
@@ -107,7 +107,7 @@ def links(session: Session, path: StorePath) -> LinksAnswer:
         access = access.without({grant.id for grant in access.grants if grant.constraints.max_uses} - {paid})
         service = Service.of(session.store)
         outgoing, incoming, pending = service.searcher.links(
-            Selection((), service.context.ignored, access=access), path
+            Selection((), service.resources.ignored, access=access), path
         )
         session.refresh()
         session.check_permit(call.permits[0])
@@ -128,7 +128,7 @@ def commits(
 
     mode = _check_request(query, limit, mode)
     with looking_below(session, "search", path) as (service, access):
-        repositories = find_repositories(service.context, path, access)
+        repositories = find_repositories(service.resources, path, access)
         found: Found
         hits, found = service.searcher.commits(repositories, query, mode, limit)
         now = session.refresh()

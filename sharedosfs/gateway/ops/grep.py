@@ -72,7 +72,7 @@ def grep(
     incomplete: list[str] = []
     room, truncated = MAX_OUTPUT_CHARACTERS, False
     with looking_below(session, "grep", path) as (service, access):
-        ignored = service.context.ignored
+        ignored = service.resources.ignored
         is_file = (entry := current(session, path)) is not None and entry.kind == FILE
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
         selection = Selection(path, ignored, access=access, action="grep")

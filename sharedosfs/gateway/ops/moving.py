@@ -23,7 +23,7 @@ from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
-from sharedosfs.store.transaction import Edit, new_id
+from sharedosfs.store.transaction import Transaction, new_id
 
 _ATTEMPTS = 10
 
@@ -104,17 +104,19 @@ def _rename(
         if replaced and replaced.sole_author != session.author:
             keep_for_undo(session, [replaced])
         history = _new_history(session, entry, target, replaced)
-        with call.commit(source, target, depth=EVERYTHING if whole else 0) as edit:
-            before = _unchanged(edit, source, entry)
+        with call.commit(source, target, depth=EVERYTHING if whole else 0) as transaction:
+            before = _unchanged(transaction, source, entry)
             if replaced:
-                _unchanged(edit, target, replaced)
-            elif edit.entry(target):
+                _unchanged(transaction, target, replaced)
+            elif transaction.entry(target):
                 raise _Overtaken(f"{show_path(target)} was made just now; look again")
             if history:
-                before = before._replace(blob=blobs.store(edit.writer, history), versioned=True)
-            carried = _check_and_collect(session, edit, before, target, replaced)
-            after = call.entry = edit.move(before, target, file_id=_id_at(session, before, target, replaced))
-            arrived = edit.subtree(after)
+                before = before._replace(blob=blobs.store(transaction.writer, history), versioned=True)
+            carried = _check_and_collect(session, transaction, before, target, replaced)
+            after = call.entry = transaction.move(
+                before, target, file_id=_id_at(session, before, target, replaced)
+            )
+            arrived = transaction.subtree(after)
     for old, new in zip(carried, arrived, strict=True):
         session.guard.carry(old, new)
     session.backed_up.pop(target, None)
@@ -137,22 +139,22 @@ def _check_ends(entry: Entry, target: StorePath, replaced: Entry | None, overwri
         )
 
 
-def _unchanged(edit: Edit, path: StorePath, entry: Entry) -> Entry:
-    now = edit.entry(path)
+def _unchanged(transaction: Transaction, path: StorePath, entry: Entry) -> Entry:
+    now = transaction.entry(path)
     if now is None or now.seq != entry.seq:
         raise _Overtaken(f"{show_path(path)} was changed just now; look again")
     return now
 
 
 def _check_and_collect(
-    session: Session, edit: Edit, entry: Entry, target: StorePath, replaced: Entry | None
+    session: Session, transaction: Transaction, entry: Entry, target: StorePath, replaced: Entry | None
 ) -> list[Entry]:
-    edit.require_folder(target[:-1])
-    if replaced and replaced.kind == FOLDER and not edit.is_empty(target):
+    transaction.require_folder(target[:-1])
+    if replaced and replaced.kind == FOLDER and not transaction.is_empty(target):
         raise NotEmpty(f"the folder {show_path(target)} is not empty")
-    check_unreserved(session, edit, entry.path)
-    check_unreserved(session, edit, target)
-    carried = edit.subtree(entry)
+    check_unreserved(session, transaction, entry.path)
+    check_unreserved(session, transaction, target)
+    carried = transaction.subtree(entry)
     for each in carried:
         if each.kind == LINK:
             check_link(session, target + each.path[len(entry.path) :], each.link_target)

@@ -10,7 +10,7 @@ from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.commit.claims import check_database, settle_near
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.access import Standing
+from sharedosfs.policy.access import Permissions
 from sharedosfs.policy.actions import ACTIONS
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, show_path
 from sharedosfs.policy.times import format_instant
@@ -36,12 +36,12 @@ class FileInfo(NamedTuple):
         return self._asdict()
 
 
-def describe(entry: Entry, standing: Standing, *, written: bool = False) -> FileInfo:
+def describe(entry: Entry, permissions: Permissions, *, written: bool = False) -> FileInfo:
     """Whoever has just written a file learns its id and revision, which a guarded next write needs."""
-    named = written or standing.allows("stat") or standing.allows("read")
-    sized = standing.shows_attributes or written
+    named = written or permissions.allows("stat") or permissions.allows("read")
+    sized = permissions.shows_attributes or written
     folder = entry.kind == FOLDER
-    timed = sized and (not folder or standing.lists_everything)
+    timed = sized and (not folder or permissions.lists_everything)
     return FileInfo(
         format_path(entry.path),
         entry.kind,
@@ -63,12 +63,12 @@ def current(session: Session, path: StorePath) -> Entry | None:
 
 def published(session: Session, path: StorePath) -> Entry | None:
     """Like `current`, but waits for no other mount, so that it is safe under the write lock."""
-    entry = session.mirror.entry(path)
+    entry = session.catalog_cache.entry(path)
     if session.store.engine.tree.is_current(path, entry):
         return entry
     session.store.notice_outside_edits(path, 0)
     session.refresh()
-    return session.mirror.entry(path)
+    return session.catalog_cache.entry(path)
 
 
 def existing(session: Session, path: StorePath) -> Entry:
@@ -97,19 +97,21 @@ def catch_up_below(session: Session, path: StorePath) -> None:
     session.refresh()
 
 
-def resolve(session: Session, path: StorePath) -> Standing:
+def resolve(session: Session, path: StorePath) -> Permissions:
     """The actor's standing at a path that it may know of. Spends no use."""
-    standing = session.refresh().at(path)
-    if not standing.visible:
-        session.trail.add_refused_lookup(path)
+    permissions = session.refresh().at(path)
+    if not permissions.visible:
+        session.audit.add_refused_lookup(path)
         raise Hidden(f"{show_path(path)} does not exist, or {session.actor} has no grant for it")
-    return standing
+    return permissions
 
 
-def log_lookup(session: Session, entry: Entry, standing: Standing) -> None:
-    grant = next((grants[0] for action in ACTIONS if (grants := standing.grants_at_or_below(action))), None)
-    session.trail.add(
-        session.trail.record("succeeded", "stat", entry.path, grant, entry, extra={"lookup": True})
+def log_lookup(session: Session, entry: Entry, permissions: Permissions) -> None:
+    grant = next(
+        (grants[0] for action in ACTIONS if (grants := permissions.grants_at_or_below(action))), None
+    )
+    session.audit.add(
+        session.audit.record("succeeded", "stat", entry.path, grant, entry, extra={"lookup": True})
     )
 
 
@@ -135,8 +137,8 @@ def version_of(session: Session, entries: list[Entry]) -> str:
     return digest.hexdigest()
 
 
-def actions_at(session: Session, standing: Standing) -> list[str]:
-    return [action for action in standing.grants if session.may(action, standing)]
+def actions_at(session: Session, permissions: Permissions) -> list[str]:
+    return [action for action in permissions.grants if session.may(action, permissions)]
 
 
 class Listing(NamedTuple):
@@ -145,24 +147,24 @@ class Listing(NamedTuple):
     path: StorePath
 
     def names(self, session: Session) -> list[str]:
-        standing = session.access.at(self.path)
-        names = list(session.mirror.listing(self.path))
+        permissions = session.access.at(self.path)
+        names = list(session.catalog_cache.listing(self.path))
         if self.permit is None:
-            names = [name for name in names if name in standing.named]
-        elif standing.lists_everything:
+            names = [name for name in names if name in permissions.named]
+        elif permissions.lists_everything:
             return names
-        return [name for name in names if standing.child(name).visible]
+        return [name for name in names if permissions.child(name).visible]
 
 
 def open_listing(session: Session, path: StorePath) -> Listing:
     settle_near(session, path, 1)
-    standing = session.access.at(path)
-    if session.may("list", standing) or not (standing.named or not path):
+    permissions = session.access.at(path)
+    if session.may("list", permissions) or not (permissions.named or not path):
         call = session.call("list", path)
         listing = Listing(call.permits[0], path)
     else:
         # The actor learns only which of the paths in its own grants exist.
-        grants = [grant for action in ACTIONS for grant in standing.grants_at_or_below(action)]
+        grants = [grant for action in ACTIONS for grant in permissions.grants_at_or_below(action)]
         if not grants:
             return Listing(None, path)
         call, listing = Call(session, [Permit("list", path, grants[0])]), Listing(None, path)
@@ -172,7 +174,7 @@ def open_listing(session: Session, path: StorePath) -> Listing:
             raise NotAFolder(f"{show_path(path)} is not a folder")
         # A mount hears of outside edits by itself, so for it a look at the names is enough.
         if session.waits_for_peers or not session.store.engine.tree.same_names(
-            path, session.mirror.listing(path)
+            path, session.catalog_cache.listing(path)
         ):
             session.store.notice_outside_edits(path, 1)
             session.refresh()
@@ -181,25 +183,27 @@ def open_listing(session: Session, path: StorePath) -> Listing:
 
 def list_folder(session: Session, path: StorePath) -> list[FileInfo]:
     names = open_listing(session, path).names(session)
-    standing, entries = session.access.at(path), session.mirror.listing(path)
-    return [describe(entry, standing.child(name)) for name in sorted(names) if (entry := entries.get(name))]
+    permissions, entries = session.access.at(path), session.catalog_cache.listing(path)
+    return [
+        describe(entry, permissions.child(name)) for name in sorted(names) if (entry := entries.get(name))
+    ]
 
 
 def permit_read(session: Session, entry: Entry, expect: int | None = None) -> Permit:
     """Authorize and log the opening of a file. This is the hottest path of a mount."""
-    path, trail = entry.path, session.trail
-    if session.mirror.claims:
+    path, audit = entry.path, session.audit
+    if session.catalog_cache.claims:
         check_database(session, path)
     grants = session.access.at(path).grants.get("read")
     if grants and grants[0].constraints.max_uses is None:
-        trail.require_working()
+        audit.require_working()
         permit = Permit("read", path, grants[0])
     else:
         (permit,) = session.authorize(Need("read", path))
     if expect not in (None, entry.revision):
         with Call(session, [permit]):
             check_revision(path, entry, expect)
-    trail.add(trail.record("succeeded", "read", path, permit.grant, entry))
+    audit.add(audit.record("succeeded", "read", path, permit.grant, entry))
     session.guard.saw(entry)
     return permit
 
@@ -246,7 +250,7 @@ def _suggest_twin(session: Session, path: StorePath) -> str:
         return ""
     twin: StorePath = ()
     for name in path:
-        names = list(session.mirror.listing(twin))
+        names = list(session.catalog_cache.listing(twin))
         similar = (
             [name] if name in names else [other for other in names if fold_name(other) == fold_name(name)]
         )

@@ -9,7 +9,7 @@ from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.commit import publishing
 from sharedosfs.gateway.commit.claims import check_unreserved, settle_near
 from sharedosfs.gateway.commit.preserving import keep_for_undo, with_history
-from sharedosfs.gateway.commit.publishing import Terms, check_new_name, check_overwrite
+from sharedosfs.gateway.commit.publishing import SaveConditions, check_new_name, check_overwrite
 from sharedosfs.gateway.commit.symlinks import check_link
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.ops.reading import (
@@ -27,7 +27,7 @@ from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER, LINK, Entry
-from sharedosfs.store.transaction import Edit
+from sharedosfs.store.transaction import Transaction
 
 #: Bytes, or pieces of them in order.
 Data = bytes | Iterable[bytes]
@@ -44,14 +44,17 @@ def create(session: Session, path: StorePath, data: Data, *, parents: bool = Tru
             check_new_name(folder)
         with _drafted(session, data) as draft:
             return _written(
-                session, publishing.publish(session, call, draft, Terms(path, folders=missing, durable=True))
+                session,
+                publishing.publish(session, call, draft, SaveConditions(path, folders=missing, durable=True)),
             )
 
 
 def replace(session: Session, path: StorePath, data: Data, *, expect: int | None = None) -> FileInfo:
     """With `append` and `read` but no `replace`, content that only adds to the end is appended."""
     with start_overwrite(session, path) as call, _drafted(session, data) as draft:
-        return _written(session, overwrite(session, call, draft, Terms(path, expect=expect, durable=True)))
+        return _written(
+            session, overwrite(session, call, draft, SaveConditions(path, expect=expect, durable=True))
+        )
 
 
 def start_overwrite(session: Session, path: StorePath) -> Call:
@@ -59,58 +62,62 @@ def start_overwrite(session: Session, path: StorePath) -> Call:
 
 
 def overwrite_needs(session: Session, path: StorePath) -> list[Need]:
-    standing = session.refresh().at(path)
+    permissions = session.refresh().at(path)
     if (
-        not session.may("replace", standing)
-        and session.may("append", standing)
-        and session.may("read", standing)
+        not session.may("replace", permissions)
+        and session.may("append", permissions)
+        and session.may("read", permissions)
     ):
         return [Need("read", path), Need("append", path)]
     return [Need("replace", path)]
 
 
-def overwrite(session: Session, call: Call, draft: Draft, terms: Terms) -> Entry:
+def overwrite(session: Session, call: Call, draft: Draft, conditions: SaveConditions) -> Entry:
     """Put a finished draft over whatever the file holds now, if the guards allow."""
-    if terms.expect is not None:
-        check_revision(terms.path, current(session, terms.path), terms.expect)
-    entry = call.entry = with_history(session, existing_file(session, terms.path))
-    guarded = terms.expect is not None or (session.guard.is_on and entry.versioned)
-    terms = terms._replace(base=entry, guarded=guarded)
+    if conditions.expect is not None:
+        check_revision(conditions.path, current(session, conditions.path), conditions.expect)
+    entry = call.entry = with_history(session, existing_file(session, conditions.path))
+    guarded = conditions.expect is not None or (session.guard.is_on and entry.versioned)
+    conditions = conditions._replace(base=entry, guarded=guarded)
     if call.permits[-1].action == "append":
-        return publishing.append_by_rewrite(session, call, draft, terms)
-    if terms.expect is None and not (
+        return publishing.append_by_rewrite(session, call, draft, conditions)
+    if conditions.expect is None and not (
         entry.size == draft.size and session.store.sha256(entry) == blobs.sha256_of(draft)
     ):
         check_overwrite(session, entry)
     if entry.sole_author != session.author:
         keep_for_undo(session, [entry])
-    return publishing.publish(session, call, draft, terms)
+    return publishing.publish(session, call, draft, conditions)
 
 
 def append(session: Session, path: StorePath, data: Data, *, expect: int | None = None) -> FileInfo:
     with session.call(append_action(session, path), path) as call, _drafted(session, data) as tail:
         settle_near(session, path)
         return _written(
-            session, publishing.append(session, call, tail, Terms(path, expect=expect, durable=True))
+            session, publishing.append(session, call, tail, SaveConditions(path, expect=expect, durable=True))
         )
 
 
 def append_action(session: Session, path: StorePath) -> str:
-    standing = session.refresh().at(path)
-    return "replace" if not session.may("append", standing) and session.may("replace", standing) else "append"
+    permissions = session.refresh().at(path)
+    return (
+        "replace"
+        if not session.may("append", permissions) and session.may("replace", permissions)
+        else "append"
+    )
 
 
 def make_folder(session: Session, path: StorePath, mode: int | None = None) -> Entry:
-    with session.call("create", path) as call, _creating(session, call, path) as edit:
-        entry = call.entry = edit.make_folder(edit.blank(path, FOLDER, mode=mode))
+    with session.call("create", path) as call, _creating(session, call, path) as transaction:
+        entry = call.entry = transaction.make_folder(transaction.blank(path, FOLDER, mode=mode))
     return entry
 
 
 def make_link(session: Session, path: StorePath, target: str) -> Entry:
     with session.call("create", path) as call:
         check_link(session, path, target)
-        with _creating(session, call, path) as edit:
-            entry = call.entry = edit.make_link(edit.blank(path, LINK), target)
+        with _creating(session, call, path) as transaction:
+            entry = call.entry = transaction.make_link(transaction.blank(path, LINK), target)
     return entry
 
 
@@ -119,13 +126,13 @@ def permit_attributes(session: Session, path: StorePath, held: Permit | None = N
 
     `held` is the permit of a save that is open on the file.
     """
-    standing = session.refresh().at(path)
+    permissions = session.refresh().at(path)
     if held and session.holds(held):
         return held
-    if grant := next(filter(session.has_uses_left, standing.grants.get("replace", ())), None):
+    if grant := next(filter(session.has_uses_left, permissions.grants.get("replace", ())), None):
         return Permit("replace", path, grant)
-    if not standing.allows("append"):
-        session.refuse(Need("replace", path), exhausted=standing.allows("replace"))
+    if not permissions.allows("append"):
+        session.refuse(Need("replace", path), exhausted=permissions.allows("replace"))
     return None
 
 
@@ -136,11 +143,11 @@ def set_attributes(session: Session, permit: Permit, path: StorePath, attributes
         if not path:
             raise NotPermitted("the top of a store has no attributes to set")
         existing(session, path)
-        with call.commit(path) as edit:
-            before = edit.entry(path)
+        with call.commit(path) as transaction:
+            before = transaction.entry(path)
             if before is None:
                 raise Conflict(f"{show_path(path)} was deleted just now")
-            entry = call.entry = edit.set_attributes(before, before._replace(**attributes))
+            entry = call.entry = transaction.set_attributes(before, before._replace(**attributes))
     return entry
 
 
@@ -153,13 +160,13 @@ def delete(
     folder: bool | None = None,
 ) -> FileInfo:
     """`expect` is a revision, or a folder's version. `folder` insists on one kind, as rmdir and unlink do."""
-    standing = session.refresh().at(path)
-    entry = current(session, path) if standing.visible else None
+    permissions = session.refresh().at(path)
+    entry = current(session, path) if permissions.visible else None
     is_folder = entry is not None and entry.kind == FOLDER
     if is_folder:
         settle_near(session, path, 1)
     # "Not empty" would tell of hidden files, unless the actor can list them all anyway.
-    whole = is_folder and (recursive or not standing.lists_everything)
+    whole = is_folder and (recursive or not permissions.lists_everything)
     with session.call("delete", path, whole=whole) as call:
         if entry is None:
             check_expected(session, path, [], expect)
@@ -173,17 +180,17 @@ def delete(
         with session.store.read() as catalog:
             doomed = catalog.subtree(entry) if recursive else [entry]
         keep_for_undo(session, [each for each in doomed if each.sole_author != session.author])
-        with call.commit(path, depth=EVERYTHING if recursive else int(is_folder)) as edit:
-            now = edit.entry(path)
+        with call.commit(path, depth=EVERYTHING if recursive else int(is_folder)) as transaction:
+            now = transaction.entry(path)
             if now is None or (now.kind == FOLDER) != is_folder:
                 raise Conflict(f"{show_path(path)} was changed just now; look again")
-            if is_folder and not recursive and not edit.is_empty(path):
+            if is_folder and not recursive and not transaction.is_empty(path):
                 raise NotEmpty(f"the folder {show_path(path)} is not empty; delete it recursively")
-            doomed = edit.subtree(now)
+            doomed = transaction.subtree(now)
             check_expected(session, path, doomed, expect)
-            check_unreserved(session, edit, path)
+            check_unreserved(session, transaction, path)
             for each in reversed(doomed):
-                edit.remove(each)
+                transaction.remove(each)
     for each in doomed:
         session.guard.forget(each.path)
     return _written(session, now)
@@ -202,15 +209,15 @@ def check_expected(session: Session, path: StorePath, subtree: list[Entry], expe
 
 
 @contextmanager
-def _creating(session: Session, call: Call, path: StorePath) -> Iterator[Edit]:
+def _creating(session: Session, call: Call, path: StorePath) -> Iterator[Transaction]:
     check_new_name(path)
     settle_near(session, path)
-    with call.commit(path) as edit:
-        if edit.entry(path):
+    with call.commit(path) as transaction:
+        if transaction.entry(path):
             raise AlreadyExists(f"{show_path(path)} exists already")
-        edit.require_folder(path[:-1])
-        check_unreserved(session, edit, path, exclusive=True)
-        yield edit
+        transaction.require_folder(path[:-1])
+        check_unreserved(session, transaction, path, exclusive=True)
+        yield transaction
 
 
 @contextmanager
@@ -228,6 +235,6 @@ def _missing_folders(session: Session, path: StorePath) -> tuple[StorePath, ...]
 
 
 def _written(session: Session, entry: Entry) -> FileInfo:
-    standing = session.access.at(entry.path)
+    permissions = session.access.at(entry.path)
     # An actor that may only delete learns nothing of what it deleted.
-    return describe(entry, standing, written=entry.author == session.author)
+    return describe(entry, permissions, written=entry.author == session.author)

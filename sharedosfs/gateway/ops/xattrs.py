@@ -18,16 +18,16 @@ def visible(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
     # Linux lets a link have no user xattrs, and `rsync -X` fails on one that lists some.
     if entry.kind == LINK:
         return {}
-    standing = session.access.at(entry.path)
-    found: dict[bytes, bytes | None] = dict(entry.xattrs) if standing.shows_attributes else {}
-    if standing.allows("stat"):
-        ours = {"actions": ",".join(actions_at(session, standing))}
+    permissions = session.access.at(entry.path)
+    found: dict[bytes, bytes | None] = dict(entry.xattrs) if permissions.shows_attributes else {}
+    if permissions.allows("stat"):
+        ours = {"actions": ",".join(actions_at(session, permissions))}
         if entry.path:
             ours |= {"id": entry.id, "author": entry.author}
         if entry.kind != FOLDER:
             ours["revision"] = str(entry.revision)
         found |= {f"user.sharedos.{name}".encode(): value.encode() for name, value in ours.items()}
-    if entry.kind == FILE and session.may("read", standing):
+    if entry.kind == FILE and session.may("read", permissions):
         found[_SHA256] = None
     return found
 
@@ -35,9 +35,9 @@ def visible(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
 def check_xattr(session: Session, path: StorePath, name: bytes) -> None:
     """Refuse one of our xattrs to an actor that may not see it."""
     action = "read" if name == _SHA256 else "stat"
-    standing = session.access.at(path)
-    if not (session.may(action, standing) if action == "read" else standing.allows(action)):
-        session.refuse(Need(action, path), exhausted=standing.allows(action))
+    permissions = session.access.at(path)
+    if not (session.may(action, permissions) if action == "read" else permissions.allows(action)):
+        session.refuse(Need(action, path), exhausted=permissions.allows(action))
 
 
 def sha256(session: Session, entry: Entry) -> str:

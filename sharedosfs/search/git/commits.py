@@ -14,13 +14,13 @@ from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, name_to_bytes
 from sharedosfs.search.embedding.model import ModelError
 from sharedosfs.search.git.repository import Commit, Repository
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import make_record, vector_key
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart
 from sharedosfs.search.query.parsing import Query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.store.settings import Patterns
 from sharedosfs.text.document import Document, text_to_embed
 from sharedosfs.text.passages import Passage
@@ -46,10 +46,10 @@ class CommitHit(NamedTuple):
     score: float
 
 
-def find_repositories(context: Context, folder: StorePath, access: Access | None) -> list[StorePath]:
+def find_repositories(resources: Resources, folder: StorePath, access: Access | None) -> list[StorePath]:
     """Those at, below and above `folder`. With `access`, only those whose every file may be searched."""
-    ignored = Patterns(pattern for pattern in context.ignored if pattern.endswith("/"))
-    with context.store.read() as catalog:
+    ignored = Patterns(pattern for pattern in resources.ignored if pattern.endswith("/"))
+    with resources.store.read() as catalog:
         found = [
             folder[:depth] for depth in range(1, len(folder)) if catalog.entry((*folder[:depth], ".git"))
         ]
@@ -68,19 +68,19 @@ def find_repositories(context: Context, folder: StorePath, access: Access | None
 class CommitIndexer:
     """For the holder of the documents lock."""
 
-    def __init__(self, context: Context, pause: Callable[[], None] = lambda: None) -> None:
-        self._context, self._pause = context, pause
-        self._path = context.store.state / DATABASE
+    def __init__(self, resources: Resources, pause: Callable[[], None] = lambda: None) -> None:
+        self._resources, self._pause = resources, pause
+        self._path = resources.store.state / DATABASE
         self._seq = -1
         self._repositories: list[StorePath] = []
 
     def step(self, *, vectors: bool = True) -> bool:
         """Returns whether there may be more to do."""
-        with self._context.store.read() as catalog:
+        with self._resources.store.read() as catalog:
             head = catalog.head()
             has_changed = self._seq < 0 or any(".git" in change.path for change in catalog.changes(self._seq))
         if has_changed:
-            self._repositories = find_repositories(self._context, (), None)
+            self._repositories = find_repositories(self._resources, (), None)
         has_more = False
         if self._repositories or self._path.exists():
             try:
@@ -106,7 +106,7 @@ class CommitIndexer:
         gone = {name for (name,) in database.execute("SELECT path FROM repositories")}
         for folder in self._repositories:
             gone.discard(name := _name(folder))
-            with Repository(self._context.store, folder) as repository:
+            with Repository(self._resources.store, folder) as repository:
                 if (tips := repository.tips()) == _stored_tips(database, folder):
                     continue
                 known, reached = _stored_commits(database, folder), {}
@@ -136,12 +136,12 @@ class CommitIndexer:
             """SELECT vector_key, id, max(time), author, message, parents FROM commits WHERE vector_key
             AND vector_key NOT IN (SELECT key FROM vectors WHERE model = ?)
             GROUP BY 1 ORDER BY 3 DESC LIMIT 500""",
-            (self._context.model_identity(),),
+            (self._resources.model_identity(),),
         ).fetchall()
         if not lacking:
             return False
         try:
-            embedder = self._context.embedder()
+            embedder = self._resources.embedder()
         except ModelError:
             return False
         made, deadline = [], time.monotonic() + _STEP_SECONDS
@@ -158,29 +158,29 @@ class CommitIndexer:
 class CommitSearch:
     """The commits of some repositories, ranked just as notes are."""
 
-    def __init__(self, context: Context, repositories: Sequence[StorePath]) -> None:
-        self.state = self.state_of(context, repositories)
+    def __init__(self, resources: Resources, repositories: Sequence[StorePath]) -> None:
+        self.state = self.state_of(resources, repositories)
         self.unread_repositories = 0
         self.is_behind = False
-        self._path = context.store.state / DATABASE
+        self._path = resources.store.state / DATABASE
         self._commits: list[tuple[StorePath, Commit]] = []
         for folder in repositories:
-            self._commits += ((folder, commit) for commit in self._history(context, folder))
+            self._commits += ((folder, commit) for commit in self._history(resources, folder))
         records = [
             make_record(key, (*folder, commit.id), commit.author, commit.time, _document(commit))
             for key, (folder, commit) in enumerate(self._commits)
         ]
         self._segments = [Segment.build(records)] if records else []
-        self._ranker = Ranker(context, View(np.arange(len(records), dtype=np.uint64), self._segments))
+        self._ranker = Ranker(resources, Corpus(np.arange(len(records), dtype=np.uint64), self._segments))
         self._parts: dict[str, Parts] = {}
 
     @staticmethod
-    def state_of(context: Context, repositories: Sequence[StorePath]) -> object:
+    def state_of(resources: Resources, repositories: Sequence[StorePath]) -> object:
         """Equal for as long as one CommitSearch stays right."""
         stamp = None
         with suppress(OSError):
-            stamp = (context.store.state / DATABASE).stat().st_mtime_ns
-        return stamp, [(folder, Repository(context.store, folder).tips()) for folder in repositories]
+            stamp = (resources.store.state / DATABASE).stat().st_mtime_ns
+        return stamp, [(folder, Repository(resources.store, folder).tips()) for folder in repositories]
 
     def search(self, query: Query, mode: str, limit: int) -> tuple[list[CommitHit], Found]:
         found = self._ranker.search(query, mode, limit, self._parts_of)
@@ -188,12 +188,12 @@ class CommitSearch:
         hits = [CommitHit(*self._commits[hit.key], hit.score) for hit in found.hits]
         return hits, found._replace(pending=found.pending + self.unread_repositories)
 
-    def _history(self, context: Context, folder: StorePath) -> Iterator[Commit]:
+    def _history(self, resources: Resources, folder: StorePath) -> Iterator[Commit]:
         known: dict[str, Commit] = {}
         with suppress(sqlite3.Error), _read_only(self._path) as database:
             known = _stored_commits(database, folder)
         unknown = 0
-        with Repository(context.store, folder) as repository:
+        with Repository(resources.store, folder) as repository:
             for commit in islice(repository.history(repository.tips(), known.get), MAX_COMMITS):
                 unknown += commit.id not in known
                 self.is_behind |= unknown > 0
@@ -209,7 +209,7 @@ class CommitSearch:
                 stored = dict(
                     database.execute("SELECT key, vector FROM vectors WHERE model = ?", (identity,))
                 )
-            keys = (self._ranker.view.vector_keys.astype(np.uint64) >> np.uint64(1)).tolist()
+            keys = (self._ranker.corpus.vector_keys.astype(np.uint64) >> np.uint64(1)).tolist()
             self._parts = {identity: {}}
             if passages := [passage for passage, key in enumerate(keys) if key in stored]:
                 matrix = np.frombuffer(b"".join(stored[keys[each]] for each in passages), np.int8)

@@ -79,7 +79,7 @@ class Share:
         return np.unique(owners, return_counts=True)
 
 
-class View:
+class Corpus:
     def __init__(self, keys: Array, segments: Iterable[Segment]) -> None:
         """`keys` is sorted. Those that no segment holds end up in `missing`."""
         self.shares: list[Share] = []

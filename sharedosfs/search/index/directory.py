@@ -70,7 +70,7 @@ def wait_for_lock(path: Path, seconds: float) -> Iterator[None]:
         time.sleep(0.003 if seconds < 3600 else 1)
 
 
-class Shelf(ABC):
+class IndexDirectory(ABC):
     """Anyone may read. The other methods are for the holder of the lock at `lock_path`."""
 
     role: str
@@ -133,7 +133,7 @@ class Shelf(ABC):
         return draft
 
 
-class MemoryShelf(Shelf):
+class MemoryDirectory(IndexDirectory):
     """One folder, changed in place."""
 
     role = MEMORY
@@ -147,7 +147,7 @@ class MemoryShelf(Shelf):
     _draft = _published
 
 
-class DocumentShelf(Shelf):
+class DocumentDirectory(IndexDirectory):
     """Numbered snapshots. A file that carries over is linked, not copied."""
 
     role = DOCUMENTS
@@ -175,5 +175,5 @@ class DocumentShelf(Shelf):
         return self.top / "next"
 
 
-def shelves_of(state: Path) -> dict[str, Shelf]:
-    return {MEMORY: MemoryShelf(state), DOCUMENTS: DocumentShelf(state)}
+def directories_of(state: Path) -> dict[str, IndexDirectory]:
+    return {MEMORY: MemoryDirectory(state), DOCUMENTS: DocumentDirectory(state)}

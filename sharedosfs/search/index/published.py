@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sharedosfs.search.index.arrays import ArrayFile
-from sharedosfs.search.index.directory import DamagedIndexError, Manifest, Shelf
+from sharedosfs.search.index.directory import DamagedIndexError, IndexDirectory, Manifest
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart
 
 _Stamp = tuple[int, int, int]
 
 
-class Snapshot(NamedTuple):
+class PublishedIndex(NamedTuple):
     """The published files that are present and sound."""
 
     parts: dict[Segment, list[VectorPart]]
@@ -25,32 +25,32 @@ class Snapshot(NamedTuple):
         return Manifest(names, self.model)
 
 
-class ShelfReader:
+class IndexReader:
     """Keeps files mapped from one snapshot to the next. For one thread at a time."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
+    def __init__(self, directory: IndexDirectory) -> None:
+        self.directory = directory
         self._files: dict[str, tuple[_Stamp, ArrayFile | None]] = {}
         self._segments: dict[str, Segment] = {}
         self._parts: dict[str, VectorPart] = {}
 
-    def snapshot(self) -> Snapshot:
+    def published(self) -> PublishedIndex:
         while True:
-            published = self.shelf.read()
-            snapshot = self._open(*published)
-            if snapshot.is_whole or self.shelf.read() == published:
-                return snapshot
+            manifest = self.directory.read()
+            published = self._open(*manifest)
+            if published.is_whole or self.directory.read() == manifest:
+                return published
 
     def verify(self) -> list[Path]:
         """Test every checksum. Returns the files that are damaged or missing."""
-        self.snapshot()
+        self.published()
         for _, file in list(self._files.values()):
             try:
                 dict(file or {})
             except DamagedIndexError as error:
                 self.discard(error)
-        folder, manifest = self.shelf.read()
-        if self._open(folder, manifest).is_whole or self.shelf.read() != (folder, manifest):
+        folder, manifest = self.directory.read()
+        if self._open(folder, manifest).is_whole or self.directory.read() != (folder, manifest):
             return []
         return sorted(folder / name for name in manifest.files() if not self._files.get(name, (0, None))[1])
 
@@ -60,14 +60,14 @@ class ShelfReader:
         if name in self._files:
             self._files[name] = (self._files[name][0], None)
             with suppress(OSError):
-                (self.shelf.read()[0] / name).unlink()
+                (self.directory.read()[0] / name).unlink()
 
     def release_pages(self) -> None:
         for _, file in self._files.values():
             if file:
                 file.release_pages()
 
-    def _open(self, folder: Path, manifest: Manifest) -> Snapshot:
+    def _open(self, folder: Path, manifest: Manifest) -> PublishedIndex:
         names = manifest.files()
         self._files = {name: self._files[name] for name in names & self._files.keys()}
         parts: dict[Segment, list[VectorPart]] = {}
@@ -76,7 +76,7 @@ class ShelfReader:
                 parts[segment] = [part for each in part_names if (part := self._part(folder, each))]
         self._segments = {segment.name: segment for segment in parts}
         self._parts = {part.name: part for each in parts.values() for part in each}
-        return Snapshot(parts, manifest.model, 2 * len(self._segments) + len(self._parts) == len(names))
+        return PublishedIndex(parts, manifest.model, 2 * len(self._segments) + len(self._parts) == len(names))
 
     def _segment(self, folder: Path, name: str) -> Segment | None:
         keyword, graph = self._file(folder, f"keyword/{name}"), self._file(folder, f"graph/{name}")

@@ -16,16 +16,16 @@ import numpy as np
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import ModelError
 from sharedosfs.search.index.arrays import Array, Arrays, locate, write_arrays
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
-from sharedosfs.search.index.published import ShelfReader, Snapshot
+from sharedosfs.search.index.published import IndexReader, PublishedIndex
 from sharedosfs.search.index.reading import read_record
 from sharedosfs.search.index.record import FLAGS, HAS_PROBLEM, MODIFIED, Facts, Record
 from sharedosfs.search.index.scope import Scope, Selection
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
 from sharedosfs.search.query.meaning import Meanings
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.text.document import is_slow_to_read
 
 _STEP_SECONDS = 2.0
@@ -52,39 +52,41 @@ class Builder:
     """`step`, `purge` and `clear` are for the holder of the shelf's lock."""
 
     def __init__(
-        self, context: Context, role: str, pause: Callable[[], None] = lambda: None, threads: int = 1
+        self, resources: Resources, role: str, pause: Callable[[], None] = lambda: None, threads: int = 1
     ) -> None:
         """`pause` is called between small pieces of work. It may sleep, or raise to abandon the step."""
         self.role = role
-        self.shelf = context.shelves[role]
-        self.reader = ShelfReader(self.shelf)
-        self._context, self._pause, self._threads = context, pause, threads
-        self._scope = Scope(context.store, Selection(ignored=context.ignored, role=role))
-        self._snapshot = Snapshot({}, "", True)
-        self._view = View(np.empty(0, np.uint64), ())
+        self.directory = resources.directories[role]
+        self.reader = IndexReader(self.directory)
+        self._resources, self._pause, self._threads = resources, pause, threads
+        self._scope = Scope(resources.store, Selection(ignored=resources.ignored, role=role))
+        self._published = PublishedIndex({}, "", True)
+        self._corpus = Corpus(np.empty(0, np.uint64), ())
         self._batch = 32
-        self._erased = context.store.state / f"{role}.erased"
+        self._erased = resources.store.state / f"{role}.erased"
 
     def step(self, *, vectors: bool = True, settle: bool = True) -> bool:
         """Returns whether there may be more to do."""
         try:
-            circumstances = self._context.circumstances(self.role)
-            if self._context.last_erasure() != (self._erased.read_bytes() if self._erased.exists() else b""):
+            circumstances = self._resources.circumstances(self.role)
+            if self._resources.last_erasure() != (
+                self._erased.read_bytes() if self._erased.exists() else b""
+            ):
                 self.purge()
                 return True
             self._look()
             has_added = self._add_files()
-            if has_added and len(self._view.missing):
+            if has_added and len(self._corpus.missing):
                 self._merge(keep_dead=True)
                 return True
             if self._merge(keep_dead=False) | (vectors and self._add_vectors()) | has_added:
                 return True
-            if not self._snapshot.is_whole:
-                self._publish(self._snapshot.manifest())
+            if not self._published.is_whole:
+                self._publish(self._published.manifest())
                 return True
-            if vectors and settle and not len(self._view.missing):
-                self._context.settle(self.role, self._scope.seq, circumstances)
-            return bool(len(self._view.missing))
+            if vectors and settle and not len(self._corpus.missing):
+                self._resources.settle(self.role, self._scope.seq, circumstances)
+            return bool(len(self._corpus.missing))
         except DamagedIndexError as error:
             self.reader.discard(error)
             return True
@@ -93,14 +95,14 @@ class Builder:
 
     def purge(self) -> None:
         """Rewrite every segment that holds a file which is no longer current."""
-        erasure = self._context.last_erasure()
+        erasure = self._resources.last_erasure()
         self.reader.verify()
         self._look()
-        whole = {share.segment for share in self._view.shares if share.is_whole}
-        for segment in [segment for segment in self._snapshot.parts if segment not in whole]:
+        whole = {share.segment for share in self._corpus.shares if share.is_whole}
+        for segment in [segment for segment in self._published.parts if segment not in whole]:
             self._replace([segment])
-        if self.shelf.top.exists():
-            self._publish(self._snapshot.manifest())
+        if self.directory.top.exists():
+            self._publish(self._published.manifest())
         self._erased.write_bytes(erasure)
 
     def clear(self) -> None:
@@ -108,33 +110,37 @@ class Builder:
 
     def progress(self) -> Progress:
         self._look()
-        view, identity = self._view, self._context.model_identity()
+        corpus, identity = self._corpus, self._resources.model_identity()
         lacking = self._lacking(identity)
-        unfinished = len(np.unique(view.file_of[lacking])) if identity else 0
-        passages = int(np.count_nonzero(view.vector_keys))
+        unfinished = len(np.unique(corpus.file_of[lacking])) if identity else 0
+        passages = int(np.count_nonzero(corpus.vector_keys))
         files = len(self._scope.files)
         return Progress(
             self.role,
             files,
-            view.file_count,
+            corpus.file_count,
             passages,
             passages - len(lacking),
-            len(view.missing) + unfinished,
+            len(corpus.missing) + unfinished,
         )
 
     def troubled_files(self) -> list[Facts]:
         self._look()
-        return sorted(map(self._view.facts, np.flatnonzero(self._view.rows[:, FLAGS] & HAS_PROBLEM).tolist()))
+        return sorted(
+            map(self._corpus.facts, np.flatnonzero(self._corpus.rows[:, FLAGS] & HAS_PROBLEM).tolist())
+        )
 
     def _look(self) -> None:
-        if (ignored := self._context.ignored) != self._scope.selection.ignored:
-            self._scope = Scope(self._context.store, Selection(ignored=ignored, role=self.role))
+        if (ignored := self._resources.ignored) != self._scope.selection.ignored:
+            self._scope = Scope(self._resources.store, Selection(ignored=ignored, role=self.role))
         self._scope.refresh(self._pause)
-        self._snapshot = self.reader.snapshot()
-        self._view = View(np.sort(np.fromiter(self._scope.files.values(), np.uint64)), self._snapshot.parts)
+        self._published = self.reader.published()
+        self._corpus = Corpus(
+            np.sort(np.fromiter(self._scope.files.values(), np.uint64)), self._published.parts
+        )
 
     def _publish(self, manifest: Manifest) -> None:
-        self.shelf.publish(manifest)
+        self.directory.publish(manifest)
         self._look()
 
     def _add_files(self) -> bool:
@@ -143,17 +149,17 @@ class Builder:
         deadline, terms = time.monotonic() + _STEP_SECONDS, 0
         room = max(_STEP_TERMS, min(len(self._scope.files) * 10, _LARGEST_STEP))
         # In the order of their paths, so that a search of one folder touches few segments.
-        for key, entry in self._scope.entries(set(self._view.missing.tolist())):
+        for key, entry in self._scope.entries(set(self._corpus.missing.tolist())):
             if is_slow_to_read(entry.path[-1], entry.size):
                 slow.append((key, entry))
                 continue
             self._pause()
-            records.append(read_record(self._context.store, key, entry))
+            records.append(read_record(self._resources.store, key, entry))
             if (terms := terms + len(records[-1].terms) // 8) > room or time.monotonic() > deadline:
                 break
         for key, entry in () if records else slow:
             self._pause()
-            records.append(read_record(self._context.store, key, entry))
+            records.append(read_record(self._resources.store, key, entry))
             if time.monotonic() > deadline:
                 break
         if records:
@@ -163,12 +169,12 @@ class Builder:
     def _merge(self, *, keep_dead: bool) -> bool:
         """Do one merge that is due. `keep_dead` leaves old vectors for a renamed file to use."""
         live = {
-            share.segment: int(share.segment.token_counts[share.files].sum()) for share in self._view.shares
+            share.segment: int(share.segment.token_counts[share.files].sum()) for share in self._corpus.shares
         }
         if not keep_dead:
-            for segment in self._snapshot.parts:
+            for segment in self._published.parts:
                 if live.get(segment, 0) < _LEAST_LIVE_SHARE * segment.token_counts.sum():
-                    self._replace(list({segment} | (self._snapshot.parts.keys() - live.keys())))
+                    self._replace(list({segment} | (self._published.parts.keys() - live.keys())))
                     return True
         largest = np.clip(sum(live.values()) // 8, *_LARGEST_SEGMENT[self.role])
         tiers: dict[int, list[Segment]] = {}
@@ -184,11 +190,11 @@ class Builder:
     def _replace(self, old: Sequence[Segment], new: Sequence[Record] = ()) -> None:
         """Publish one segment of `new` and what still lives in `old`, with every vector already known."""
         records = list(new)
-        for share in self._view.shares:
+        for share in self._corpus.shares:
             for file in share.files.tolist() if share.segment in old else ():
                 self._pause()
                 records.append(share.segment.record(file))
-        manifest = self._snapshot.manifest()
+        manifest = self._published.manifest()
         for segment in old:
             manifest.segments.pop(segment.name, None)
         if records:
@@ -196,31 +202,33 @@ class Builder:
             del records
             name = self._write("keyword", segment.keyword)
             self._write("graph", segment.graph, name)
-            passages, matrix = known_vectors(segment.keyword["vector_keys"], self._snapshot.parts.items())
+            passages, matrix = known_vectors(segment.keyword["vector_keys"], self._published.parts.items())
             parts = [VectorPart.build(passages, matrix)] if len(passages) else []
             manifest.segments[name] = [self._write("vector", part.arrays) for part in parts]
         self._publish(manifest)
 
     def _lacking(self, identity: str) -> Array:
-        parts = self._snapshot.parts if self._snapshot.model == identity else {}
-        return Meanings(self._view, self._view.place(parts)).lacking
+        parts = self._published.parts if self._published.model == identity else {}
+        return Meanings(self._corpus, self._corpus.place(parts)).lacking
 
     def _add_vectors(self) -> bool:
-        identity = self._context.model_identity()
+        identity = self._resources.model_identity()
         if not identity or not len(self._lacking(identity)):
             return False
         try:
-            embedder = self._context.embedder()
+            embedder = self._resources.embedder()
         except ModelError:
             return False
-        if self._snapshot.model != embedder.identity:
-            self._publish(Manifest({segment.name: [] for segment in self._snapshot.parts}, embedder.identity))
-        view, lacking = self._view, self._lacking(embedder.identity)
+        if self._published.model != embedder.identity:
+            self._publish(
+                Manifest({segment.name: [] for segment in self._published.parts}, embedder.identity)
+            )
+        corpus, lacking = self._corpus, self._lacking(embedder.identity)
         started = time.monotonic()
         newest = lacking[
-            np.argsort(-view.rows[view.file_of[lacking], MODIFIED], kind="stable")[: self._batch]
+            np.argsort(-corpus.rows[corpus.file_of[lacking], MODIFIED], kind="stable")[: self._batch]
         ]
-        keys, firsts = np.unique(view.vector_keys[newest], return_index=True)
+        keys, firsts = np.unique(corpus.vector_keys[newest], return_index=True)
         if not len(keys):
             return True
         matrix = self._vectors_for(embedder, keys, newest[firsts])
@@ -232,16 +240,16 @@ class Builder:
     def _vectors_for(self, embedder: Embedder, keys: Array, passages: Array) -> Array:
         def embed(index: int) -> Array:
             self._pause()
-            segment, passage = self._view.passage(passages.item(index))
-            return self._context.embed(embedder, keys.item(index), segment.text_to_embed(passage))
+            segment, passage = self._corpus.passage(passages.item(index))
+            return self._resources.embed(embedder, keys.item(index), segment.text_to_embed(passage))
 
         matrix = np.zeros((len(keys), embedder.dimensions), np.int8)
-        known, vectors = known_vectors(keys, self._snapshot.parts.items())
+        known, vectors = known_vectors(keys, self._published.parts.items())
         if len(known):
             matrix[known] = vectors
         unknown = np.setdiff1d(np.arange(len(keys)), known).tolist()
         names = {f"{embedder.identity}:{keys.item(index):x}".encode(): index for index in unknown}
-        shared = self._context.store.shared_vectors
+        shared = self._resources.store.shared_vectors
         for name, vector in shared.get_many(list(names)).items():
             if len(vector) == embedder.dimensions:
                 matrix[names.pop(name)] = np.frombuffer(vector, np.int8)
@@ -252,15 +260,15 @@ class Builder:
         return matrix
 
     def _publish_vectors(self, lacking: Array, keys: Array, matrix: Array) -> None:
-        found, rows = locate(keys, self._view.vector_keys[lacking])
+        found, rows = locate(keys, self._corpus.vector_keys[lacking])
         gains: dict[Segment, list[tuple[int, int]]] = {}
         for passage, row in zip(lacking[found].tolist(), rows.tolist(), strict=True):
-            segment, number = self._view.passage(passage)
+            segment, number = self._corpus.passage(passage)
             gains.setdefault(segment, []).append((number, row))
-        manifest = self._snapshot.manifest()
+        manifest = self._published.manifest()
         for segment, pairs in gains.items():
             passages, vectors = np.array([number for number, _ in pairs]), matrix[[row for _, row in pairs]]
-            parts = list(self._snapshot.parts[segment])
+            parts = list(self._published.parts[segment])
             held = len(passages) + sum(len(part.passages) for part in parts)
             is_complete = held == np.count_nonzero(segment.keyword["vector_keys"])
             # Parts halve in size down the list, so each vector is rewritten only a few times.
@@ -273,6 +281,6 @@ class Builder:
         self._publish(manifest)
 
     def _write(self, kind: str, arrays: Arrays, name: str = "") -> str:
-        path = self.shelf.new_file(kind, name)
+        path = self.directory.new_file(kind, name)
         write_arrays(path, arrays)
         return path.name

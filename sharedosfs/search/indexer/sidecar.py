@@ -12,7 +12,7 @@ from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, try_lock
 from sharedosfs.search.index.scope import role_of
 from sharedosfs.search.indexer.launcher import Launcher
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.store.records import FILE, Operation
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ class _StoppedError(Exception):
 class Backlog:
     """Tells from the change feed alone whether an index may have work to do."""
 
-    def __init__(self, context: Context, pause: Callable[[], None] = lambda: None) -> None:
-        self._context, self._pause = context, pause
+    def __init__(self, resources: Resources, pause: Callable[[], None] = lambda: None) -> None:
+        self._resources, self._pause = resources, pause
         self._quiet: dict[str, tuple[int, int]] = {}  # The stretch of the feed known to hold nothing.
 
     def exists(self, role: str) -> bool:
-        store, circumstances = self._context.store, self._context.circumstances(role)
-        settled = self._context.settled_at(role, circumstances)
+        store, circumstances = self._resources.store, self._resources.circumstances(role)
+        settled = self._resources.settled_at(role, circumstances)
         quiet_from, quiet_to = self._quiet.get(role, (0, 0))
         with store.read() as catalog:
             head = catalog.head()
@@ -52,16 +52,16 @@ class Backlog:
                     self._pause()
         self._quiet[role] = (settled, head)
         if head - settled > _CHANGES_WORTH_NOTING:  # Spares every later mount the same reading.
-            self._context.settle(role, head, circumstances)
+            self._resources.settle(role, head, circumstances)
         return settled > head
 
 
 class Sidecar:
-    def __init__(self, context: Context, launcher: Launcher) -> None:
-        self._context, self._launcher = context, launcher
+    def __init__(self, resources: Resources, launcher: Launcher) -> None:
+        self._resources, self._launcher = resources, launcher
         self._stopping = threading.Event()
         self._builder: Builder | None = None
-        self._backlog = Backlog(context, self._give_way)
+        self._backlog = Backlog(resources, self._give_way)
         self._next_download = 0.0
         # Requests are served on the main thread, so its use of the processor says when to give way.
         self._main_clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
@@ -92,18 +92,18 @@ class Sidecar:
         if not self._backlog.exists(MEMORY):
             return False
         self._ask_for_model()
-        with try_lock(self._context.shelves[MEMORY].lock_path) as is_ours:
+        with try_lock(self._resources.directories[MEMORY].lock_path) as is_ours:
             if is_ours and self._builder is None:
                 from sharedosfs.search.indexer.builder import Builder
 
-                self._builder = Builder(self._context, MEMORY, self._give_way)
+                self._builder = Builder(self._resources, MEMORY, self._give_way)
             return is_ours and self._builder is not None and self._builder.step()
 
     def _ask_for_model(self) -> None:
         """The worker downloads it, so that no mount waits on the network."""
         with suppress(ModelError):
             try:
-                self._context.model.files()
+                self._resources.model.files()
             except ModelMissingError:
                 if time.monotonic() >= self._next_download:
                     self._next_download = time.monotonic() + _DOWNLOAD_RETRY_SECONDS
@@ -112,7 +112,7 @@ class Sidecar:
     def _give_way(self) -> None:
         """A thread that holds the GIL slows every request, so while there are any, work only in snatches."""
         main_time = time.clock_gettime(self._main_clock)
-        is_busy = main_time - self._main_time > 0.0002 or self._context.searches_running
+        is_busy = main_time - self._main_time > 0.0002 or self._resources.searches_running
         self._main_time = main_time
         if self._stopping.wait(_GIVE_WAY_SECONDS) if is_busy else self._stopping.is_set():
             raise _StoppedError

@@ -13,19 +13,19 @@ from sharedosfs.search.index.directory import DOCUMENTS, wait_for_lock
 from sharedosfs.search.indexer.builder import Builder, Progress
 from sharedosfs.search.indexer.launcher import WORKER_LOG
 from sharedosfs.search.indexer.worker import THREADS, step_documents
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.text import office
 
 _LOCK_SECONDS = 400  # Longer than any one step, a slow PDF included.
 _SKIPPED_SHOWN = 200
 
 
-def update(context: Context, *, vectors: bool, rebuild: bool, report: Callable[[Progress], None]) -> None:
+def update(resources: Resources, *, vectors: bool, rebuild: bool, report: Callable[[Progress], None]) -> None:
     """Work in this process, taking turns with any worker or sidecar. Keywords come first in both indexes."""
-    builders = [Builder(context, role, threads=THREADS) for role in context.shelves]
-    commits = CommitIndexer(context)
+    builders = [Builder(resources, role, threads=THREADS) for role in resources.directories]
+    commits = CommitIndexer(resources)
     for builder in builders:
-        with wait_for_lock(builder.shelf.lock_path, _LOCK_SECONDS):
+        with wait_for_lock(builder.directory.lock_path, _LOCK_SECONDS):
             if rebuild:
                 builder.clear()
                 if builder.role == DOCUMENTS:
@@ -34,11 +34,11 @@ def update(context: Context, *, vectors: bool, rebuild: bool, report: Callable[[
     for with_vectors in (False, True)[: 1 + vectors]:
         if with_vectors:
             with suppress(ModelError):  # `status` says why, and search answers by keyword.
-                fetch_model(context, again=rebuild)
+                fetch_model(resources, again=rebuild)
         for builder in builders:
             has_more = True
             while has_more:
-                with wait_for_lock(builder.shelf.lock_path, _LOCK_SECONDS):
+                with wait_for_lock(builder.directory.lock_path, _LOCK_SECONDS):
                     if builder.role == DOCUMENTS:
                         has_more = step_documents(builder, commits, vectors=with_vectors)
                     else:
@@ -46,43 +46,43 @@ def update(context: Context, *, vectors: bool, rebuild: bool, report: Callable[[
                 report(builder.progress())
                 time.sleep(0.01 * has_more)  # Lets `purge` take the lock.
     if vectors:  # Whatever the worker last complained of has now been done, or is in `status`.
-        (context.store.state / WORKER_LOG).unlink(missing_ok=True)
+        (resources.store.state / WORKER_LOG).unlink(missing_ok=True)
 
 
-def fetch_model(context: Context, *, again: bool) -> None:
+def fetch_model(resources: Resources, *, again: bool) -> None:
     """With `again`, a download that does not load is repeated."""
-    model = context.model
+    model = resources.model
     try:
-        context.embedder() if again else model.files()
+        resources.embedder() if again else model.files()
     except ModelError as error:
         if not model.is_downloadable:
             raise
         try:
             model.download(again=not isinstance(error, ModelMissingError))
         except ModelError as failure:
-            context.download_failure = str(failure)
+            resources.download_failure = str(failure)
             raise
 
 
-def erase_old_content(context: Context) -> None:
-    context.announce_erasure()
-    for role, shelf in context.shelves.items():
-        with wait_for_lock(shelf.lock_path, _LOCK_SECONDS):
-            Builder(context, role).purge()
+def erase_old_content(resources: Resources) -> None:
+    resources.announce_erasure()
+    for role, directory in resources.directories.items():
+        with wait_for_lock(directory.lock_path, _LOCK_SECONDS):
+            Builder(resources, role).purge()
             if role == DOCUMENTS:
-                CommitIndexer(context).step(vectors=False)
-    context.store.shared_vectors.clear()
+                CommitIndexer(resources).step(vectors=False)
+    resources.store.shared_vectors.clear()
 
 
-def status(context: Context) -> dict[str, Any]:
-    builders = [Builder(context, role) for role in context.shelves]
+def status(resources: Resources) -> dict[str, Any]:
+    builders = [Builder(resources, role) for role in resources.directories]
     for builder in builders:
         builder.reader.verify()
     progress = [builder.progress() for builder in builders]
     # A vault's many pictures must not crowd out the one note that has a problem.
     troubled = [facts for builder in builders for facts in builder.troubled_files()]
     troubled.sort(key=lambda facts: facts.problem.endswith("not text"))
-    problem = _model_problem(context, load=False)
+    problem = _model_problem(resources, load=False)
     indexes = {
         each.role: {
             "files": each.files,
@@ -90,15 +90,19 @@ def status(context: Context) -> dict[str, Any]:
             "passages": each.passages,
             "passagesEmbedded": each.passages_embedded,
             "pending": each.pending,
-            "bytes": context.shelves[each.role].size(),
+            "bytes": resources.directories[each.role].size(),
         }
         for each in progress
     }
     return {
         "pending": sum(each.pending for each in progress),
-        "model": {"name": _model_name(context), "ready": bool(context.model_identity()), "problem": problem},
+        "model": {
+            "name": _model_name(resources),
+            "ready": bool(resources.model_identity()),
+            "problem": problem,
+        },
         **indexes,
-        "git": count_commits(context.store.state, context.model_identity()),
+        "git": count_commits(resources.store.state, resources.model_identity()),
         "skippedCount": len(troubled),
         "skipped": [
             {"path": format_path(facts.path), "reason": facts.problem} for facts in troubled[:_SKIPPED_SHOWN]
@@ -106,10 +110,10 @@ def status(context: Context) -> dict[str, Any]:
     }
 
 
-def problems(context: Context) -> list[str]:
-    found = [problem] if (problem := _model_problem(context, load=True)) else []
-    for role in context.shelves:
-        builder = Builder(context, role)
+def problems(resources: Resources) -> list[str]:
+    found = [problem] if (problem := _model_problem(resources, load=True)) else []
+    for role in resources.directories:
+        builder = Builder(resources, role)
         found += (
             f"{path} is damaged or missing; `mountctl index` makes it again"
             for path in builder.reader.verify()
@@ -120,7 +124,7 @@ def problems(context: Context) -> list[str]:
                 found.append(f"{role}: {office.missing_library(kind)}, then run `mountctl index --rebuild`")
     with suppress(OSError, SharedOSError):
         if (
-            lines := (log := context.store.state / WORKER_LOG)
+            lines := (log := resources.store.state / WORKER_LOG)
             .read_text(errors="replace")
             .strip()
             .splitlines()
@@ -129,20 +133,20 @@ def problems(context: Context) -> list[str]:
     return found
 
 
-def _model_name(context: Context) -> str:
+def _model_name(resources: Resources) -> str:
     try:
-        return context.model.name
+        return resources.model.name
     except ModelError:
         return ""
 
 
-def _model_problem(context: Context, *, load: bool) -> str | None:
-    if _model_name(context) == NO_MODEL:
+def _model_problem(resources: Resources, *, load: bool) -> str | None:
+    if _model_name(resources) == NO_MODEL:
         return None
     try:
-        context.embedder() if load or not context.model_identity() else None
+        resources.embedder() if load or not resources.model_identity() else None
     except ModelMissingError as error:
-        cause = context.download_failure or error
+        cause = resources.download_failure or error
         return f"{cause}; search is by keyword until `mountctl index --wait` has fetched it"
     except ModelError as error:
         return f"{error}; search is by keyword until you replace it or run `mountctl index --wait --rebuild`"

@@ -14,7 +14,7 @@ from sharedosfs.search.git.commits import CommitIndexer
 from sharedosfs.search.index.directory import DOCUMENTS, try_lock, wait_for_lock
 from sharedosfs.search.indexer.builder import Builder
 from sharedosfs.search.indexer.launcher import WORKER_LOCK
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 from sharedosfs.store.store import Store
 
 _IDLE_SECONDS = 60  # Then it leaves; a mount starts another when there is work.
@@ -35,9 +35,9 @@ def step_documents(builder: Builder, commits: CommitIndexer, *, vectors: bool = 
     return builder.step(vectors=vectors, settle=not has_more) or has_more
 
 
-def serve(context: Context, is_wanted: Callable[[float], bool], *, watch: bool = False) -> None:
+def serve(resources: Resources, is_wanted: Callable[[float], bool], *, watch: bool = False) -> None:
     """Work until the store is deleted or `is_wanted(seconds spent idle)` is false."""
-    store = context.store
+    store = resources.store
     lock_path = store.state / WORKER_LOCK
 
     def check(idle: float = 0.0) -> None:
@@ -48,9 +48,9 @@ def serve(context: Context, is_wanted: Callable[[float], bool], *, watch: bool =
         identity = lock_path.stat().st_ino
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
-        download = threading.Thread(target=_fetch_missing_model, args=(context,), daemon=True)
+        download = threading.Thread(target=_fetch_missing_model, args=(resources,), daemon=True)
         download.start()
-        builder, commits = Builder(context, DOCUMENTS, check, THREADS), CommitIndexer(context, check)
+        builder, commits = Builder(resources, DOCUMENTS, check, THREADS), CommitIndexer(resources, check)
         builder.reader.verify()
         watcher = store.engine.tree.watch() if watch else None
         busy_at, seen = time.monotonic(), None
@@ -58,9 +58,9 @@ def serve(context: Context, is_wanted: Callable[[float], bool], *, watch: bool =
             if watcher:
                 watcher.notice()
             with store.read() as catalog:
-                now = (catalog.head(), context.circumstances(DOCUMENTS))
+                now = (catalog.head(), resources.circumstances(DOCUMENTS))
             if now != seen:
-                with try_lock(builder.shelf.lock_path) as is_ours:
+                with try_lock(builder.directory.lock_path) as is_ours:
                     has_more = is_ours and step_documents(builder, commits)
                 if has_more:
                     busy_at = time.monotonic()
@@ -72,12 +72,12 @@ def serve(context: Context, is_wanted: Callable[[float], bool], *, watch: bool =
             time.sleep(_POLL_SECONDS)
 
 
-def _fetch_missing_model(context: Context) -> None:
+def _fetch_missing_model(resources: Resources) -> None:
     try:
         try:
-            context.model.files()
+            resources.model.files()
         except ModelMissingError:
-            context.model.download()
+            resources.model.download()
     except ModelError as error:
         print(error, file=sys.stderr)
 
@@ -102,7 +102,7 @@ def main(folder: str, patron: int) -> int:
 
     try:
         with Store.open(folder) as store, suppress(Busy):
-            serve(Context(store), is_wanted)
+            serve(Resources(store), is_wanted)
     except (SharedOSError, OSError) as error:
         print(error, file=sys.stderr)
         return 1

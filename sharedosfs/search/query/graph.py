@@ -8,7 +8,7 @@ import numpy as np
 
 from sharedosfs.policy.paths import StorePath, fold_name, fold_path
 from sharedosfs.search.index.arrays import Array
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import KIND_BITS, LINK, NAME, TAG, label, note_name
 
 _SEEDS = 5
@@ -22,11 +22,11 @@ class Edge(NamedTuple):
     target: StorePath | None
 
 
-def support(view: View, files: Sequence[int]) -> Array:
+def support(corpus: Corpus, files: Sequence[int]) -> Array:
     """For each file, best first, from 0 to 1: is it linked with the first few, or tagged like them?"""
     by_kind: list[list[set[int]]] = []
     for file in files:
-        segment, number = view.file(file)
+        segment, number = corpus.file(file)
         by_kind.append([set(), set(), set(), set()])
         for each in segment.labels(number).tolist():
             by_kind[-1][each & KIND_BITS].add(each & ~KIND_BITS)
@@ -40,28 +40,28 @@ def support(view: View, files: Sequence[int]) -> Array:
     return np.minimum(supported, 1)
 
 
-def links_from(view: View, file: int) -> list[Edge]:
-    segment, number = view.file(file)
-    source, links = view.path(file), segment.links(number)
-    targets = {text: _resolve(view, source, text) for text in {link.target for link in links}}
+def links_from(corpus: Corpus, file: int) -> list[Edge]:
+    segment, number = corpus.file(file)
+    source, links = corpus.path(file), segment.links(number)
+    targets = {text: _resolve(corpus, source, text) for text in {link.target for link in links}}
     return [Edge(source, line, text, targets[text]) for text, line in dict.fromkeys(links)]
 
 
-def links_to(view: View, file: int) -> list[Edge]:
-    segment, number = view.file(file)
-    path = view.path(file)
+def links_to(corpus: Corpus, file: int) -> list[Edge]:
+    segment, number = corpus.file(file)
+    path = corpus.path(file)
     wanted = {each ^ NAME ^ LINK for each in segment.labels(number).tolist() if each & KIND_BITS == NAME}
     edges = set()
-    for other in {other for each in wanted for other in view.files_labelled(each).tolist()} - {file}:
-        segment, number = view.file(other)
-        source = view.path(other)
+    for other in {other for each in wanted for other in corpus.files_labelled(each).tolist()} - {file}:
+        segment, number = corpus.file(other)
+        source = corpus.path(other)
         for text, line in segment.links(number):
-            if label(LINK, note_name(text)) in wanted and _resolve(view, source, text) == path:
+            if label(LINK, note_name(text)) in wanted and _resolve(corpus, source, text) == path:
                 edges.add(Edge(source, line, text, path))
     return sorted(edges)
 
 
-def _resolve(view: View, source: StorePath, text: str) -> StorePath | None:
+def _resolve(corpus: Corpus, source: StorePath, text: str) -> StorePath | None:
     """As Obsidian does: a relative path, else the nearest file whose path ends that way, else an alias."""
     written = tuple(name for name in text.split("/") if name)
     if not written:
@@ -69,7 +69,7 @@ def _resolve(view: View, source: StorePath, text: str) -> StorePath | None:
     relative = _comparable(tuple(posixpath.normpath("/".join((*source[:-1], *written))).split("/")))
     ending = _comparable(written)
     choices = []
-    for path in map(view.path, view.files_labelled(label(NAME, note_name(text))).tolist()):
+    for path in map(corpus.path, corpus.files_labelled(label(NAME, note_name(text))).tolist()):
         own = _comparable(path)
         fit = 0 if own == relative else 1 if own[-len(ending) :] == ending else 2
         if fit < 2 or len(written) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array, locate_few
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.terms import is_stop_word, terms_of
 from sharedosfs.search.query.parsing import Phrase
 
@@ -25,21 +25,21 @@ _TIME_TERMS = np.array(sorted(terms_of(_TIME_WORDS)), np.uint64)
 class Keywords:
     """One query's words, scored over every passage of a view."""
 
-    def __init__(self, view: View, words: Sequence[Phrase]) -> None:
-        self._view = view
+    def __init__(self, corpus: Corpus, words: Sequence[Phrase]) -> None:
+        self._corpus = corpus
         self._rarities: dict[Phrase, float] = {}
         self._absent = set(words)
-        self.in_passage = np.zeros(view.passage_count, np.float32)
-        self.in_file = np.zeros(view.file_count, np.float32)
+        self.in_passage = np.zeros(corpus.passage_count, np.float32)
+        self.in_file = np.zeros(corpus.file_count, np.float32)
         for word in words:
-            passages, counts = view.postings(word)
+            passages, counts = corpus.postings(word)
             if len(passages):
                 self._add(word, passages, counts.astype(np.float32))
 
     def scores(self) -> Array:
         """For each passage, from 0 to 1."""
         by_file = scaled(self.in_file, _FILE_SHARE)
-        scores: Array = scaled(self.in_passage, 1 - _FILE_SHARE) + by_file.take(self._view.file_of)
+        scores: Array = scaled(self.in_passage, 1 - _FILE_SHARE) + by_file.take(self._corpus.file_of)
         return scores
 
     def rarity(self, word: Phrase) -> float:
@@ -47,7 +47,7 @@ class Keywords:
         return (
             1.0
             if word in self._absent
-            else self._rarities.get(word, 0) / _rarity(0, self._view.passage_count)
+            else self._rarities.get(word, 0) / _rarity(0, self._corpus.passage_count)
         )
 
     def nearness(self, terms: Array, owners: Array, count: int) -> Array:
@@ -68,32 +68,32 @@ class Keywords:
         """For each passage, from 0 to 1: does it use the rare words that the leading passages share?"""
         votes = Counter(term for leader in leaders for term in set(terms[owners == leader].tolist()))
         shared = [term for term, count in votes.items() if count > 1 and not is_stop_word(term)]
-        total = self._view.passage_count
+        total = self._corpus.passage_count
         worth = {
-            term: votes[term] * _rarity(self._view.frequency(term), total) for term in sorted(shared)[:50]
+            term: votes[term] * _rarity(self._corpus.frequency(term), total) for term in sorted(shared)[:50]
         }
         chosen = sorted(sorted(worth, key=worth.__getitem__, reverse=True)[:_FEEDBACK_TERMS])
         if not chosen:
             return np.zeros(len(passages))
         places, which = locate_few(np.array(chosen, np.uint64), terms)
         counts = np.bincount(which * len(passages) + owners[places], minlength=len(chosen) * len(passages))
-        saturated = _saturate(counts.reshape(len(chosen), -1), self._view.passage_lengths[passages])
+        saturated = _saturate(counts.reshape(len(chosen), -1), self._corpus.passage_lengths[passages])
         return scaled(
             sum((worth[term] * row for term, row in zip(chosen, saturated, strict=True)), np.zeros(1)), 1
         )
 
     def _add(self, word: Phrase, passages: Array, counts: Array) -> None:
-        view = self._view
+        corpus = self._corpus
         self._absent.discard(word)
-        self._rarities[word] = _rarity(len(passages), view.passage_count)
+        self._rarities[word] = _rarity(len(passages), corpus.passage_count)
         self.in_passage[passages] += self._rarities[word] * _saturate(
-            counts, view.passage_lengths.take(passages)
+            counts, corpus.passage_lengths.take(passages)
         )
-        files = view.file_of.take(passages)
+        files = corpus.file_of.take(passages)
         starts = np.flatnonzero(np.concatenate(([True], files[1:] != files[:-1])))
         files = files.take(starts)
-        saturated = _saturate(np.add.reduceat(counts, starts), view.file_lengths.take(files))
-        self.in_file[files] += _rarity(len(files), view.file_count) * saturated
+        saturated = _saturate(np.add.reduceat(counts, starts), corpus.file_lengths.take(files))
+        self.in_file[files] += _rarity(len(files), corpus.file_count) * saturated
 
 
 def tells_when(terms: Array, owners: Array, count: int) -> Array:

@@ -10,7 +10,7 @@ import re2
 from sharedosfs.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from sharedosfs.search.index.corpus import View
+    from sharedosfs.search.index.corpus import Corpus
 
 # With these, a pattern may match one file's text and not that text among others.
 _SEES_TEXT_EDGES = re.compile(r"\\[AzC]|\(\?[a-zA-Z]*-")
@@ -64,14 +64,14 @@ class Pattern:
             yield Line(number, found - start, text[start : end - 1], above, below)
 
 
-def candidates(view: "View", pattern: Pattern) -> Iterator[int]:
+def candidates(corpus: "Corpus", pattern: Pattern) -> Iterator[int]:
     """The keys of a view's files that match, or whose indexed text is not the whole story."""
     import numpy as np
 
     from sharedosfs.search.index.arrays import ArrayFile
     from sharedosfs.search.index.record import FLAGS, VERBATIM
 
-    for share in view.shares:
+    for share in corpus.shares:
         segment = share.segment
         is_known = (segment.keyword["files"][share.files, FLAGS] & VERBATIM != 0) & pattern.can_use_index
         yield from segment.keys[share.files[~is_known]].tolist()

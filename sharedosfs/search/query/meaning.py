@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array, locate
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.vectors import HELPER, VectorPart, quantize, scales_of
 
 _CENTRE_SAMPLE = 2_000
@@ -24,24 +24,24 @@ class _Placed(NamedTuple):
 class Meanings:
     """Some or all of a view's passages with their vectors."""
 
-    def __init__(self, view: View, placed: Mapping[VectorPart, tuple[Array, Array]]) -> None:
-        self._view = view
+    def __init__(self, corpus: Corpus, placed: Mapping[VectorPart, tuple[Array, Array]]) -> None:
+        self._corpus = corpus
         self._placed = [_Placed(part, *found) for part, found in placed.items()]
-        self.has_vector = np.zeros(view.passage_count, bool)
+        self.has_vector = np.zeros(corpus.passage_count, bool)
         for each in self._placed:
             self.has_vector[each.passages] = True
         self.count = int(np.count_nonzero(self.has_vector))
-        self.lacking = np.flatnonzero((view.vector_keys != 0) & ~self.has_vector)
+        self.lacking = np.flatnonzero((corpus.vector_keys != 0) & ~self.has_vector)
 
     @cached_property
     def unfinished_files(self) -> int:
-        return len(np.unique(self._view.file_of[self.lacking]))
+        return len(np.unique(self._corpus.file_of[self.lacking]))
 
     def with_part(self, part: VectorPart) -> "Meanings":
         """`part` numbers its passages as the view does."""
         placed = {each.part: (each.passages, each.rows) for each in self._placed}
         return Meanings(
-            self._view, placed | {part: (part.passages.astype(np.int64), np.arange(len(part.passages)))}
+            self._corpus, placed | {part: (part.passages.astype(np.int64), np.arange(len(part.passages)))}
         )
 
     def cosines(self, query: Array) -> Array:
@@ -50,7 +50,7 @@ class Meanings:
         # A handful of passages say little about what is common.
         shared = float((query * self._centre).sum()) * self._centre * 0.5 * self.count / (self.count + 50)
         rounded = quantize(query - shared)
-        cosines = np.zeros(self._view.passage_count, np.float32)
+        cosines = np.zeros(self._corpus.passage_count, np.float32)
         stretches = iter(self._stretches)
 
         def scan() -> None:
@@ -91,7 +91,7 @@ class Meanings:
 
     @cached_property
     def _scales(self) -> Array:
-        scales = np.zeros(self._view.passage_count, np.float32)
+        scales = np.zeros(self._corpus.passage_count, np.float32)
         for part, passages, rows in self._placed:
             scales[passages] = part.arrays["scales"][rows]
         return scales
@@ -100,7 +100,7 @@ class Meanings:
     def _centre(self) -> Array:
         # Sampled by content, so that the sample does not depend on how the segments happen to be laid out.
         mask = np.uint64(2 ** (self.count // _CENTRE_SAMPLE).bit_length() - 1)
-        sample = np.flatnonzero(self.has_vector & (self._view.vector_keys & mask == 0))
+        sample = np.flatnonzero(self.has_vector & (self._corpus.vector_keys & mask == 0))
         total = np.zeros(self.vectors(sample[:0]).shape[1])
         for start in range(0, len(sample), _CENTRE_SAMPLE):
             total += self.vectors(sample[start : start + _CENTRE_SAMPLE]).sum(0, dtype=np.int32)

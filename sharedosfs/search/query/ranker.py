@@ -9,14 +9,14 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.index.arrays import Array
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import END_LINE, HEADING, LINE, PAGE
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.search.query.parsing import Query
 from sharedosfs.search.query.scoring import Ranked, Semantics, rank
-from sharedosfs.search.resources import Context
+from sharedosfs.search.resources import Resources
 
 # How much a search embeds by itself before it answers with `pending`.
 _CATCH_UP_EMBEDDINGS = 64
@@ -51,30 +51,30 @@ class Found(NamedTuple):
 class Ranker:
     """A view with its vectors, those made on the spot included."""
 
-    def __init__(self, context: Context, view: View) -> None:
-        self.view = view
+    def __init__(self, resources: Resources, corpus: Corpus) -> None:
+        self.corpus = corpus
         self.has_own_vectors = False
-        self._context = context
+        self._resources = resources
         self._made_from: object = None
-        self._meanings = Meanings(view, {})
+        self._meanings = Meanings(corpus, {})
 
     def search(self, query: Query, mode: str, limit: int, parts_of: Callable[[str], Parts]) -> Found:
         """`parts_of` gives the stored vectors of the model with some identity."""
         embedder, notice = None, ""
         try:
-            if mode != "keyword" and query.words and self.view.file_count:
-                embedder = self._context.embedder()
+            if mode != "keyword" and query.words and self.corpus.file_count:
+                embedder = self._resources.embedder()
             elif mode != "keyword":
-                self._context.model.files()
+                self._resources.model.files()
         except ModelError as error:
             # The actor is told no path of the host.
             is_missing = isinstance(error, ModelMissingError)
             advice = "`mountctl index --wait` fetches one" if is_missing else "`mountctl doctor` says why"
             mode, notice = "keyword", f"no embedding model is available; {advice}"
-        identity = embedder.identity if embedder else self._context.model_identity()
+        identity = embedder.identity if embedder else self._resources.model_identity()
         parts = parts_of(identity)
         if (made_from := (identity, [*parts.values()])) != self._made_from:
-            self._meanings, self.has_own_vectors = Meanings(self.view, self.view.place(parts)), False
+            self._meanings, self.has_own_vectors = Meanings(self.corpus, self.corpus.place(parts)), False
             self._made_from = made_from
         if embedder and len(self._meanings.lacking):
             self._fill_in(embedder, query, mode, parts)
@@ -82,30 +82,32 @@ class Ranker:
         if embedder and not meanings.count and len(meanings.lacking):
             mode, notice = "keyword", "no vectors are ready yet"
         semantics = Semantics(embedder, meanings, mode == "semantic") if embedder and meanings.count else None
-        hits = list(map(self._hit, rank(self.view, query, semantics)[:limit]))
-        return Found(hits, mode, meanings.unfinished_files * bool(identity) + len(self.view.missing), notice)
+        hits = list(map(self._hit, rank(self.corpus, query, semantics)[:limit]))
+        return Found(
+            hits, mode, meanings.unfinished_files * bool(identity) + len(self.corpus.missing), notice
+        )
 
     def _fill_in(self, embedder: Embedder, query: Query, mode: str, parts: Parts) -> None:
         """Find or make the vectors that are lacking, if they are few."""
-        view, lacking = self.view, self._meanings.lacking
-        is_memory = (view.keys[view.file_of[lacking]] & np.uint64(1)).astype(bool)
+        corpus, lacking = self.corpus, self._meanings.lacking
+        is_memory = (corpus.keys[corpus.file_of[lacking]] & np.uint64(1)).astype(bool)
         made: dict[int, Array] = {}
         for passages in (lacking[is_memory], lacking[~is_memory]):
             if (
                 not 0 < len(passages) <= _CATCH_UP_PASSAGES
-                or len(np.unique(view.file_of[passages])) > _CATCH_UP_EMBEDDINGS
+                or len(np.unique(corpus.file_of[passages])) > _CATCH_UP_EMBEDDINGS
             ):
                 continue
-            known, vectors = known_vectors(view.vector_keys[passages], parts.items())
+            known, vectors = known_vectors(corpus.vector_keys[passages], parts.items())
             made.update(zip(passages[known].tolist(), vectors, strict=True))
             unknown = np.delete(passages, known)
-            if mode == "hybrid" and view.file_count > _LARGE_SCOPE:
-                unknown = unknown[~_has_every_word(view, query)[view.file_of[unknown]]]
-            if len(np.unique(view.vector_keys[unknown])) <= _CATCH_UP_EMBEDDINGS:
+            if mode == "hybrid" and corpus.file_count > _LARGE_SCOPE:
+                unknown = unknown[~_has_every_word(corpus, query)[corpus.file_of[unknown]]]
+            if len(np.unique(corpus.vector_keys[unknown])) <= _CATCH_UP_EMBEDDINGS:
                 for passage in unknown.tolist():
-                    segment, number = view.passage(passage)
-                    key = view.vector_keys.item(passage)
-                    made[passage] = self._context.embed(embedder, key, segment.text_to_embed(number))
+                    segment, number = corpus.passage(passage)
+                    key = corpus.vector_keys.item(passage)
+                    made[passage] = self._resources.embed(embedder, key, segment.text_to_embed(number))
         if made:
             self._meanings = self._meanings.with_part(
                 VectorPart.build(np.array([*made]), np.array([*made.values()]))
@@ -113,20 +115,20 @@ class Ranker:
             self.has_own_vectors = True
 
     def _hit(self, ranked: Ranked) -> Hit:
-        facts = self.view.facts(ranked.file)
+        facts = self.corpus.facts(ranked.file)
         excerpts = []
         for passage in ranked.passages:
-            segment, number = self.view.passage(passage)
+            segment, number = self.corpus.passage(passage)
             row = segment.keyword["passages"][number].tolist()
-            text = self.view.passage_text(passage)
+            text = self.corpus.passage_text(passage)
             excerpts.append(Excerpt(facts.headings[row[HEADING]], row[LINE], row[END_LINE], row[PAGE], text))
-        return Hit(facts.path, self.view.keys.item(ranked.file), ranked.score, excerpts)
+        return Hit(facts.path, self.corpus.keys.item(ranked.file), ranked.score, excerpts)
 
 
-def _has_every_word(view: View, query: Query) -> Array:
+def _has_every_word(corpus: Corpus, query: Query) -> Array:
     """Such a file is found without its vectors, which take some 25 ms a passage to make."""
-    counts = np.zeros(view.file_count, np.int32)
+    counts = np.zeros(corpus.file_count, np.int32)
     for word in query.words:
-        counts[view.file_of[view.postings(word)[0]]] += 1
+        counts[corpus.file_of[corpus.postings(word)[0]]] += 1
     has_all: Array = counts == len(query.words)
     return has_all

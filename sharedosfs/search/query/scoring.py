@@ -15,7 +15,7 @@ import numpy as np
 
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.index.arrays import Array, offsets
-from sharedosfs.search.index.corpus import View
+from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import DAY, MODIFIED, NAME, label, note_name
 from sharedosfs.search.index.terms import terms_of
 from sharedosfs.search.index.vectors import dots, nearest_others, scales_of
@@ -57,36 +57,36 @@ class Semantics(NamedTuple):
     is_alone: bool  # Keywords are not to count.
 
 
-def rank(view: View, query: Query, semantics: Semantics | None) -> list[Ranked]:
+def rank(corpus: Corpus, query: Query, semantics: Semantics | None) -> list[Ranked]:
     """Up to SHORTLIST files that match, best first."""
-    if not view.file_count or not (query.words or query.selects_files):
+    if not corpus.file_count or not (query.words or query.selects_files):
         return []
-    allowed = _allowed(view, query)
+    allowed = _allowed(corpus, query)
     if not query.words:
-        return _newest_first(view, allowed)
+        return _newest_first(corpus, allowed)
     chunks = query.chunks
     reading = semantics.embedder.read_query(chunks) if semantics else None
-    keywords = Keywords(view, query.words)
+    keywords = Keywords(corpus, query.words)
     scores, matches = keywords.scores(), keywords.in_passage > 0
-    bonuses, is_asked_for = _bonuses(view, query)
+    bonuses, is_asked_for = _bonuses(corpus, query)
     if semantics and reading:
         weights = [max(map(keywords.rarity, words_of(chunk)), default=0) for chunk in chunks]
         vector = semantics.embedder.query(reading.result(), chunks, weights)
         scores, matches = _with_meaning(scores, matches, vector, semantics)
     # An answer often runs over a passage's edge.
-    scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * view.best_neighbours(scores)
-    best = np.maximum.reduceat(scores, view.first_passage[:-1]) + bonuses
-    is_asked_for[view.file_of.take(np.flatnonzero(matches))] = True
-    files = _best_files(view, np.flatnonzero(allowed & is_asked_for), best)
+    scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * corpus.best_neighbours(scores)
+    best = np.maximum.reduceat(scores, corpus.first_passage[:-1]) + bonuses
+    is_asked_for[corpus.file_of.take(np.flatnonzero(matches))] = True
+    files = _best_files(corpus, np.flatnonzero(allowed & is_asked_for), best)
     if not len(files):
         return []
-    shortlist = _Shortlist(view, files, scores, matches)
-    shortlist.scores += bonuses[view.file_of[shortlist.passages]]
+    shortlist = _Shortlist(corpus, files, scores, matches)
+    shortlist.scores += bonuses[corpus.file_of[shortlist.passages]]
     if not (semantics and semantics.is_alone):
         shortlist.weigh_words(keywords, query)
     if semantics:
         shortlist.weigh_meaning(semantics.meanings)
-    return _newer_copy_first(view, query, shortlist.ranked())
+    return _newer_copy_first(corpus, query, shortlist.ranked())
 
 
 def _with_meaning(scores: Array, matches: Array, vector: Array, semantics: Semantics) -> tuple[Array, Array]:
@@ -106,10 +106,10 @@ def _with_meaning(scores: Array, matches: Array, vector: Array, semantics: Seman
 class _Shortlist:
     """The best few passages of each of the best files. `scores` and `passages` run in parallel."""
 
-    def __init__(self, view: View, files: Array, scores: Array, matches: Array) -> None:
-        self._view, self._files = view, files
-        passages = view.passages_of(files)
-        counts = view.first_passage[files + 1] - view.first_passage[files]
+    def __init__(self, corpus: Corpus, files: Array, scores: Array, matches: Array) -> None:
+        self._corpus, self._files = corpus, files
+        passages = corpus.passages_of(files)
+        counts = corpus.first_passage[files + 1] - corpus.first_passage[files]
         owners = np.repeat(np.arange(len(files)), counts)
         passages = passages[np.lexsort((-scores[passages], ~matches[passages], owners))]
         places = np.arange(len(passages)) - offsets(counts)[owners]
@@ -121,7 +121,7 @@ class _Shortlist:
 
     def weigh_words(self, keywords: Keywords, query: Query) -> None:
         order = np.argsort(self.passages)
-        terms, lengths = self._view.terms(self.passages[order])
+        terms, lengths = self._corpus.terms(self.passages[order])
         owners = np.repeat(order, lengths)
         self.scores += _WORDS_NEAR * keywords.nearness(terms, owners, len(order))
         if query.asks_when:
@@ -152,12 +152,12 @@ class _Shortlist:
     def ranked(self) -> list[Ranked]:
         contenders = self._owners[self._leaders(_CONTENDERS)]
         totals = np.maximum.reduceat(self.scores, self._starts)
-        totals[contenders] += _LINKED * graph.support(self._view, self._files[contenders].tolist())
+        totals[contenders] += _LINKED * graph.support(self._corpus, self._files[contenders].tolist())
         marks = (1 - np.exp(-totals.clip(0))).round(4).tolist()
         passages = self.passages[np.lexsort((-self.scores, self._owners))].tolist()
         edges = [*self._starts.tolist(), len(passages)]
         files = self._files.tolist()
-        order = _in_order(range(len(files)), marks, lambda index: self._view.path(files[index]))
+        order = _in_order(range(len(files)), marks, lambda index: self._corpus.path(files[index]))
         return [
             Ranked(files[index], marks[index], passages[edges[index] : edges[index + 1]]) for index in order
         ]
@@ -169,34 +169,34 @@ class _Shortlist:
         return leaders
 
 
-def _allowed(view: View, query: Query) -> Array:
+def _allowed(corpus: Corpus, query: Query) -> Array:
     def mark(files: Array) -> Array:
-        marks = np.zeros(view.file_count, bool)
+        marks = np.zeros(corpus.file_count, bool)
         marks[files] = True
         return marks
 
-    allowed = np.ones(view.file_count, bool)
+    allowed = np.ones(corpus.file_count, bool)
     for phrase in query.required:
-        allowed &= mark(view.file_of[view.postings(phrase)[0]])
+        allowed &= mark(corpus.file_of[corpus.postings(phrase)[0]])
     for phrase in query.excluded:
-        allowed[view.file_of[view.postings(phrase)[0]]] = False
+        allowed[corpus.file_of[corpus.postings(phrase)[0]]] = False
     for tag in query.tags:
-        allowed &= mark(view.files_labelled(tag))
+        allowed &= mark(corpus.files_labelled(tag))
     for unwanted in query.excluded_labels:
-        allowed[view.files_labelled(unwanted)] = False
+        allowed[corpus.files_labelled(unwanted)] = False
     if query.authors:
-        allowed &= mark(np.concatenate([view.files_labelled(author) for author in query.authors]))
+        allowed &= mark(np.concatenate([corpus.files_labelled(author) for author in query.authors]))
     if query.since:
-        days, modified = view.rows[:, DAY], view.rows[:, MODIFIED]
+        days, modified = corpus.rows[:, DAY], corpus.rows[:, MODIFIED]
         allowed &= np.where(
             days > 0, days >= query.since.toordinal(), modified >= int(query.since.timestamp())
         )
     return allowed
 
 
-def _bonuses(view: View, query: Query) -> tuple[Array, Array]:
+def _bonuses(corpus: Corpus, query: Query) -> tuple[Array, Array]:
     """What each file gains by its date and name, and whether the query asks for it by one of them."""
-    days, day_of = view.days
+    days, day_of = corpus.days
     # By rank, so that one note dated far ahead does not flatten the rest. Undated notes stand midway.
     by_day = np.where(days > 0, _RECENT * np.arange(1, len(days) + 1) / len(days), _RECENT / 2)
     fit = np.zeros(len(days))
@@ -207,19 +207,19 @@ def _bonuses(view: View, query: Query) -> tuple[Array, Array]:
             distance = np.where(days < first, first - days, (days - last).clip(0) / 7)
             fit = np.maximum(fit, (1 if period.month else 0.3) / (1 + distance * distance))
     bonuses, is_asked_for = (by_day + _IN_PERIOD * fit)[day_of], (fit == 1)[day_of]
-    named = view.files_labelled(label(NAME, note_name(query.text)))
+    named = corpus.files_labelled(label(NAME, note_name(query.text)))
     bonuses[named] += _NAMED
     is_asked_for[named] = True
     return bonuses, is_asked_for
 
 
-def _best_files(view: View, files: Array, scores: Array) -> Array:
+def _best_files(corpus: Corpus, files: Array, scores: Array) -> Array:
     scores = scores[files]
     if len(files) > SHORTLIST:
         is_kept = scores >= np.partition(scores, -SHORTLIST)[-SHORTLIST]
         files, scores = files[is_kept], scores[is_kept]
     numbers = files.tolist()
-    order = _in_order(range(len(files)), scores.tolist(), lambda index: view.path(numbers[index]))
+    order = _in_order(range(len(files)), scores.tolist(), lambda index: corpus.path(numbers[index]))
     return files[order[:SHORTLIST]]
 
 
@@ -234,18 +234,18 @@ def _in_order(
     return order
 
 
-def _newest_first(view: View, allowed: Array) -> list[Ranked]:
-    files = _best_files(view, np.flatnonzero(allowed), view.times)
-    return [Ranked(file, 0.0, [view.first_passage.item(file)]) for file in files.tolist()]
+def _newest_first(corpus: Corpus, allowed: Array) -> list[Ranked]:
+    files = _best_files(corpus, np.flatnonzero(allowed), corpus.times)
+    return [Ranked(file, 0.0, [corpus.first_passage.item(file)]) for file in files.tolist()]
 
 
-def _newer_copy_first(view: View, query: Query, ranked: list[Ranked]) -> list[Ranked]:
+def _newer_copy_first(corpus: Corpus, query: Query, ranked: list[Ranked]) -> list[Ranked]:
     """Dated notes whose matching line is the same swap places, whatever else their passages hold."""
     asked = {term for word in query.words for term in word}
-    days = {place: day for place, hit in enumerate(ranked[:10]) if (day := view.rows.item(hit.file, DAY))}
+    days = {place: day for place, hit in enumerate(ranked[:10]) if (day := corpus.rows.item(hit.file, DAY))}
     copies: dict[tuple[int, ...], list[int]] = {}
     for place in days if len(days) > 1 else ():
-        lines = map(terms_of, view.passage_text(ranked[place].passages[0]).split("\n"))
+        lines = map(terms_of, corpus.passage_text(ranked[place].passages[0]).split("\n"))
         if asked.intersection(line := max(lines, key=lambda terms: len(asked.intersection(terms)))):
             copies.setdefault(line, []).append(place)
     result = ranked.copy()

@@ -18,11 +18,11 @@ Rows = dict[tuple[str, bytes], bytes]
 _HEADER = _VERSION_BYTES = 8
 
 
-def is_on_board(table: str, key: bytes) -> bool:
+def is_in_claims_file(table: str, key: bytes) -> bool:
     return table == "claims" or (key == b"claims" and table == "meta")
 
 
-class Board:
+class ClaimsFile:
     """Anyone may read. Only the holder of the write lock may change it."""
 
     def __init__(self, folder: Path) -> None:

@@ -15,7 +15,7 @@ from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING, TABLES, SharedVectors, Step
-from sharedosfs.store.local.claims_file import Board, is_on_board
+from sharedosfs.store.local.claims_file import ClaimsFile, is_in_claims_file
 from sharedosfs.store.local.lock import WriteLock
 from sharedosfs.store.local.packs import Packs, sync_folder
 from sharedosfs.store.local.peers import LocalPeers
@@ -25,7 +25,7 @@ from sharedosfs.store.local.tables import LOCAL, PLACES, LmdbReader, LmdbWriter,
 from sharedosfs.store.local.tree import PlainTree
 from sharedosfs.store.records import Entry, pack, unpack
 from sharedosfs.store.settings import Settings
-from sharedosfs.store.transaction import editing
+from sharedosfs.store.transaction import transacting
 
 # Address space only: the file stays as small as its content, and growing a map would disturb readers.
 _MAP_SIZE = 1 << 38
@@ -47,9 +47,11 @@ class LocalEngine:
             with ExitStack() as undo:
                 self._lock = undo.enter_context(closing(WriteLock(state / "lock")))
                 self._environment = undo.enter_context(self._open_catalog(state / "catalog", create))
-                self._board = undo.enter_context(closing(Board(state / "claims")))
+                self._claims_file = undo.enter_context(closing(ClaimsFile(state / "claims")))
                 tables = self._open_tables(create)
-                self._storage = Storage(self._environment, tables, self._packs, self._board, self._explain)
+                self._storage = Storage(
+                    self._environment, tables, self._packs, self._claims_file, self._explain
+                )
                 undo.pop_all()
         except (lmdb.Error, OSError) as error:
             raise self._explain(error) from None
@@ -80,7 +82,7 @@ class LocalEngine:
         # Opening a table takes LMDB's write lock, which we hold only inside our own.
         self._lock.acquire()
         try:
-            names = (name for name in (*TABLES, PLACES, LOCAL) if not is_on_board(name, b""))
+            names = (name for name in (*TABLES, PLACES, LOCAL) if not is_in_claims_file(name, b""))
             return {name: environment.open_db(name.encode(), create=create) for name in names}
         finally:
             self._lock.release()
@@ -95,16 +97,18 @@ class LocalEngine:
                 writer, journal_id = LmdbWriter(self._storage, self._plan), None
                 with writer.transaction, closing(self._packs):
                     yield writer
-                    board_version = self._board.prepare(writer.board_rows) if writer.changed_board else 0
+                    claims_version = (
+                        self._claims_file.prepare(writer.claim_rows) if writer.changed_claims else 0
+                    )
                     # The journal has what is left to do once the catalog has committed.
-                    if writer.steps or (board_version and writer.changed_tables):
+                    if writer.steps or (claims_version and writer.changed_tables):
                         journal_id = os.urandom(8)
                         writer.put(LOCAL, b"journal_id", journal_id)
-                        writer.put(LOCAL, b"journal", pack((board_version, writer.steps)))
+                        writer.put(LOCAL, b"journal", pack((claims_version, writer.steps)))
                     self._packs.sync()
                 writer.committed = True
-                if board_version:
-                    self._board.put_in_force(board_version, writer.board_rows)
+                if claims_version:
+                    self._claims_file.put_in_force(claims_version, writer.claim_rows)
                 if durable:
                     self._environment.sync(True)
                 if journal_id:
@@ -115,7 +119,7 @@ class LocalEngine:
     def generation(self) -> int:
         try:
             with self._environment.begin() as newest:
-                return int(newest.id()) + self._board.version()
+                return int(newest.id()) + self._claims_file.version()
         except lmdb.Error as error:
             raise self._explain(error) from None
 
@@ -161,7 +165,7 @@ class LocalEngine:
     def close(self) -> None:
         self.peers.leave()
         self._lock.close()
-        self._board.close()
+        self._claims_file.close()
         self._environment.close()
 
     @contextmanager
@@ -181,8 +185,8 @@ class LocalEngine:
             journal_id = reader.get(LOCAL, b"journal_id")
             if journal_id is None or journal_id == self._lock.applied:
                 return
-            board_version, steps = unpack(reader.get(LOCAL, b"journal") or pack((0, ())))
-        self._board.put_in_force(board_version)
+            claims_version, steps = unpack(reader.get(LOCAL, b"journal") or pack((0, ())))
+        self._claims_file.put_in_force(claims_version)
         self._apply(journal_id, list(map(_step_from, steps)), durable=True, replaying=True)
 
     def _plan(self, step: Step) -> Step:
@@ -200,10 +204,10 @@ class LocalEngine:
             except (OSError, SharedOSError) as error:
                 failures.append(error)
         if stamps:
-            with editing(self, str(EXTERNAL), plain_is_done=True) as edit:
+            with transacting(self, str(EXTERNAL), plain_is_done=True) as transaction:
                 for planned, stamp in stamps:
-                    if (entry := edit.entry(planned.path)) and entry.seq == planned.seq:
-                        edit.restamp(entry._replace(stamp=stamp))
+                    if (entry := transaction.entry(planned.path)) and entry.seq == planned.seq:
+                        transaction.restamp(entry._replace(stamp=stamp))
         self._lock.applied = journal_id
         if failures and not replaying:
             # The plain files are the truth. What the commit wrote stays in history.

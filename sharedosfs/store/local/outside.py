@@ -12,14 +12,14 @@ from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING, Engine
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
-from sharedosfs.store.local.scan import Difference, Survey
+from sharedosfs.store.local.scan import Difference, Scan
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry, Operation
 from sharedosfs.store.settings import MAX_KEPT_SIZE, Settings
-from sharedosfs.store.transaction import PERMISSION_BITS, Content, Edit, editing, new_entry
+from sharedosfs.store.transaction import PERMISSION_BITS, Content, Transaction, new_entry, transacting
 
 _BATCH_FILES, _BATCH_BYTES = 1000, 16 << 20
-_MOST_FULL_SURVEYS = 3
+_MOST_FULL_SCANS = 3
 
 
 class OutsideEdits:
@@ -30,29 +30,29 @@ class OutsideEdits:
 
     def notice(self, paths: Collection[StorePath], depth: int, *, complete: bool = False) -> bool:
         """`complete` says that `paths` has both ends of any rename, so that no wider look is needed."""
-        found = self._survey(paths, depth)
+        found = self._scan(paths, depth)
         if not found:
             return False
         # What we saw may have been another process in mid-commit.
         with self._engine.tree.locked():
-            found = self._survey(found, 0)
+            found = self._scan(found, 0)
             if self._may_be_half_a_rename(found.values(), complete):
                 looked_everywhere = () in paths and depth == EVERYTHING
-                for _ in range(_MOST_FULL_SURVEYS if self._has_exclusions() else int(not looked_everywhere)):
-                    earlier, found = found, self._survey([()], EVERYTHING)
+                for _ in range(_MOST_FULL_SCANS if self._has_exclusions() else int(not looked_everywhere)):
+                    earlier, found = found, self._scan([()], EVERYTHING)
                     if earlier.keys() == found.keys():
                         break
             self._record_files(self._record_structure(sorted(found.values(), key=lambda item: item.path)))
         return bool(found)
 
-    def _survey(self, paths: Iterable[StorePath], depth: int) -> dict[StorePath, Difference]:
+    def _scan(self, paths: Iterable[StorePath], depth: int) -> dict[StorePath, Difference]:
         found: dict[StorePath, Difference] = {}
         with self._engine.read() as reader:
             catalog = Catalog(reader)
-            survey = Survey(self._plain, catalog)
+            scan = Scan(self._plain, catalog)
             for path in sorted(paths):
                 if depth or path not in found:
-                    found.update((item.path, item) for item in survey.differences(path, depth))
+                    found.update((item.path, item) for item in scan.differences(path, depth))
             for claim in catalog.claims() if found else ():
                 if claim.in_place:
                     found.pop(claim.path, None)
@@ -68,8 +68,8 @@ class OutsideEdits:
             return not all(item.same_inode for item in found)
         return not complete and not all(item.entry and item.status for item in found)
 
-    def _editing(self) -> AbstractContextManager[Edit]:
-        return editing(self._engine, str(EXTERNAL), plain_is_done=True)
+    def _transacting(self) -> AbstractContextManager[Transaction]:
+        return transacting(self._engine, str(EXTERNAL), plain_is_done=True)
 
     def _record_structure(self, found: list[Difference]) -> list[StorePath]:
         """Commit moves, deletions, folders and links at once. Returns the files that are left to read."""
@@ -82,7 +82,7 @@ class OutsideEdits:
             for item in found
             if item.entry and item.entry.stamp and not item.same_inode
         }
-        with self._editing() as edit:
+        with self._transacting() as transaction:
             arrivals = {item.path: source for item in found if (source := self._came_from(item, left))}
             moves = {
                 path: source.entry for path, source in arrivals.items() if source.entry and not source.status
@@ -91,16 +91,16 @@ class OutsideEdits:
             for path, source in arrivals.items():
                 parent = arrivals.get(path[:-1])
                 if parent is None or (*parent.path, path[-1]) != source.path:
-                    edit.follow_exclusions(source.path, path)
+                    transaction.follow_exclusions(source.path, path)
             moved = {entry.path for entry in moves.values()}
             for item in reversed(found):
                 if item.entry and not item.same_kind and item.path not in moved:
-                    edit.remove(item.entry)
+                    transaction.remove(item.entry)
             for item in found:
                 if entry := moves.get(item.path):
-                    edit.relocate(entry, entry._replace(path=item.path))
+                    transaction.relocate(entry, entry._replace(path=item.path))
                 if item.status and kind_of(item.status) != FILE:
-                    self._record_folder_or_link(edit, item.path, item.status)
+                    self._record_folder_or_link(transaction, item.path, item.status)
         return [item.path for item in found if item.status and kind_of(item.status) == FILE]
 
     def _came_from(self, item: Difference, left: dict[int, Difference]) -> Difference | None:
@@ -111,29 +111,33 @@ class OutsideEdits:
             return None
         return left.pop(item.status.st_ino)
 
-    def _record_folder_or_link(self, edit: Edit, path: StorePath, status: os.stat_result) -> None:
-        before = edit.entry(path)
+    def _record_folder_or_link(
+        self, transaction: Transaction, path: StorePath, status: os.stat_result
+    ) -> None:
+        before = transaction.entry(path)
         if stat.S_ISDIR(status.st_mode):
-            like = _as_found(before or edit.blank(path, FOLDER), status)
-            edit.restamp(like) if before else edit.make_folder(like)
+            like = _as_found(before or transaction.blank(path, FOLDER), status)
+            transaction.restamp(like) if before else transaction.make_folder(like)
             return
         try:
             with self._plain.folder(path[:-1]) as folder:
                 target = name_from_bytes(os.readlink(name_to_bytes(path[-1]), dir_fd=folder))
         except OSError:
             return
-        like = _as_found(before or edit.blank(path, LINK), status)
-        edit.restamp(like) if before and before.link_target == target else edit.make_link(like, target)
+        like = _as_found(before or transaction.blank(path, LINK), status)
+        transaction.restamp(like) if before and before.link_target == target else transaction.make_link(
+            like, target
+        )
 
     def _record_files(self, paths: list[StorePath]) -> None:
         pending = iter(paths)
         while batch := list(self._read_batch(pending)):
-            with self._editing() as edit:
+            with self._transacting() as transaction:
                 for like, content, operation in batch:
                     if content is None:
-                        edit.restamp(like)
+                        transaction.restamp(like)
                     else:
-                        edit.write(like.path, content, like=like, operation=operation)
+                        transaction.write(like.path, content, like=like, operation=operation)
 
     def _read_batch(
         self, paths: Iterator[StorePath]

@@ -38,7 +38,7 @@ def why_unservable(path: StorePath, status: os.stat_result) -> str | None:
     return None
 
 
-class Survey:
+class Scan:
     def __init__(self, plain: PlainFolders, catalog: Catalog) -> None:
         self._plain = plain
         self._catalog = catalog

@@ -8,7 +8,7 @@ import lmdb
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.store.engine import Step
-from sharedosfs.store.local.claims_file import Board, is_on_board
+from sharedosfs.store.local.claims_file import ClaimsFile, is_in_claims_file
 from sharedosfs.store.local.packs import Packs, Place
 from sharedosfs.store.records import Entry, pack, unpack
 
@@ -25,15 +25,15 @@ class Storage(NamedTuple):
     environment: lmdb.Environment
     tables: Mapping[str, Any]
     packs: Packs
-    board: Board
+    claims_file: ClaimsFile
     explain: Callable[[Exception], SharedOSError]
 
 
 class LmdbReader:
     def __init__(self, storage: Storage, write: bool = False) -> None:
-        self._environment, self._tables, self._packs, board, self._explain = storage
+        self._environment, self._tables, self._packs, claims_file, self._explain = storage
         # The board comes first: whoever finds a claim gone must also find the save that ended it.
-        self.board_rows = board.rows()
+        self.claim_rows = claims_file.rows()
         try:
             self.transaction = self._environment.begin(write=write)
         except lmdb.Error as error:
@@ -48,8 +48,8 @@ class LmdbReader:
             raise self._explain(error) from None
 
     def get(self, table: str, key: bytes) -> bytes | None:
-        if is_on_board(table, key):
-            return self.board_rows.get((table, key))
+        if is_in_claims_file(table, key):
+            return self.claim_rows.get((table, key))
         value: bytes | None = self.transaction.get(key, db=self._tables[table])
         return value
 
@@ -62,10 +62,10 @@ class LmdbReader:
         reverse: bool = False,
         limit: int | None = None,
     ) -> Iterator[tuple[bytes, bytes]]:
-        if is_on_board(table, b""):
+        if is_in_claims_file(table, b""):
             found = [
                 (key, value)
-                for (name, key), value in self.board_rows.items()
+                for (name, key), value in self.claim_rows.items()
                 if name == table and key >= start
             ]
             return islice(
@@ -107,22 +107,22 @@ class LmdbReader:
 class LmdbWriter(LmdbReader):
     def __init__(self, storage: Storage, plan: Callable[[Step], Step]) -> None:
         super().__init__(storage, write=True)
-        self.board_rows = dict(self.board_rows)
+        self.claim_rows = dict(self.claim_rows)
         self._plan = plan
-        self.committed = self.changed_tables = self.changed_board = False
+        self.committed = self.changed_tables = self.changed_claims = False
         self.steps: list[Step] = []
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
-        if is_on_board(table, key):
-            self.board_rows[table, key], self.changed_board = value, True
+        if is_in_claims_file(table, key):
+            self.claim_rows[table, key], self.changed_claims = value, True
             return
         database, self.changed_tables = self._tables[table], True
         if not (table in _GROWING and self.transaction.put(key, value, append=True, db=database)):
             self.transaction.put(key, value, db=database)
 
     def delete(self, table: str, key: bytes) -> None:
-        if is_on_board(table, key):
-            self.changed_board |= self.board_rows.pop((table, key), None) is not None
+        if is_in_claims_file(table, key):
+            self.changed_claims |= self.claim_rows.pop((table, key), None) is not None
         else:
             self.changed_tables |= self.transaction.delete(key, db=self._tables[table])
 

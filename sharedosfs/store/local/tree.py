@@ -11,7 +11,7 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING, Engine, Tree, Watch
 from sharedosfs.store.local.outside import OutsideEdits
 from sharedosfs.store.local.plain import PlainFolders, holds_content_of, matches, stamp_of
-from sharedosfs.store.local.scan import Survey
+from sharedosfs.store.local.scan import Scan
 from sharedosfs.store.records import Entry
 from sharedosfs.store.settings import Settings
 
@@ -96,7 +96,7 @@ class PlainTree(Tree):
             identity = None
         if identity is None or identity != self._online.get(root):
             with self._engine.read() as reader:
-                if Survey(self._plain, Catalog(reader)).is_offline(root):
+                if Scan(self._plain, Catalog(reader)).is_offline(root):
                     raise Unavailable(f"the root {root} is offline; bring its folder back")
             self._online[root] = identity
 
@@ -110,11 +110,11 @@ class PlainTree(Tree):
 
     def offline_roots(self) -> list[str]:
         with self._engine.read() as reader:
-            return list(filter(Survey(self._plain, Catalog(reader)).is_offline, self._plain.roots))
+            return list(filter(Scan(self._plain, Catalog(reader)).is_offline, self._plain.roots))
 
     def strays(self) -> Iterator[tuple[StorePath, str]]:
         with self._engine.read() as reader:
-            survey = Survey(self._plain, Catalog(reader))
-            for _ in survey.differences((), EVERYTHING):
+            scan = Scan(self._plain, Catalog(reader))
+            for _ in scan.differences((), EVERYTHING):
                 pass
-        return iter(survey.strays)
+        return iter(scan.strays)

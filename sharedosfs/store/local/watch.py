@@ -18,7 +18,7 @@ _EVENTS = (flags.MODIFY | flags.ATTRIB | flags.CREATE | flags.DELETE | flags.MOV
 )
 # A writer gets this long to finish, so that half a file seldom becomes a revision.
 _LONGEST_DELAY = 1.0
-_SURVEY_WITHOUT_EVENTS = 1.5
+_SCAN_WITHOUT_EVENTS = 1.5
 
 
 class InotifyWatch:
@@ -30,7 +30,7 @@ class InotifyWatch:
         self._outside = outside
         self._folders: dict[int, StorePath] = {}
         self._pending: set[StorePath] = set()
-        self._pending_since = self._surveyed = time.monotonic()
+        self._pending_since = self._scanned = time.monotonic()
         self._root_inodes = self._look_at_roots()
         self._cursor = 0
         self._inotify: INotify | None = None
@@ -47,9 +47,9 @@ class InotifyWatch:
         if overflowed or roots != self._root_inodes:
             noticed = self._start_again()
             self._root_inodes = roots
-        elif self._deaf and now - self._surveyed > _SURVEY_WITHOUT_EVENTS:
+        elif self._deaf and now - self._scanned > _SCAN_WITHOUT_EVENTS:
             noticed = self._outside.notice([()], EVERYTHING)
-            self._surveyed = time.monotonic()
+            self._scanned = time.monotonic()
         if not self._pending:
             self._pending_since = now
         self._pending |= heard
