@@ -22,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from sharedosfs.admin import copying, indexing
 from sharedosfs.gateway.ops.finding import search
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 from tests.postgres_server import Server
@@ -51,7 +52,7 @@ def make_stores(folder, server):
             (local / f"Memory/{number}.md").write_text(note(30))
         copying.copy(store, postgres, server.new_database())
     for each in (local, postgres):
-        with Store.open(each) as store, Session(store) as session:
+        with Store.open(each) as store, Session(store, OWNER) as session:
             indexing.update(store, wait=True)
             mode = search(session, ("Memory",), WORDS[0]).mode
             indexing.stop(store)

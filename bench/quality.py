@@ -24,6 +24,7 @@ from typing import Any
 from sharedosfs.admin import indexing
 from sharedosfs.gateway.ops import finding
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.store import Store
 
@@ -90,7 +91,7 @@ def report(collection: Path, folder: Path) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text, encoding="utf-8")
         indexing.update(store, wait=True)
-        with Session(store) as session:
+        with Session(store, OWNER) as session:
             rankers = {"plain BM25": plain_bm25(texts)}
             rankers |= {mode: partial(through_the_gateway, session, mode) for mode in reversed(finding.MODES)}
             for name, rank in rankers.items():

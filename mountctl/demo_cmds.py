@@ -16,6 +16,7 @@ from mountctl.search_cmds import update_index
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.ops import writing
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
@@ -65,7 +66,7 @@ def _make_store(store_folder: Path, adopted: Path | None) -> str:
     """Returns something to search for."""
     _heading(f"Making a store in {store_folder}" + (f", with {adopted} as its root Notes" if adopted else ""))
     with Store.create(store_folder, {_ADOPTED: adopted} if adopted else {}) as store:
-        with Session(store) as session:
+        with Session(store, OWNER) as session:
             for path, text in _SAMPLE.items():
                 writing.create(session, parse_path(path), text.encode())
         with store.read() as catalog:

@@ -19,7 +19,7 @@ from sharedosfs.gateway.history import revisions
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import parse_actions
-from sharedosfs.policy.addresses import parse_address
+from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import EVERYTHING
@@ -144,7 +144,7 @@ class World:
         self.mounts = []
         #: Unless a test sets this, the store must pass fsck when the test ends.
         self.is_damaged = False
-        self.owner = Session(store)
+        self.owner = Session(store, OWNER)
 
     @classmethod
     def on(cls, engine, folder, adopt=None, store_folder=None):

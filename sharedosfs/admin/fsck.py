@@ -11,6 +11,7 @@ from sharedosfs.errors import Damaged, SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.history.snapshots import held_by
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key
@@ -53,7 +54,7 @@ def check(store: Store, repair: bool = False) -> list[Problem]:
 
 
 def _repair(store: Store, faults: list[_Fault]) -> None:
-    with Session(store) as session:
+    with Session(store, OWNER) as session:
         with session.audit.committing(durable=True) as transaction:
             for fault in faults:
                 if fault.repair:

@@ -13,6 +13,7 @@ from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.history.snapshots import held_by
 from sharedosfs.gateway.ops.reading import catch_up_below
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
@@ -56,7 +57,7 @@ def gc(store: Store, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> Col
         raise InvalidInput("the days to keep cannot be negative")
     recovery.finish_dead_saves(store)
     marker = _Marker(store)
-    with Session(store) as session, session.audit.committing(durable=True) as transaction:
+    with Session(store, OWNER) as session, session.audit.committing(durable=True) as transaction:
         held = {seq for snapshot in transaction.snapshots() for seq in held_by(store, snapshot)}
         old = [
             change
@@ -79,7 +80,7 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
 
     recovery.finish_dead_saves(store)
     marker = _Marker(store)
-    with Session(store) as session:
+    with Session(store, OWNER) as session:
         # Copies may be anywhere.
         catch_up_below(session, ())
         with session.audit.committing(path, durable=True) as transaction:

@@ -11,7 +11,7 @@ from sharedosfs.gateway.calls import Call, Need, Permit
 from sharedosfs.gateway.guard import Guard
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import READER
-from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
+from sharedosfs.policy.addresses import EXTERNAL, Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.catalog import Catalog
@@ -28,7 +28,7 @@ class Session:
     def __init__(
         self,
         store: Store,
-        actor: Address = OWNER,
+        actor: Address,
         purpose: str = DEFAULT_PURPOSE,
         *,
         guard: str = "off",

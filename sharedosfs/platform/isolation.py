@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharedosfs.errors import SharedOSError
-
-_libc = ctypes.CDLL(None, use_errno=True)
+from sharedosfs.platform.mounting import checked, libc
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 1, 0x1000, 0x4000, 0x40000, 2
@@ -30,14 +29,8 @@ _IOCTLS = {
 }
 
 
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
 def _prctl(*arguments: int) -> None:
-    _checked(_libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0)[:5])))
+    checked(libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0)[:5])))
 
 
 def freeze_mounts() -> None:
@@ -48,12 +41,12 @@ def freeze_mounts() -> None:
     """
     uid, gid = os.geteuid(), os.getegid()
     try:
-        _checked(_libc.unshare(_CLONE_NEWNS | (_CLONE_NEWUSER if uid else 0)))
+        checked(libc.unshare(_CLONE_NEWNS | (_CLONE_NEWUSER if uid else 0)))
         if uid:
             Path("/proc/self/setgroups").write_text("deny")
             Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
             Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
-        _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None))
+        checked(libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None))
     except OSError as error:
         raise SharedOSError(
             f"cannot make a sandbox, as this system does not allow user namespaces ({error.strerror}). "
@@ -64,7 +57,7 @@ def freeze_mounts() -> None:
 
 def cover_folder(folder: Path) -> None:
     """After `freeze_mounts`: put an empty folder over this one, without a call to its filesystem."""
-    _checked(_libc.mount(b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(_MS_RDONLY), b"mode=755"))
+    checked(libc.mount(b"tmpfs", bytes(folder), b"tmpfs", ctypes.c_ulong(_MS_RDONLY), b"mode=755"))
 
 
 def cover_files(files: Iterable[Path]) -> None:
@@ -72,10 +65,10 @@ def cover_files(files: Iterable[Path]) -> None:
 
     Sockets come and go, and bubblewrap would fail on one that has gone, or make a file in its place.
     """
-    _checked(_libc.unshare(_CLONE_NEWNS))
+    checked(libc.unshare(_CLONE_NEWNS))
     for file in files:
         with suppress(FileNotFoundError):
-            _checked(_libc.mount(os.devnull.encode(), bytes(file), None, ctypes.c_ulong(_MS_BIND), None))
+            checked(libc.mount(os.devnull.encode(), bytes(file), None, ctypes.c_ulong(_MS_BIND), None))
 
 
 @contextmanager
@@ -83,10 +76,10 @@ def private_folder() -> Iterator[Path]:
     """After `freeze_mounts`: a folder that looks empty to other processes, and ends with all mounts in it."""
     folder = tempfile.mkdtemp(prefix="sharedosfs-run-", dir="/tmp")
     try:
-        _checked(_libc.mount(b"tmpfs", folder.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=700"))
+        checked(libc.mount(b"tmpfs", folder.encode(), b"tmpfs", ctypes.c_ulong(0), b"mode=700"))
         yield Path(folder)
     finally:
-        _libc.umount2(folder.encode(), _MNT_DETACH)
+        libc.umount2(folder.encode(), _MNT_DETACH)
         os.rmdir(folder)
 
 
@@ -95,21 +88,21 @@ def pass_on_right_to_mount() -> None:
     if os.geteuid():
         header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
         sets = (ctypes.c_uint32 * 6)(*[1 << _CAP_SYS_ADMIN] * 3)
-        _checked(_libc.capset(header, sets))
+        checked(libc.capset(header, sets))
         _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_SYS_ADMIN)
 
 
 def can_scope() -> bool:
-    version = _libc.syscall(_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), _LANDLOCK_ASK_VERSION)
+    version = libc.syscall(_LANDLOCK_CREATE_RULESET, None, ctypes.c_size_t(0), _LANDLOCK_ASK_VERSION)
     return bool(version >= _LANDLOCK_WITH_SCOPES)
 
 
 def scope_to_descendants() -> None:
     """Between fork and exec: no abstract socket or signal reaches a process outside the new program's."""
     rules = struct.pack("QQQ", 0, 0, _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS)
-    ruleset = _checked(_libc.syscall(_LANDLOCK_CREATE_RULESET, rules, ctypes.c_size_t(len(rules)), 0))
+    ruleset = checked(libc.syscall(_LANDLOCK_CREATE_RULESET, rules, ctypes.c_size_t(len(rules)), 0))
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
-    _checked(_libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0))
+    checked(libc.syscall(_LANDLOCK_RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)
 
 

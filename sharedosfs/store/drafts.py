@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sharedosfs.errors import NoSpace
+from sharedosfs.platform.processes import boot_id
 from sharedosfs.store.blobs import Source, pieces_of
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import Claim, pack, unpack
@@ -25,7 +26,7 @@ _OPEN_MODE, _FLUSHED_MODE = 0o600, 0o700
 
 
 def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    return boot_id()[:8]
 
 
 def is_from_this_boot(holder: str) -> bool:

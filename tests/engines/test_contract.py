@@ -219,8 +219,9 @@ WRITER = """
 import sys
 from sharedosfs.gateway.ops import writing
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.store import Store
-with Store.open(sys.argv[1]) as store, Session(store) as session:
+with Store.open(sys.argv[1]) as store, Session(store, OWNER) as session:
     for number in range(30):
         writing.append(session, ("Raw", "log"), f"{sys.argv[2]} {number}\\n".encode())
 """
@@ -229,8 +230,9 @@ with Store.open(sys.argv[1]) as store, Session(store) as session:
 def test_a_follower_of_the_feed_misses_nothing_while_processes_write(tmp_path, address):
     from sharedosfs.gateway.ops import reading, writing
     from sharedosfs.gateway.session import Session
+    from sharedosfs.policy.addresses import OWNER
 
-    with Store.create(tmp_path / "store", engine=address) as store, Session(store) as session:
+    with Store.create(tmp_path / "store", engine=address) as store, Session(store, OWNER) as session:
         writing.create(session, ("Raw", "log"), b"")
         writers = [subprocess.Popen([sys.executable, "-c", WRITER, store.folder, name]) for name in "abc"]
         seen, running = [], True

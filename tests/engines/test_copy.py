@@ -12,7 +12,7 @@ from sharedosfs.admin import copying, granting
 from sharedosfs.errors import AlreadyExists, Busy, Damaged, Denied, InvalidInput, SharedOSError
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.addresses import parse_address
+from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.store import blobs, copy
 from sharedosfs.store.store import Store
 from tests import postgres_server
@@ -33,7 +33,7 @@ def source(tmp_path):
     vault = tmp_path / "vault"
     (vault / "empty").mkdir(parents=True)
     with Store.create(tmp_path / "source", {"Vault": vault}) as store:
-        with Session(store) as session:
+        with Session(store, OWNER) as session:
             writing.create(session, NOTE, b"one\n")
             writing.replace(session, NOTE, b"two\n")
             writing.append(session, NOTE, b"three\n")
@@ -81,18 +81,18 @@ def test_a_store_goes_to_postgres_and_back_with_all_that_it_holds(source, url, t
                 assert reading.read(scout, NOTE)[1] == b"two\nthree\n"
                 with pytest.raises(Denied, match="used up"):
                     reading.read(scout, NOTE)
-            with Session(store) as owner:
+            with Session(store, OWNER) as owner:
                 assert writing.replace(owner, NOTE, b"four\n").revision == 4
                 assert writing.create(owner, GONE, b"again\n").revision == 2
 
 
 def test_a_used_or_mounted_target_is_left_alone(source, tmp_path, mount, engine):
     address = engine if engine == "local" else postgres_server.new_database()
-    with Store.create(tmp_path / "target", engine=address) as target, Session(target) as session:
+    with Store.create(tmp_path / "target", engine=address) as target, Session(target, OWNER) as session:
         writing.create(session, ("Raw", "mine"), b"mine")
     with pytest.raises(AlreadyExists, match="has been used"):
         copying.copy(source, tmp_path / "target")
-    with Store.open(tmp_path / "target") as target, Session(target) as session:
+    with Store.open(tmp_path / "target") as target, Session(target, OWNER) as session:
         assert reading.read(session, ("Raw", "mine"))[1] == b"mine"
         if engine == "postgres":
             mount(target.engine)

@@ -13,6 +13,7 @@ from sharedosfs.admin import indexing
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
 from sharedosfs.gateway.ops import finding, reading, writing
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.engine import Message
 from sharedosfs.store.store import Store
 from tests import postgres_server, world
@@ -52,9 +53,9 @@ def eventually(check):
 
 
 def test_a_second_machine_joins_and_keeps_no_content(tmp_path, url):
-    with Store.create(tmp_path / "a", engine=url) as first, Session(first) as session:
+    with Store.create(tmp_path / "a", engine=url) as first, Session(first, OWNER) as session:
         made = writing.create(session, ("Memory", "note.md"), b"walrus")
-    with Store.create(tmp_path / "b", engine=url) as second, Session(second) as session:
+    with Store.create(tmp_path / "b", engine=url) as second, Session(second, OWNER) as session:
         assert reading.read(session, ("Memory", "note.md")) == (made, b"walrus")
         assert second.roots["Memory"].role == "memory"
     assert not any(b"walrus" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
@@ -98,7 +99,7 @@ def test_passwords_and_the_documented_rights(tmp_path, server, url, monkeypatch)
     Store.create(tmp_path / "admin", engine=url).close()
     server.execute("GRANT USAGE ON SCHEMA sharedosfs TO member", url)
     server.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sharedosfs TO member", url)
-    with Store.create(tmp_path / "member", engine=as_member) as store, Session(store) as session:
+    with Store.create(tmp_path / "member", engine=as_member) as store, Session(store, OWNER) as session:
         assert writing.create(session, ("Raw", "a"), b"a").revision == 1
         store.engine.reclaim()
     assert "right one" not in (tmp_path / "member/.sharedosfs/settings.json").read_text()
@@ -131,7 +132,7 @@ def test_a_new_machine_searches_by_meaning_without_embedding_the_notes(tmp_path,
     embedded, passage = [], Embedder.passage
     monkeypatch.setattr(Embedder, "passage", lambda self, text: embedded.append(text) or passage(self, text))
     for machine in ("first", "second"):
-        with Store.create(tmp_path / machine, engine=url) as store, Session(store) as session:
+        with Store.create(tmp_path / machine, engine=url) as store, Session(store, OWNER) as session:
             if machine == "first":
                 writing.create(session, ("Memory", "pets.md"), b"Our dog is called Biscuit.")
             embedded.clear()
@@ -203,7 +204,7 @@ def test_a_cache_does_not_outlive_a_restore_from_backup(connect, server, url):
 @pytest.mark.parametrize("deliver", [True, False])
 def test_a_commit_whose_request_or_reply_is_lost_is_applied_once(tmp_path, relay, deliver):
     log = ("Raw", "log")
-    with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store) as session:
+    with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store, OWNER) as session:
         writing.create(session, log, b"")
         relay.cut_at(b"one line", deliver=deliver)
         assert writing.append(session, log, b"one line\n").revision == 2
@@ -228,7 +229,7 @@ def test_a_lost_commit_is_not_sent_again_over_a_later_one(connect, url, relay, d
 
 def test_a_save_survives_a_broken_connection_and_another_writer(tmp_path, connect, url, relay):
     note, other = ("Raw", "note"), connect(url)
-    with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store) as session:
+    with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store, OWNER) as session:
         relay.cut_at(b"my work", deliver=False, then=lambda: put(other, b"k", b"in between"))
         assert writing.create(session, note, b"my work").revision == 1
         assert relay.has_cut and reading.read(session, note)[1] == b"my work"

@@ -21,6 +21,7 @@ from sharedosfs.admin import fsck, indexing, maintenance
 from sharedosfs.gateway.history import restoring, revisions, snapshots
 from sharedosfs.gateway.ops import finding, moving, writing
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.store import Store
 from tests.proof import patient, tripwire
@@ -57,7 +58,7 @@ OPERATIONS = {
 
 
 def run_until_step(folder, operation, step):
-    with Store.open(folder) as store, Session(store) as session:
+    with Store.open(folder) as store, Session(store, OWNER) as session:
         tripwire.arm(step)
         OPERATIONS[operation][0](session)
         os._exit(0)
@@ -96,7 +97,7 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
         victim.start()
         victim.join(60)
         assert victim.exitcode in (0, -signal.SIGKILL)
-        with Store.open(folder) as store, Session(store) as session:
+        with Store.open(folder) as store, Session(store, OWNER) as session:
             assert fsck.check(store) == []
             found, after = plain_files(folder / "Wiki"), OPERATIONS[operation][1]
             assert found in ([after] if victim.exitcode == 0 else [BEFORE, after]), f"step {step}"
@@ -116,7 +117,7 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
 
 def run_until_system_call(folder, operation, call, count):
     """A traced process gets SIGTERM only as the call returns, where SIGKILL would cancel the call."""
-    with Store.open(folder) as store, Session(store) as session:
+    with Store.open(folder) as store, Session(store, OWNER) as session:
         inject = f"inject={call}:signal=TERM:when={count}"
         command = ["strace", "-o", os.devnull, "-e", inject, "-p", str(os.getpid())]
         assert b"attached" in subprocess.Popen(command, stderr=subprocess.PIPE).stderr.readline()
@@ -131,7 +132,7 @@ def test_a_command_killed_inside_the_catalogs_commit_beside_a_live_peer(tmp_path
     require(shutil.which("strace"), "strace is not installed")
     for count in itertools.count(1):
         folder = make_store(tmp_path / str(count))
-        with Store.open(folder) as store, Session(store) as peer:
+        with Store.open(folder) as store, Session(store, OWNER) as peer:
             victim = forks.Process(target=run_until_system_call, args=(folder, operation, call, count))
             victim.start()
             victim.join(60)
@@ -287,7 +288,7 @@ class Writer:
 
 
 COMMANDS = {
-    "command": "while True: writing.replace(Session(store), ('Raw', 'cli'), os.urandom(999))",
+    "command": "while True: writing.replace(Session(store, OWNER), ('Raw', 'cli'), os.urandom(999))",
     "worker": "indexing.run_worker(store)",
 }
 
@@ -298,6 +299,7 @@ def start_process(world, kind):
         from sharedosfs.admin import indexing
         from sharedosfs.gateway.ops import writing
         from sharedosfs.gateway.session import Session
+        from sharedosfs.policy.addresses import OWNER
         from sharedosfs.store.store import Store
         store = Store.open(sys.argv[1])
         print(flush=True)

@@ -21,6 +21,7 @@ READER = """
 import json, sys
 from sharedosfs.gateway.ops import finding
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.indexer.launcher import Launcher
 from sharedosfs.store.store import Store
@@ -28,7 +29,7 @@ from sharedosfs.store.store import Store
 embedded, passage = [], Embedder.passage
 Embedder.passage = lambda self, text: embedded.append(text) or passage(self, text)
 Launcher.launch = lambda self, linger: None
-with Store.open(sys.argv[1]) as store, Session(store, read_only=True) as session:
+with Store.open(sys.argv[1]) as store, Session(store, OWNER, read_only=True) as session:
     for query in sys.stdin:
         answer = finding.search(session, ("Memory",), query.strip()).to_json()
         print(json.dumps([answer, len(set(embedded) - {"a"})]), flush=True)

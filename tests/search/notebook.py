@@ -4,7 +4,7 @@ from sharedosfs.admin import granting, indexing
 from sharedosfs.gateway.ops import finding, grep
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import READER
-from sharedosfs.policy.addresses import parse_address
+from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.search.embedding.model import Model, ModelError
 from sharedosfs.store.store import Store
@@ -20,7 +20,7 @@ class Notebook:
             require_model()
         else:
             indexing.set_model(self.store, "none")
-        self.owner = Session(self.store)
+        self.owner = Session(self.store, OWNER)
 
     def close(self):
         indexing.stop(self.store)

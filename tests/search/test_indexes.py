@@ -10,6 +10,7 @@ from sharedosfs.admin import indexing
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.ops import moving, writing
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.model import Model
 from sharedosfs.search.index import terms
 from tests import postgres_server
@@ -37,7 +38,7 @@ def test_a_write_is_in_the_very_next_search(hybrid, root):
 def test_a_mount_returns_no_hit_that_was_changed_or_deleted_outside(notes):
     notes.put({f"Wiki/{name}.md": "heron" for name in "abc"})
     notes.index()
-    mount = Session(notes.store, waits_for_peers=False)
+    mount = Session(notes.store, OWNER, waits_for_peers=False)
     assert len(notes.paths("heron", "", mount)) == 3
     (notes.folder / "Wiki/a.md").unlink()
     notes.put({"Wiki/b.md": "an otter"})
@@ -49,7 +50,7 @@ def test_a_passage_is_embedded_once(hybrid, embedded):
     hybrid.index()
     hybrid.close()
     hybrid.store = type(hybrid.store).open(hybrid.folder)
-    owner = Session(hybrid.store)
+    owner = Session(hybrid.store, OWNER)
     writing.delete(owner, ("Wiki", "copy.md"))
     moving.move(owner, ("Wiki", "a.md"), ("Raw", "b.md"))
     writing.append(owner, ("Raw", "b.md"), b"## More\nAnd a vole.\n")
@@ -159,7 +160,7 @@ def test_doctor_names_a_damaged_file_and_status_counts_it_as_pending(notes):
 def test_erasing_leaves_no_text_term_or_vector(hybrid, root):
     hybrid.put({f"{root}/kept.md": SECTIONS + "long " * 300, f"{root}/a.md": "swordfish"})
     hybrid.index()
-    vector = indexing.Service.of(hybrid.store).context.embedder().passage("swordfish").tobytes()
+    vector = indexing.Service.of(hybrid.store).resources.embedder().passage("swordfish").tobytes()
     traces = [b"swordfish", terms.packed_terms("swordfish"), vector]
 
     def remaining():

@@ -16,6 +16,7 @@ from sharedosfs.gateway.ops import digests, notes
 from sharedosfs.gateway.ops.digests import Note
 from sharedosfs.gateway.ops.reading import FileInfo
 from sharedosfs.gateway.session import Session
+from sharedosfs.platform.files import memory_file
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 
 DIGEST_NAME = "digest.md"
@@ -92,7 +93,7 @@ def _pipe_through(command: str, given: bytes, timeout: float) -> bytes:
         return SharedOSError(f"the --with command {how}, so nothing was changed")
 
     deadline, output = time.monotonic() + timeout, bytearray()
-    with open(os.memfd_create("logs"), "w+b") as source:
+    with open(memory_file("logs"), "w+b") as source:
         source.write(given)
         source.seek(0)
         with subprocess.Popen(

@@ -1,5 +1,5 @@
 """`mountctl run`: a command that can reach the store only through a mount of its own.
 
-`secrets` finds what to hide, `layout` turns that into bubblewrap's arguments, `kernel` has the system calls
-that bubblewrap does not make, and `supervisor` runs the mount and the command.
+`secrets` finds what to hide, `layout` turns that into bubblewrap's arguments, and `supervisor` runs the mount
+and the command. The system calls that bubblewrap does not make are in `platform.isolation`.
 """

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sharedosfs.errors import SharedOSError
+from sharedosfs.platform.files import bound_sockets
 from sharedosfs.platform.mount_table import Mount, our_mounts, read_mounts
 
 NOBODY = 65534
@@ -52,7 +53,7 @@ def places_to_hide(folders: Iterable[Path], engine: str, more: Iterable[Path]) -
         *(mount.point for mount in our_mounts(mounts)),
         *(repository for folder in folders for repository in _repositories(folder)),
         *(home / name for home in homes() for name in named),
-        *(Path(name) for name in _bound_sockets() if name.startswith("/")),
+        *(Path(name) for name in bound_sockets() if name.startswith("/")),
         *more,
     }
     if runtime := os.environ.get("XDG_RUNTIME_DIR"):
@@ -63,7 +64,7 @@ def places_to_hide(folders: Iterable[Path], engine: str, more: Iterable[Path]) -
 
 def session_abstract_sockets() -> list[str]:
     """These belong to the network and not to any folder, so no mount can cover them."""
-    return sorted({name for name in _bound_sockets() if _SESSION_SOCKET.match(name)})
+    return sorted({name for name in bound_sockets() if _SESSION_SOCKET.match(name)})
 
 
 def without_credentials(environment: Mapping[str, str], engine: str) -> dict[str, str]:
@@ -99,12 +100,6 @@ def _is_closed_by_another_user(place: Path, mounts: list[Mount]) -> bool:
         return closed.parent.stat().st_uid != os.geteuid() or os.geteuid() == NOBODY
     ours = {f"user_id={os.geteuid()}", f"group_id={os.getegid()}"}
     return not any(mount.point == closed and ours <= set(mount.options.split(",")) for mount in mounts)
-
-
-def _bound_sockets() -> Iterator[str]:
-    for line in Path("/proc/net/unix").read_bytes().split(b"\n")[1:]:
-        if len(fields := line.split(None, 7)) == 8:
-            yield os.fsdecode(fields[7])
 
 
 def _database_files(engine: str) -> Iterator[Path]:

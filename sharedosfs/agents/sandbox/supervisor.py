@@ -17,7 +17,7 @@ from typing import NamedTuple
 from sharedosfs.agents.sandbox import relay, secrets
 from sharedosfs.agents.sandbox.layout import Layout
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
-from sharedosfs.platform import isolation, mount_table
+from sharedosfs.platform import files, isolation, mount_table, processes
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.settings import STATE_FOLDER, Settings, load_settings
@@ -196,7 +196,7 @@ def _isolation(request: Run, stack: ExitStack) -> tuple[list[str], list[int]]:
     program = isolation.terminal_filter()
     if program is None:
         return [*arguments, "--new-session"], []
-    descriptor = os.memfd_create("seccomp")
+    descriptor = files.memory_file("seccomp")
     stack.callback(os.close, descriptor)
     os.pwrite(descriptor, program, 0)
     return [*arguments, "--seccomp", str(descriptor)], [descriptor]
@@ -254,7 +254,9 @@ def _supervise(sandbox: "subprocess.Popen[bytes]", mount: "subprocess.Popen[byte
         received = signal.sigwaitinfo({*_FORWARDED, signal.SIGCHLD})
         # The terminal's keys signal the whole process group; its hangup, only the session's leader.
         by_key = received.si_code == _FROM_THE_KERNEL and received.si_signo != signal.SIGHUP
-        if received.si_signo != signal.SIGCHLD and not (by_key and _command_in(sandbox.pid)):
+        if received.si_signo != signal.SIGCHLD and not (
+            by_key and processes.second_process_below(sandbox.pid)
+        ):
             _pass_on(received.si_signo, sandbox)
     return status if status >= 0 else 128 - status
 
@@ -263,22 +265,10 @@ def _pass_on(number: int, sandbox: "subprocess.Popen[bytes]") -> None:
     """Waits for a command that is still being started."""
     deadline = time.monotonic() + _GRACE_SECONDS
     while sandbox.poll() is None:
-        if command := _command_in(sandbox.pid):
+        if command := processes.second_process_below(sandbox.pid):
             with suppress(ProcessLookupError):
                 os.kill(command, number)
             return
         if time.monotonic() > deadline:
             sandbox.kill()
         time.sleep(0.01)
-
-
-def _command_in(bubblewrap: int) -> int | None:
-    """bubblewrap's child is the sandbox's first process, and the command is its second."""
-    parents, seconds = {}, []
-    for file in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            fields = {name: rest for name, *rest in map(bytes.split, file.read_bytes().splitlines())}
-            parents[pid := int(file.parent.name)] = int(fields[b"PPid:"][0])
-            if fields[b"NSpid:"][-1] == b"2":
-                seconds.append(pid)
-    return next((pid for pid in seconds if parents.get(parents[pid]) == bubblewrap), None)

@@ -1,6 +1,5 @@
 """Finding, attaching and detaching FUSE mounts."""
 
-import ctypes
 import errno
 import os
 import re
@@ -13,12 +12,10 @@ from typing import NamedTuple
 
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.fuse.options import MountOptions
-from sharedosfs.platform import mount_table
+from sharedosfs.platform import mount_table, mounting
 from sharedosfs.platform.mount_table import FILESYSTEM_TYPE
 
 _DEVICE, _HELPER = "/dev/fuse", "fusermount3"
-_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_NOATIME = 1, 2, 4, 8, 1024
-_MNT_FORCE, _MNT_DETACH, _UMOUNT_NOFOLLOW = 1, 2, 8
 
 
 class Mounted(NamedTuple):
@@ -50,19 +47,20 @@ def attach(store: Path, mount_point: Path, options: MountOptions, uid: int, gid:
     """Mount, and return the descriptor on which requests arrive. The kernel admits only `uid` with `gid`."""
     if os.geteuid() != 0:
         return _attach_as_user(store, mount_point, options)
-    flags = (
-        _MS_NOSUID | _MS_NODEV | _MS_NOATIME | options.read_only * _MS_RDONLY | options.no_exec * _MS_NOEXEC
-    )
     try:
         device = os.open(_DEVICE, os.O_RDWR)
     except OSError as error:
         raise SharedOSError(f"cannot open {_DEVICE}: {error.strerror}; run `sudo modprobe fuse`") from None
-    data = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}".encode()
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.mount(bytes(store), bytes(mount_point), FILESYSTEM_TYPE.encode(), ctypes.c_ulong(flags), data):
-        reason = os.strerror(ctypes.get_errno())
+    data = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}"
+    try:
+        mounting.mount(
+            store, mount_point, FILESYSTEM_TYPE, data, read_only=options.read_only, no_exec=options.no_exec
+        )
+    except OSError as error:
         os.close(device)
-        raise SharedOSError(f"cannot mount at {mount_point}: {reason}; a container needs CAP_SYS_ADMIN")
+        raise SharedOSError(
+            f"cannot mount at {mount_point}: {error.strerror}; a container needs CAP_SYS_ADMIN"
+        ) from None
     return device
 
 
@@ -70,7 +68,7 @@ def _attach_as_user(store: Path, mount_point: Path, options: MountOptions) -> in
     """fusermount3 mounts, then sends the descriptor back over a socket."""
     source = re.sub(r"([,\\])", r"\\\1", str(store))
     flags = ["nosuid", "nodev", "noatime", "subtype=sharedosfs", f"fsname={source}"]
-    flags += ["ro"] * options.read_only + ["noexec"] * options.no_exec
+    flags += [flag for flag, wanted in (("ro", options.read_only), ("noexec", options.no_exec)) if wanted]
     ours, theirs = socket.socketpair()
     with ours, theirs:
         _run_helper(["-o", ",".join(flags)], mount_point, theirs.fileno())
@@ -87,9 +85,10 @@ def detach(mounted: Mounted, *, force: bool = False) -> None:
     if os.geteuid() != 0:
         _run_helper(["-uz" if force else "-u"], mounted.mount_point)
         return
-    flags = _UMOUNT_NOFOLLOW | force * (_MNT_FORCE | _MNT_DETACH)
-    if ctypes.CDLL(None, use_errno=True).umount2(bytes(mounted.mount_point), flags):
-        raise _failure(mounted.mount_point, os.strerror(ctypes.get_errno()))
+    try:
+        mounting.unmount(mounted.mount_point, force=force)
+    except OSError as error:
+        raise _failure(mounted.mount_point, str(error.strerror)) from None
 
 
 def _run_helper(arguments: list[str], mount_point: Path, channel: int | None = None) -> None:

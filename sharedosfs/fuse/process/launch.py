@@ -19,6 +19,7 @@ from sharedosfs.fuse.process.kernel import (
     mount_at,
     resolve_point,
 )
+from sharedosfs.platform import processes
 
 Location = str | os.PathLike[str]
 READY = "ready"
@@ -77,7 +78,6 @@ def daemon_of(mounted: Mounted) -> int | None:
     with suppress(SharedOSError, OSError), Store.open(mounted.store) as store:
         for peer in store.engine.peers.live():
             here = (peer.host, peer.mount_point) == (socket.gethostname(), str(mounted.mount_point))
-            # A zombie has no executable.
-            if here and os.path.exists(f"/proc/{peer.pid}/exe"):
+            if here and processes.is_running(peer.pid):
                 return peer.pid
     return None

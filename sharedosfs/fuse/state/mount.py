@@ -26,6 +26,7 @@ from sharedosfs.gateway.commit import claims
 from sharedosfs.gateway.handles.scratch import ScratchSpace
 from sharedosfs.gateway.ops import reading
 from sharedosfs.gateway.session import Session
+from sharedosfs.platform import processes
 from sharedosfs.policy.access import Access, Permissions
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
@@ -269,12 +270,5 @@ class Mount:
         return before.visible != after.visible or before.grants.keys() != after.grants.keys()
 
     def _identify(self, thread: int) -> Caller:
-        try:
-            with open(f"/proc/{thread}/status", "rb", buffering=0) as status:
-                lines = status.read(256).decode(errors="replace").split("\n")
-            pid = next(int(line[5:]) for line in lines if line.startswith("Tgid:"))
-            found = Caller(pid, lines[0].removeprefix("Name:\t"))
-        except (OSError, StopIteration):
-            found = Caller(thread, "")
-        self._callers[thread] = found
+        found = self._callers[thread] = Caller(*processes.process_of_thread(thread))
         return found

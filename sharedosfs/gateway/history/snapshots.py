@@ -19,6 +19,7 @@ from sharedosfs.gateway.history.revisions import may_read_revision, was_saved_as
 from sharedosfs.gateway.ops.reading import catch_up_below, current, existing
 from sharedosfs.gateway.ops.writing import check_expected
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
@@ -200,7 +201,7 @@ def _plan(
 
 def delete(store: Store, path: StorePath, name: str) -> None:
     """The administrator's: lets `gc` remove what only this snapshot holds."""
-    with Session(store) as session, session.audit.committing() as transaction:
+    with Session(store, OWNER) as session, session.audit.committing() as transaction:
         snapshot = find(transaction, path, name)
         transaction.drop_snapshot(snapshot)
         extra = {"type": "snapshot.deleted", "snapshotId": snapshot.id}

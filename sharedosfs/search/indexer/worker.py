@@ -6,9 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from sharedosfs.errors import Busy, SharedOSError
+from sharedosfs.platform import processes
 from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.git.commits import CommitIndexer
 from sharedosfs.search.index.directory import DOCUMENTS, try_lock, wait_for_lock
@@ -21,7 +21,7 @@ _IDLE_SECONDS = 60  # Then it leaves; a mount starts another when there is work.
 _UNATTENDED_SECONDS = 60  # How long it works for a command that has already ended.
 _POLL_SECONDS = 0.5
 _NICENESS = 10  # At 19 a busy machine starves it, even while it holds a lock that `purge` waits for.
-THREADS = min(len(os.sched_getaffinity(0)), 8)
+THREADS = min(processes.usable_cores(), 8)
 
 
 class _DismissedError(Exception):
@@ -92,8 +92,7 @@ def _is_alive(pid: int) -> bool:
 
 def main(folder: str, patron: int) -> int:
     started = time.monotonic()
-    with suppress(OSError):  # Where the kernel shares the processor by session, this is what counts.
-        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    processes.lower_session_priority(_NICENESS)
 
     def is_wanted(idle: float) -> bool:
         if patron:

@@ -3,21 +3,13 @@
 import fcntl
 import os
 import signal
-import struct
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+from sharedosfs.platform.processes import is_stopped, pid_of_lock_holder
+
 _PATIENCE = 0.1
-_FLOCK = struct.Struct("hhqqi4x")
-
-
-def is_stopped(pid: int) -> bool:
-    try:
-        status = Path(f"/proc/{pid}/stat").read_bytes()
-    except OSError:
-        return False
-    return status.rpartition(b")")[2].split()[0] == b"T"
 
 
 class WriteLock:
@@ -78,8 +70,7 @@ class WriteLock:
 
     def _resume_stopped_holders(self, acquired: threading.Event, resumed: set[int]) -> None:
         while not acquired.wait(_PATIENCE):
-            asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-            pid = _FLOCK.unpack(fcntl.fcntl(self._descriptor, fcntl.F_GETLK, asked))[-1]
+            pid = pid_of_lock_holder(self._descriptor)
             if pid > 0 and is_stopped(pid):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGCONT)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
 
 from sharedosfs.errors import Busy, Damaged
+from sharedosfs.platform.files import PLACE_ONLY
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
 from sharedosfs.store import blobs
@@ -160,7 +161,7 @@ class OutsideEdits:
         try:
             descriptor = self._plain.open(path, os.O_RDONLY)
         except PermissionError:
-            descriptor = self._plain.open(path, os.O_PATH)
+            descriptor = self._plain.open(path, PLACE_ONLY)
             readable = False
         except OSError:
             return None

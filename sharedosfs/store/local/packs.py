@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from sharedosfs.platform.files import sync_data
 from sharedosfs.store.open_files import OpenFile
 
 _FULL = 64 << 20
@@ -42,7 +43,7 @@ class Packs:
     def sync(self) -> None:
         """The catalog must never point at bytes that a power cut could take."""
         if self._tail:
-            os.fdatasync(self._tail[1].descriptor)
+            sync_data(self._tail[1].descriptor)
             self.close()
 
     def _open(self, number: int) -> OpenFile:

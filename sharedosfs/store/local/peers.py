@@ -6,7 +6,6 @@ import os
 import select
 import selectors
 import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
@@ -14,8 +13,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from sharedosfs.platform.files import short_socket_path
+from sharedosfs.platform.processes import is_stopped, pid_of_peer
 from sharedosfs.store.engine import BARRIER_WAIT, GRANTS_WAIT, Answerer, Message, Peer
-from sharedosfs.store.local.lock import is_stopped
 
 # A peer that is merely busy gets this long. One that is stopped is not waited for.
 _CHANGED_WAIT = 2.0
@@ -28,7 +28,7 @@ class _Line:
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
-        self._pid = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        self._pid = pid_of_peer(connection)
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
         self._owed = 0
@@ -183,12 +183,8 @@ class LocalPeers:
         return _Line(connection)
 
     def _at(self, name: str, use: Callable[[str], None]) -> None:
-        """A socket's path has at most 107 bytes, and a store's may have more."""
-        folder = os.open(self._folder, os.O_PATH | os.O_DIRECTORY)
-        try:
-            use(f"/proc/self/fd/{folder}/{name}")
-        finally:
-            os.close(folder)
+        with short_socket_path(self._folder, name) as path:
+            use(path)
 
     def _forget(self, peer_id: str) -> None:
         for suffix in (_SOCKET, _ABOUT):

@@ -1,20 +1,19 @@
 """Reaching the plain files without ever following a symlink, and telling whether one has changed."""
 
-import ctypes
 import os
 import stat
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sharedosfs.errors import NotPermitted
+from sharedosfs.platform import files
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.store.records import FILE, FOLDER, LINK, OUR_XATTRS, Entry
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
-_FOLDER_FLAGS = os.O_PATH | os.O_DIRECTORY
+_FOLDER_FLAGS = files.PLACE_ONLY | os.O_DIRECTORY
 # O_NONBLOCK, because a pipe put in a file's place must not hang us.
 FILE_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 # Our own steps change a file's ctime just after its stamp is committed.
@@ -134,13 +133,7 @@ class PlainFolders:
         return status.st_dev
 
     def birth_ns(self, path: StorePath) -> int:
-        """When the inode was made, or 0 if the disk does not say. Python has no statx."""
-        at_cwd, no_follow, birth_bit, birth_offset = -100, 0x100, 0x800, 80
-        buffer = ctypes.create_string_buffer(256)
-        if ctypes.CDLL(None).statx(at_cwd, self.location(path), no_follow, birth_bit, buffer) != 0:
-            return 0
-        seconds, nanoseconds = struct.unpack_from("qI", buffer, birth_offset)
-        return int(seconds * 10**9 + nanoseconds) if struct.unpack_from("I", buffer)[0] & birth_bit else 0
+        return files.birth_ns(self.location(path))
 
     def _open_folder(self, path: StorePath) -> int:
         # From the root's path every time: a held descriptor would keep its disk from being unmounted.
