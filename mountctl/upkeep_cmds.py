@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import PATH, json_option, with_store
+from mountctl.common import PATH, json_option, with_store, with_store_as_it_is
 from mountctl.printing import counted, note, print_json, print_table, warn
 from mountctl.search_cmds import describe_index
 from sharedosfs.admin import fsck as checking
@@ -23,7 +23,7 @@ _ENFORCEMENT = {True: "enforced", False: "guard rail", None: "unknown"}
 
 @click.command()
 @json_option
-@with_store
+@with_store_as_it_is
 def status(store: Store, as_json: bool) -> None:
     """Show the store's roots, mounts, grants and indexes."""
     found = health.status(store)
@@ -91,7 +91,7 @@ def doctor(as_json: bool) -> None:
 @click.command()
 @click.option("--repair", is_flag=True, help="Repair what can be repaired.")
 @json_option
-@with_store
+@with_store_as_it_is
 def fsck(store: Store, repair: bool, as_json: bool) -> None:
     """Check the catalog, all content and the audit chain.
 

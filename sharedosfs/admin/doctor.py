@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 def examine(folder: Path) -> list[Finding]:
     """Never raises: a store that is missing or damaged is a finding, and one failed check stops no other."""
     try:
-        store = Store.open(folder)
+        store = Store.open(folder, upgrade=False)
     except (SharedOSError, OSError) as error:
         return [Finding(PROBLEM, "store", str(error))]
     findings: list[Finding] = []

@@ -47,8 +47,13 @@ class Catalog:
     def counters(self) -> Counters:
         # The claims' counter has a row of its own, since an engine may keep claims less durably.
         row, claims = self.reader.get("meta", b"counters"), self.reader.get("meta", b"claims")
-        changes, grants = unpack(row) if row else (0, 0)
+        changes, grants, *_ = unpack(row) if row else (0, 0)
         return Counters(changes, grants, unpack(claims) if claims else 0)
+
+    def upgraded_at(self) -> int:
+        """The `seq` of the last change that was made in format 1; 0 in a store that never had it."""
+        row = self.reader.get("meta", b"upgraded_at")
+        return int(unpack(row)) if row else 0
 
     def head(self) -> int:
         """The `seq` of the newest change."""

@@ -14,6 +14,8 @@ from sharedosfs.errors import Unavailable
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import Entry
 
+#: The tables that format 2 added. An engine makes any of them that a store lacks.
+NEW_TABLES = ("rules", "hidden", "labels", "prints", "held", "reviews", "authorship", "tokens")
 TABLES = (
     "meta",
     "entries",
@@ -26,6 +28,7 @@ TABLES = (
     "uses",
     "audit",
     "audit_index",
+    *NEW_TABLES,
 )
 
 EVERYTHING = 1 << 16

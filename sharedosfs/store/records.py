@@ -8,7 +8,7 @@ import msgpack
 
 from sharedosfs.policy.paths import StorePath
 
-FORMAT = 1
+FORMAT = 2
 
 FILE, FOLDER, LINK = "file", "folder", "link"
 

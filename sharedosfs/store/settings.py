@@ -61,6 +61,8 @@ class Settings(NamedTuple):
     no_history: Patterns
     no_index: Patterns
     model: Mapping[str, Any]
+    #: What the file said. The catalog has the last word.
+    format: int = FORMAT
 
     def keeps_history(self, path: StorePath, size: int, over: Entry | None = None) -> bool:
         """Whether new content gets a history. It always does when it replaces a file that has one."""
@@ -108,19 +110,20 @@ def check_roots(store: Path, roots: Mapping[str, Root]) -> None:
         taken[f"the root {name}"] = folder
 
 
-def check_format(found: object, store: Path) -> None:
-    if found != FORMAT:
+def check_format(found: object, store: Path) -> int:
+    if not (isinstance(found, int) and 1 <= found <= FORMAT):
         raise SharedOSError(
-            f"the store at {store} has format {found}, and this sharedosfs reads format {FORMAT}; "
+            f"the store at {store} has format {found}, and this sharedosfs reads formats up to {FORMAT}; "
             "upgrade sharedosfs"
         )
+    return found
 
 
 def load_settings(store: Path) -> Settings:
     file = settings_file(store)
     try:
         data = json.loads(file.read_bytes())
-        check_format(data["format"], store)
+        found = check_format(data["format"], store)
         roots = {
             name: Root(root["role"], store / root["folder"] if root.get("folder") else None)
             for name, root in data["roots"].items()
@@ -129,7 +132,7 @@ def load_settings(store: Path) -> Settings:
         if not all(isinstance(patterns, list) for patterns in lists):
             raise TypeError("no_history and no_index must be lists")
         settings = Settings(
-            data["engine"], roots, Patterns(lists[0]), Patterns(lists[1]), dict(data["model"])
+            data["engine"], roots, Patterns(lists[0]), Patterns(lists[1]), dict(data["model"]), found
         )
     except (FileNotFoundError, NotADirectoryError):
         raise SharedOSError(

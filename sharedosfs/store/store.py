@@ -39,11 +39,10 @@ from sharedosfs.store.settings import (
     settings_file,
 )
 from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
+from sharedosfs.store.upgrade import UNFINISHED_COPY as UNFINISHED_COPY
+from sharedosfs.store.upgrade import format_of, upgrade_catalog
 
 Readable = OpenFile | blobs.Blob
-
-#: A key of `meta` that is there while a copy fills the catalog.
-UNFINISHED_COPY = b"copying"
 
 
 def open_engine(folder: Path, settings: Settings, *, create: bool = False) -> Engine:
@@ -81,21 +80,24 @@ class Store:
         self._users = 0
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Store":
-        """Each call needs its own `close`."""
+    def open(cls, folder: str | os.PathLike[str], *, upgrade: bool = True) -> "Store":
+        """Each call needs its own `close`. Without `upgrade`, an earlier format stays as it is."""
         place = Path(folder).expanduser().resolve()
         with cls._opening:
             if place not in cls._open:
                 settings = load_settings(place)
-                store = cls(place, settings, open_engine(place, settings))
-                try:
-                    store._check_format()
-                except BaseException:
-                    store.engine.close()
-                    raise
-                cls._open[place] = store
-            cls._open[place]._users += 1
-            return cls._open[place]
+                cls._open[place] = cls(place, settings, open_engine(place, settings))
+            store = cls._open[place]
+            store._users += 1
+        try:
+            if store.format() < FORMAT and upgrade:
+                upgrade_catalog(store.engine, place)
+            if store.settings.format < FORMAT and upgrade:
+                store.update_settings(store.settings._replace(format=FORMAT))
+        except BaseException:
+            store.close()
+            raise
+        return store
 
     @classmethod
     def create(
@@ -220,14 +222,9 @@ class Store:
             draft.size, versioned, blobs.prepare(self.engine, draft) if needs_blob else None, draft.name
         )
 
-    def _check_format(self) -> None:
+    def format(self) -> int:
         with self.engine.read() as reader:
-            row = reader.get("meta", b"format")
-            if row is None and reader.get("meta", UNFINISHED_COPY):
-                raise SharedOSError(
-                    f"the copy to {self.folder} is unfinished; run `mountctl store copy` again"
-                )
-        check_format(unpack(row) if row else None, self.folder)
+            return format_of(reader, self.folder)
 
 
 def _initialise(engine: Engine, settings: Settings, place: Path) -> Settings:

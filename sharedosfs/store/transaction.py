@@ -15,6 +15,7 @@ from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_gr
 from sharedosfs.store.records import (
     FILE,
     FOLDER,
+    FORMAT,
     LINK,
     Change,
     Claim,
@@ -24,6 +25,7 @@ from sharedosfs.store.records import (
     Snapshot,
     number_key,
     pack,
+    unpack,
 )
 
 DEFAULT_MODES = {FILE: 0o644, FOLDER: 0o755, LINK: 0o777}
@@ -213,8 +215,12 @@ class Transaction(Catalog):
             if path and (folder := self.entry(path)) and folder.kind == FOLDER:
                 self.writer.put("entries", entry_key(path), pack(folder._replace(mtime_ns=self.now_ns)))
         audit.append(self.writer, self.audit)
-        if self._counters[:2] != self._initial[:2]:
-            self.writer.put("meta", b"counters", pack(self._counters[:2]))
+        changes, grants = self._counters.changes, self._counters.grants
+        if (changes, grants) != (self._initial.changes, self._initial.grants):
+            # The row of a format 1 store has no third field, and must not get one here: see `upgrade`.
+            row = self.writer.get("meta", b"counters")
+            rest = unpack(row)[2:] if row else (FORMAT,)
+            self.writer.put("meta", b"counters", pack((changes, grants, *rest)))
         if self._counters.claims != self._initial.claims:
             self.writer.put("meta", b"claims", pack(self._counters.claims))
 

@@ -14,7 +14,7 @@ from sharedosfs.errors import Damaged, NoSpace, NotEmpty, ReadOnly, SharedOSErro
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
-from sharedosfs.store.engine import EVERYTHING, TABLES, SharedVectors, Step
+from sharedosfs.store.engine import EVERYTHING, NEW_TABLES, TABLES, SharedVectors, Step
 from sharedosfs.store.local.claims_file import ClaimsFile, is_in_claims_file
 from sharedosfs.store.local.lock import WriteLock
 from sharedosfs.store.local.packs import Packs, sync_folder
@@ -83,7 +83,10 @@ class LocalEngine:
         self._lock.acquire()
         try:
             names = (name for name in (*TABLES, PLACES, LOCAL) if not is_in_claims_file(name, b""))
-            return {name: environment.open_db(name.encode(), create=create) for name in names}
+            return {
+                name: environment.open_db(name.encode(), create=create or name in NEW_TABLES)
+                for name in names
+            }
         finally:
             self._lock.release()
 

@@ -1,0 +1,45 @@
+"""Bringing a store of an earlier format to the present one.
+
+Format 2 only adds to format 1, so the upgrade is one commit. Its work is to shut out the earlier release,
+which knows no rules. That release refuses to open a newer format. A process of it that has the store open
+already reads the counters before every call and every commit, and fails on the field that is added here.
+A mount also serves from the kernel's caches, so there is no upgrade beside one.
+"""
+
+from pathlib import Path
+
+from sharedosfs.errors import Busy, SharedOSError
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.engine import Engine, Reader
+from sharedosfs.store.records import FORMAT, pack, unpack
+from sharedosfs.store.settings import check_format
+
+#: A key of `meta` that is there while a copy fills the catalog.
+UNFINISHED_COPY = b"copying"
+
+
+def format_of(reader: Reader, folder: Path) -> int:
+    """The catalog's format, if this release can read it."""
+    row = reader.get("meta", b"format")
+    if row is None and reader.get("meta", UNFINISHED_COPY):
+        raise SharedOSError(f"the copy to {folder} is unfinished; run `mountctl store copy` again")
+    return check_format(unpack(row) if row else None, folder)
+
+
+def upgrade_catalog(engine: Engine, folder: Path) -> None:
+    with engine.write(durable=True) as writer:
+        if format_of(writer, folder) == FORMAT:
+            return
+        # This release upgrades before it mounts, so these mounts are of the earlier one.
+        if mounts := engine.peers.live():
+            named = "; ".join(f"{peer.mount_point} on {peer.host}, pid {peer.pid}" for peer in mounts)
+            raise Busy(
+                f"the store at {folder} must be upgraded to format {FORMAT}, but an earlier sharedosfs has "
+                f"it mounted ({named}); end each mount with `mountctl umount`, then try again"
+            )
+        counters = Catalog(writer).counters()
+        writer.put("meta", b"counters", pack((counters.changes, counters.grants + 1, FORMAT)))
+        writer.put("meta", b"upgraded_at", pack(counters.changes))
+        writer.put("meta", b"format", pack(FORMAT))
+    # For a mount that was starting just then.
+    engine.peers.tell_grants()
