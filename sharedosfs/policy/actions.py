@@ -1,15 +1,21 @@
 """The twelve actions of the `files` namespace."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from sharedosfs.errors import InvalidInput
 
 NAMESPACE = "files"
 ANY = "*"
 
-READER = ("list", "stat", "read", "search", "grep")
-EDITOR = (*READER, "create", "replace", "append", "delete")
-ACTIONS = (*EDITOR, "snapshot:create", "snapshot:list", "snapshot:restore")
+Action = Literal[
+    "list", "stat", "read", "search", "grep", "create", "replace", "append", "delete",
+    "snapshot:create", "snapshot:list", "snapshot:restore",
+]  # fmt: skip
+
+READER: tuple[Action, ...] = ("list", "stat", "read", "search", "grep")
+EDITOR: tuple[Action, ...] = (*READER, "create", "replace", "append", "delete")
+ACTIONS: tuple[Action, ...] = (*EDITOR, "snapshot:create", "snapshot:list", "snapshot:restore")
 _SHORTHANDS = {"reader": READER, "editor": EDITOR}
 
 
