@@ -18,6 +18,7 @@ _SECTIONS = {
     "Agents": {
         "agent_cmds": "run mcp",
         "connect_cmds": "connect",
+        "token_cmds": "token",
         "memory_cmds": "context compact",
         "migrate_cmds": "migrate",
     },
