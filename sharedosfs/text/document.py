@@ -3,16 +3,25 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
-from sharedosfs.text import dates, formats, markdown, office
+from sharedosfs.text import dates, formats, office
 from sharedosfs.text.decoding import UnreadableError, decode, is_media, suffix_of
-from sharedosfs.text.markdown import Link
-from sharedosfs.text.passages import MAX_HEADING_CHARACTERS, MAX_PASSAGES, Passage, cut
+from sharedosfs.text.encoded import without_encoded_data
+from sharedosfs.text.frontmatter import split_frontmatter
+from sharedosfs.text.links import MAX_LINKS, Link
+from sharedosfs.text.markup import CUT_SHORT, NOTE_SUFFIXES, Markup, read_markup
+from sharedosfs.text.passages import MAX_HEADING_CHARACTERS, MAX_PASSAGES, Layout, Passage, cut
 
 MAX_TEXT_BYTES = 2 * 2**20
-_MAX_NAMES = 100
+_MAX_ALIASES = 100
+_QUICK_MAIL_BYTES = 2**16
 
-MARKDOWN_SUFFIXES = frozenset({"md", "markdown", "mdx", "mdown", "qmd", "rmd"})
+PAGE_SUFFIXES = frozenset({"html", "htm", "xhtml"})
+_MAIL_SUFFIXES = frozenset({"eml", "mbox", "mht", "mhtml"})
+# These may be mostly encoded data, so their text is capped only after that is taken out.
+_READ_WHOLE = NOTE_SUFFIXES | PAGE_SUFFIXES | _MAIL_SUFFIXES | {"ipynb", "excalidraw", "canvas", "svg"}
+_CAPPED = f"capped: only the first {MAX_TEXT_BYTES // 2**20} MiB are indexed"
 _SAYS_SOMETHING = re.compile(r"[^\W\d_]{2}")
 _HEADING_LINES = re.compile(r"\A(?:\s*#{1,6}[ \t].*\n)+")
 
@@ -23,7 +32,9 @@ class Document:
     passages: list[Passage] = field(default_factory=list)
     title: str = ""
     aliases: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
+    properties: dict[str, list[str]] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     day: int | None = None  # The date that the note gives itself.
     is_verbatim: bool = False  # `text` is all that the file says, so grep may rely on it.
@@ -31,24 +42,35 @@ class Document:
 
 
 def is_slow_to_read(name: str, size: int) -> bool:
-    return suffix_of(name) in office.LIBRARIES or (size > MAX_TEXT_BYTES and not is_media(name))
+    suffix = suffix_of(name)
+    largest = _QUICK_MAIL_BYTES if suffix in _MAIL_SUFFIXES else MAX_TEXT_BYTES
+    return suffix in office.LIBRARIES or (size > largest and not is_media(name))
 
 
 def read_document(path: tuple[str, ...], size: int, read: Callable[[int], bytes]) -> Document:
-    """`read(n)` gives the file's first n bytes. A file that cannot be read is still found by its name."""
-    document = Document()
+    """Read a file of any kind. `read(n)` gives its first n bytes. One that cannot be read has only a name."""
     try:
-        _fill(document, path[-1], size, read)
+        document = _read(path[-1], size, read)
     except UnreadableError as error:
         document = Document(problem=f"skipped: {error}")
     if len(document.passages) > MAX_PASSAGES:
         document.problem = f"capped: only the first {MAX_PASSAGES:,} passages are indexed"
         del document.passages[MAX_PASSAGES:]
-    document.passages = document.passages or [Passage(0, 0, 1, 1, "", 0)]
+    if len(document.links) > MAX_LINKS:
+        document.problem = document.problem or CUT_SHORT
+        del document.links[MAX_LINKS:]
+    if suffix_of(path[-1]) in NOTE_SUFFIXES:
+        document.aliases += _logseq_names(path, document.title)
+    document.passages = document.passages or [Passage(start=0, end=0, line=1, end_line=1, heading="", page=0)]
     opening = next((passage.heading for passage in document.passages[:2] if passage.heading), "")
     document.title = (document.title or opening)[:MAX_HEADING_CHARACTERS]
     document.day = dates.day_in("/".join(path[1:][-3:])) or document.day or dates.day_in(document.title)
     return document
+
+
+def page_name(file_name: str) -> str:
+    """The Logseq page that a note's file holds: `Trip___Oslo%3F.md` is "Trip/Oslo?"."""
+    return unquote(file_name.rpartition(".")[0].replace("___", "/"))
 
 
 def text_to_embed(title: str, heading: str, passage: str) -> str:
@@ -62,60 +84,101 @@ def text_to_embed(title: str, heading: str, passage: str) -> str:
     )
 
 
-def _fill(document: Document, name: str, size: int, read: Callable[[int], bytes]) -> None:
+def _read(name: str, size: int, read: Callable[[int], bytes]) -> Document:
     suffix = suffix_of(name)
     if is_media(name):
         raise UnreadableError("not text")
     if suffix in office.LIBRARIES:
         if size > office.MAX_FILE_BYTES:
             raise UnreadableError(f"over {office.MAX_FILE_BYTES // 2**20} MiB")
-        text = office.read(suffix, read(size), MAX_TEXT_BYTES)
-        is_capped = len(text) >= MAX_TEXT_BYTES
+        return _read_office(suffix, read(size))
+    limit = office.MAX_FILE_BYTES if suffix in _READ_WHOLE else MAX_TEXT_BYTES
+    if suffix in _MAIL_SUFFIXES:
+        document = _read_mail(read(limit))
     else:
-        text = decode(read(MAX_TEXT_BYTES))
-        is_capped = size > MAX_TEXT_BYTES
-    document.text = text
-    if suffix in MARKDOWN_SUFFIXES:
-        _fill_from_markdown(document)
-    else:
-        _fill_from_other(document, suffix)
-    if is_capped:
-        document.problem = f"capped: only the first {MAX_TEXT_BYTES // 2**20} MiB are indexed"
-    document.is_verbatim = not is_capped and suffix not in office.LIBRARIES and document.text == text
+        source = decode(read(limit))
+        document = _read_note(name, source) if suffix in NOTE_SUFFIXES else _read_other(suffix, source)
+        document.is_verbatim = size <= limit and document.text == source
+    if size > limit and document.problem != _CAPPED:
+        document.problem = f"capped: only the first {limit // 2**20} MiB are indexed"
+    return document
 
 
-def _fill_from_other(document: Document, suffix: str) -> None:
-    if suffix in ("html", "htm", "xhtml"):
-        page = formats.Page(document.text)
-        document.text, document.title, document.links = page.text, page.title, page.links
+def _of_text(text: str, problem: str = "") -> Document:
+    """A document that has only its text so far, without encoded data and within the limit."""
+    text = without_encoded_data(text)
+    if len(text) > MAX_TEXT_BYTES // 4 and len(content := text.encode()) > MAX_TEXT_BYTES:
+        return Document(content[:MAX_TEXT_BYTES].decode(errors="ignore"), problem=_CAPPED)
+    return Document(text, problem=problem)
+
+
+def _read_office(suffix: str, content: bytes) -> Document:
+    reading = office.read(suffix, content, MAX_TEXT_BYTES + 1)
+    document = _of_text(reading.text, reading.left_out and f"left out: {reading.left_out}")
+    document.passages = cut(document.text, layout=Layout.PAGES if suffix == "pdf" else Layout.MARKDOWN)
+    return document
+
+
+def _read_mail(content: bytes) -> Document:
+    from sharedosfs.text.mail import Mail
+
+    problems = []
+
+    def read_attachment(name: str, attached: bytes) -> str:
+        inner = _read(name, len(attached), lambda limit: attached[:limit])
+        if inner.problem:
+            problems.append(f"part of {name} ({inner.problem})")
+        return inner.text
+
+    mail = Mail(content, read_attachment)
+    left_out = ", ".join((*mail.left_out, *problems)[:10])
+    document = _of_text(mail.text, left_out and f"left out: {left_out}")
+    document.title, document.day, document.passages = mail.subject, mail.day, cut(document.text)
+    return document
+
+
+def _read_other(suffix: str, source: str) -> Document:
+    title, extract = "", formats.Extract(source, links=[], tags=[])
+    if suffix in PAGE_SUFFIXES:
+        page = formats.Page(source)
+        title, extract = page.title, formats.Extract(page.text, page.links, tags=[])
     elif suffix == "canvas":
-        document.text, document.links, document.tags = formats.read_canvas(document.text)
-    elif suffix in ("json", "jsonl", "ipynb"):
-        document.text = formats.unescape_json(document.text)
-    del document.links[markdown.MAX_LINKS :]
-    document.passages = cut(document.text, has_headings=suffix == "docx", has_pages=suffix == "pdf")
+        extract = formats.read_canvas(source)
+    elif suffix == "ipynb":
+        extract = formats.read_notebook(source)
+    elif suffix == "excalidraw":
+        extract = extract._replace(text=formats.read_drawing(source))
+    elif suffix in ("json", "jsonl"):
+        extract = extract._replace(text=formats.unescape_json(source))
+    document = _of_text(extract.text)
+    document.title, document.links, document.tags = title, extract.links, extract.tags
+    document.passages = cut(document.text)
+    return document
 
 
-def _fill_from_markdown(document: Document) -> None:
+def _read_note(name: str, source: str) -> Document:
+    document = _of_text(source)
     text = document.text
-    source, start = markdown.split_frontmatter(text)
-    document.links, document.tags = markdown.links_and_tags(text[start:], text.count("\n", 0, start) + 1)
+    _add_markup(document, read_markup(name, text))
+    if suffix_of(name) == "org":
+        document.passages = cut(text, layout=Layout.ORG)
+        return document
+    frontmatter, start = split_frontmatter(text)
     opening = text.find("\n") + 1
-    document.passages = cut(text[: opening + len(source)], opening) if source else []
-    document.passages += cut(text, start, has_headings=True)
-    if not source:
-        return
-    try:
-        properties = markdown.read_properties(source)
-    except UnreadableError as error:
-        document.problem = f"{error}, so it is indexed as plain text"
-        return
+    document.passages = cut(text[: opening + len(frontmatter)], opening) if frontmatter else []
+    document.passages += cut(text, start, Layout.MARKDOWN)
+    return document
 
-    def values(*keys: str) -> list[str]:
-        return [value for key in keys for value in properties.get(key, ())][:_MAX_NAMES]
 
-    document.title = " ".join(values("title"))
-    document.aliases = [alias[:MAX_HEADING_CHARACTERS] for alias in values("aliases", "alias")]
-    document.tags += (tag for value in values("tags", "tag") for tag in re.findall(r"[^\s,#]+", value))
-    document.links[:0] = markdown.wikilinks_in_properties(source)
-    document.day = dates.day_in(" ".join(values("date", "created")))
+def _add_markup(document: Document, markup: Markup) -> None:
+    document.title, document.tags, document.links = markup.title, markup.tags, markup.links
+    document.aliases = [alias[:MAX_HEADING_CHARACTERS] for alias in markup.aliases[:_MAX_ALIASES]]
+    document.ids, document.properties = markup.ids[:MAX_LINKS], markup.properties
+    document.day = dates.day_in(markup.date) if markup.date else None
+    document.problem = document.problem or markup.problem
+
+
+def _logseq_names(path: tuple[str, ...], title: str) -> list[str]:
+    """What Logseq calls a note, where that is not its file's name."""
+    names = [page_name(path[-1])] if "___" in path[-1] or "%" in path[-1] else []
+    return [*names, title[:MAX_HEADING_CHARACTERS]] if title and path[-2:-1] == ("pages",) else names

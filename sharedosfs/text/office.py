@@ -5,12 +5,15 @@ its own, under limits on memory and time. Pages come back separated by form feed
 """
 
 import io
+import json
+import re
 import resource
 import subprocess
 import sys
 import zipfile
 from collections.abc import Iterator
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from sharedosfs.text.decoding import UnreadableError
 
@@ -18,14 +21,28 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_EXPANDED_BYTES = 256 * 2**20
 MAX_MEMORY_BYTES = 2**30
 MAX_CPU_SECONDS = 60
-LIBRARIES = {"pdf": "pypdf", "docx": "docx"}
+LIBRARIES = {"pdf": "pypdf", "docx": "docx2python"}
+SOFT_HYPHEN = "\u00ad"
+
+_BROKEN_WORD = re.compile(r"(?<=[^\W\d_])[-\u00ad\u2010] ?\n ?(?P<rest>[^\W\d_]\S*)[ \n]?")
+# What docx2python writes in place of pictures, around links and before notes.
+_DOCX_MARKS = re.compile(
+    r'----(?:footnote|endnote|media/)[^ ]*?----|----Image alt text---->|<a href="[^"]*">|</a>'
+    r"|^(?:footnote|endnote)-?\d+\)\t"
+)
+_PAGES_NAMED = 10
+
+
+class Reading(NamedTuple):
+    text: str
+    left_out: str  # What could not be read, if anything.
 
 
 def missing_library(kind: str) -> str:
     return f"reading {kind} needs the extra: pip install 'sharedosfs[formats]'"
 
 
-def read(kind: str, content: bytes, max_characters: int) -> str:
+def read(kind: str, content: bytes, max_characters: int) -> Reading:
     if find_spec(LIBRARIES[kind]) is None:
         raise UnreadableError(missing_library(kind))
     command = [sys.executable, "-P", "-m", __name__, kind, str(max_characters)]
@@ -37,34 +54,55 @@ def read(kind: str, content: bytes, max_characters: int) -> str:
         raise UnreadableError(f"took over {MAX_CPU_SECONDS} seconds or too much memory to read")
     if done.returncode:
         raise UnreadableError(done.stdout.decode() or f"damaged {kind}")
-    if not done.stdout.strip():
+    reading = Reading(**json.loads(done.stdout))
+    if not reading.text.strip():
         raise UnreadableError("holds no text (scans are not read)")
-    return done.stdout.decode()
+    return reading
 
 
-def _pdf_pages(content: bytes) -> Iterator[str]:
+def _pdf_pages(content: bytes, left_out: list[str]) -> Iterator[str]:
     import pypdf
 
-    for page in pypdf.PdfReader(io.BytesIO(content)).pages:
-        yield page.extract_text().replace("\f", " ") + "\n\f\n"
+    for number, page in enumerate(pypdf.PdfReader(io.BytesIO(content)).pages, 1):
+        try:
+            text = _BROKEN_WORD.sub(_rejoined, page.extract_text())
+            annotations = [each.get_object() for each in page.annotations or ()]
+            is_scan = not text.strip() and len(page.images) > 0
+        except (pypdf.errors.PyPdfError, ValueError, LookupError, TypeError):
+            text, annotations, is_scan = "", [], True
+        if is_scan:
+            left_out.append(str(number))
+        # Comments, and what was typed into a form.
+        remarks = (each[key] for each in annotations if each for key in ("/Contents", "/V") if key in each)
+        typed = (remark for remark in remarks if isinstance(remark, pypdf.generic.TextStringObject))
+        yield "\n".join((text, *typed)).replace("\f", " ").replace("\r", "\n") + "\n\f\n"
+
+
+def _rejoined(match: re.Match[str]) -> str:
+    """A soft hyphen lets both "refrigerator" and the halves of "well-known" be found."""
+    rest = match["rest"]
+    return (
+        f"{SOFT_HYPHEN}{rest}\n"
+        if rest[0].islower() or match.string[match.start() - 1].isupper()
+        else match[0]
+    )
 
 
 def _docx_lines(content: bytes) -> Iterator[str]:
-    import docx
-    from docx.text.paragraph import Paragraph
+    from docx2python import docx2python
+    from docx2python.iterators import iter_at_depth
 
     # zipfile never yields more than the size that a member declares.
-    if (
-        sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-        > MAX_EXPANDED_BYTES
-    ):
+    members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    if sum(member.file_size for member in members) > MAX_EXPANDED_BYTES:
         raise UnreadableError(f"expands to over {MAX_EXPANDED_BYTES // 2**20} MiB")
-    for block in docx.Document(io.BytesIO(content)).iter_inner_content():
-        if isinstance(block, Paragraph):
-            is_heading = block.style is not None and str(block.style.name).startswith(("Heading", "Title"))
-            yield ("# " if is_heading else "") + block.text + "\n"
-        else:
-            yield from (" | ".join(cell.text for cell in row.cells) + "\n" for row in block.rows)
+    with docx2python(io.BytesIO(content), duplicate_merged_cells=False) as document:
+        parts = ("officeDocument", "footnotes", "endnotes", "comments", "header", "footer")
+        for file in (file for part in parts for file in document.docx_reader.files_of_type(part)):
+            for paragraph in iter_at_depth(file.content, 4):
+                text = _DOCX_MARKS.sub("", "".join(paragraph.run_strings))
+                if text.strip():
+                    yield f"# {text}\n" if paragraph.style.startswith(("Heading", "Title")) else f"{text}\n"
 
 
 def _main(kind: str, room: int) -> int:
@@ -78,9 +116,10 @@ def _main(kind: str, room: int) -> int:
         inherited = resource.getrlimit(limited)[1]
         most = most if inherited == resource.RLIM_INFINITY else min(most, inherited)
         resource.setrlimit(limited, (most, most))
-    pieces = []
+    content, pieces = sys.stdin.buffer.read(), []
+    pages: list[str] = []
     try:
-        for piece in (_pdf_pages if kind == "pdf" else _docx_lines)(sys.stdin.buffer.read()):
+        for piece in _pdf_pages(content, pages) if kind == "pdf" else _docx_lines(content):
             pieces.append(piece[:room])
             if (room := room - len(piece)) <= 0:
                 break
@@ -88,7 +127,10 @@ def _main(kind: str, room: int) -> int:
         is_ours = isinstance(error, UnreadableError)
         sys.stdout.write(str(error) if is_ours else f"damaged or locked {kind} ({type(error).__name__})")
         return 1
-    sys.stdout.buffer.write("".join(pieces).replace("\0", "").encode(errors="replace"))
+    text = "".join(pieces).replace("\0", "").encode(errors="replace").decode()
+    named = ", ".join(pages[:_PAGES_NAMED]) + (" and more" if len(pages) > _PAGES_NAMED else "")
+    left_out = f"pages that are scanned or damaged ({named})" if pages else ""
+    json.dump(Reading(text, left_out)._asdict(), sys.stdout)
     return 0
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from sharedosfs.errors import Busy
 
-FORMAT = 1  # Raise it when the files, the terms or the passages change: the index is then rebuilt.
+FORMAT = 2  # Raise it when the files, the terms or the passages change: the index is then rebuilt.
 MEMORY = "memory"
 DOCUMENTS = "documents"
 _KINDS = ("vector", "keyword", "graph")

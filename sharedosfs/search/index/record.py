@@ -8,7 +8,8 @@ import msgpack
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
 from sharedosfs.search.index.terms import BOUNDARY, digest, fold, packed_terms
 from sharedosfs.text.decoding import suffix_of
-from sharedosfs.text.document import MARKDOWN_SUFFIXES, Document, text_to_embed
+from sharedosfs.text.document import Document, text_to_embed
+from sharedosfs.text.markup import MARKDOWN_SUFFIXES
 
 # The columns of a file's row.
 MODIFIED, DAY, FLAGS = range(3)

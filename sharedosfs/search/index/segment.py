@@ -13,7 +13,7 @@ import numpy as np
 from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets
 from sharedosfs.search.index.record import END, HEADING, LENGTH, START, Facts, Record
 from sharedosfs.text.document import text_to_embed
-from sharedosfs.text.markdown import Link
+from sharedosfs.text.links import Link
 
 
 class Segment:

@@ -44,7 +44,7 @@ def links_from(corpus: Corpus, file: int) -> list[Edge]:
     segment, number = corpus.file(file)
     source, links = corpus.path(file), segment.links(number)
     targets = {text: _resolve(corpus, source, text) for text in {link.target for link in links}}
-    return [Edge(source, line, text, targets[text]) for text, line in dict.fromkeys(links)]
+    return [Edge(source, line, text, targets[text]) for text, line, _ in dict.fromkeys(links)]
 
 
 def links_to(corpus: Corpus, file: int) -> list[Edge]:
@@ -55,7 +55,7 @@ def links_to(corpus: Corpus, file: int) -> list[Edge]:
     for other in {other for each in wanted for other in corpus.files_labelled(each).tolist()} - {file}:
         segment, number = corpus.file(other)
         source = corpus.path(other)
-        for text, line in segment.links(number):
+        for text, line, _ in segment.links(number):
             if label(LINK, note_name(text)) in wanted and _resolve(corpus, source, text) == path:
                 edges.add(Edge(source, line, text, path))
     return sorted(edges)

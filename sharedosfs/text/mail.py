@@ -1,0 +1,73 @@
+"""The text of mail: its main headers, its body, and the attachments that can be read."""
+
+import re
+from collections.abc import Callable, Iterator
+from email import message_from_bytes, policy
+from email.message import EmailMessage
+
+from sharedosfs.text.decoding import UnreadableError, decode, is_media
+from sharedosfs.text.formats import Page
+
+_HEADERS = ("Subject", "From", "To", "Cc", "Date")
+_MESSAGE_START = re.compile(rb"^From \S+ .*\d\d:\d\d.*\n", re.MULTILINE)  # In a mailbox.
+
+#: Gives the text of an attachment, from its name and content.
+AttachmentReader = Callable[[str, bytes], str]
+
+
+class Mail:
+    """One message, or a mailbox of them."""
+
+    def __init__(self, content: bytes, read_attachment: AttachmentReader) -> None:
+        self._read_attachment = read_attachment
+        self.left_out: list[str] = []  # Attachments, each with the reason.
+        if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):  # Saved again by an editor.
+            content = decode(content).encode()
+        sources = _MESSAGE_START.split(content) if content.startswith(b"From ") else [content]
+        messages = [message_from_bytes(source, policy=policy.default) for source in sources if source]
+        first = messages[0] if len(messages) == 1 else EmailMessage()
+        self.subject = _readable(str(first.get("Subject", "")))
+        sent = getattr(first.get("Date"), "datetime", None)
+        self.day: int | None = sent.toordinal() if sent else None
+        self.text = _readable("\n".join(piece for message in messages for piece in self._pieces(message)))
+
+    def _pieces(self, part: EmailMessage) -> Iterator[str]:
+        yield from (f"{name}: {part[name]}" for name in _HEADERS if name in part)
+        if not part.is_multipart():
+            yield "\n" + self._text_of(part)
+            return
+        children = [child for child in part.get_payload() if isinstance(child, EmailMessage)]
+        if part.get_content_subtype() == "alternative":
+            # They say the same, but the plain one is often a stub.
+            versions = [list(self._pieces(child)) for child in children]
+            yield from max(versions, key=lambda pieces: len(" ".join(pieces).split()), default=[])
+        else:
+            for child in children:
+                yield from self._pieces(child)
+
+    def _text_of(self, part: EmailMessage) -> str:
+        name, content = part.get_filename() or "", part.get_payload(decode=True)
+        assert isinstance(content, bytes)
+        try:
+            if part.get_content_maintype() == "text":
+                text = _decoded(content, part.get_content_charset())
+                text = Page(text).text if part.get_content_subtype() == "html" else text
+            elif is_media(name) or part.get_content_maintype() in ("image", "audio", "video"):
+                text = ""
+            else:
+                text = self._read_attachment(name or f"attachment.{part.get_content_subtype()}", content)
+        except UnreadableError as error:
+            self.left_out.append(f"{_readable(name) or part.get_content_type()} ({error})")
+            text = ""
+        return f"{name}\n{text}" if name else text
+
+
+def _decoded(content: bytes, charset: str | None) -> str:
+    try:
+        return decode(content.decode(charset or "utf-8").encode())
+    except (LookupError, ValueError):  # Mailers often declare the wrong one.
+        return decode(content)
+
+
+def _readable(text: str) -> str:
+    return text.encode(errors="replace").decode()
