@@ -1,6 +1,5 @@
 """Running an agent, or serving it. Each command imports only what it needs."""
 
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,16 +19,29 @@ def _places(name: str, variable: str, about: str) -> Callable[[common.Body], com
     return click.option(name, variable, type=click.Path(readable=False), multiple=True, help=about)
 
 
+def sandbox_options(body: common.Body) -> common.Body:
+    """The options that `run` and `launch` share."""
+    options = [
+        common.purpose_option,
+        _places("--allow-write", "allow_write", "Let the command write here too. May be repeated."),
+        _places("--config", "configs", "Give the actor its own lasting copy of this, such as ~/.claude."),
+        _places("--hide", "hide", "Hide this too, such as ~/.ssh or a backup of the notes."),
+        click.option(
+            "--allow-abstract-sockets",
+            is_flag=True,
+            help="Start even if this kernel cannot hide X11's or D-Bus's.",
+        ),
+    ]
+    for option in reversed(options):
+        body = option(body)
+    return body
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @agent_option
-@common.purpose_option
-@_places("--allow-write", "allow_write", "Let the command write here too. May be repeated.")
-@_places("--config", "configs", "Give the actor its own lasting copy of this, such as ~/.claude.")
-@_places("--hide", "hide", "Hide this too, such as ~/.ssh or a backup of the notes.")
+@sandbox_options
 @click.option("--no-network", is_flag=True, help="Cut the command off from every network.")
-@click.option(
-    "--allow-abstract-sockets", is_flag=True, help="Start even if this kernel cannot hide X11's or D-Bus's."
-)
+@click.option("--keep-token", is_flag=True, help="Pass $SHAREDOSFS_TOKEN on, for a remote server.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(no_network: bool, **terms: Any) -> None:
     """Run a command in a sandbox where grants bind it.
@@ -45,6 +57,13 @@ def run(no_network: bool, **terms: Any) -> None:
     sys.exit(supervisor.run(supervisor.Run(common.store_folder(), network=not no_network, **terms)))
 
 
+def require_mcp() -> None:
+    from importlib.util import find_spec
+
+    if find_spec("mcp") is None:
+        raise SharedOSError("the MCP server needs an extra; run `pip install 'sharedosfs[mcp]'`")
+
+
 @click.command()
 @agent_option
 @common.purpose_option
@@ -53,16 +72,13 @@ def mcp(actor: Address, purpose: str) -> None:
 
     It needs no mount. `mountctl connect` prints a client's configuration.
     """
-    from importlib.util import find_spec
-
     from sharedosfs.agents.sandbox import relay
 
-    if find_spec("mcp") is None:
-        raise SharedOSError("the MCP server needs an extra; run `pip install 'sharedosfs[mcp]'`")
-    if socket := os.environ.get(relay.SOCKET_VARIABLE):
-        if str(actor) != (confined := os.environ.get(relay.ACTOR_VARIABLE)):
+    require_mcp()
+    if confined := relay.confined_actor():
+        if str(actor) != confined:
             raise Denied(f"this sandbox acts as {confined}, and cannot act as {actor}")
-        relay.relay_stdio(socket)
+        relay.relay_stdio()
         return
     from sharedosfs.gateway.guard import default_guard
     from sharedosfs.gateway.session import Session

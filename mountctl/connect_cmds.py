@@ -1,16 +1,18 @@
 """Setting an agent's client up: its grants, its configuration and its instructions."""
 
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from mountctl import common
+from mountctl import common, remote_input
 from mountctl.common import ACTIONS, ACTOR, PATH, json_option
 from mountctl.printing import print_json, safe, warn
+from sharedosfs.agents.clients import config_files, connections, known
+from sharedosfs.agents.clients.connections import Local, Remote
+from sharedosfs.agents.clients.known import TOKEN_VARIABLE, Client
 from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.addresses import Address, parse_address
 from sharedosfs.policy.paths import StorePath, is_within, show_path
@@ -19,84 +21,177 @@ if TYPE_CHECKING:
     from sharedosfs.policy.grants import Grant
     from sharedosfs.store.store import Store
 
+CLIENT = click.Choice(["claude-code", "codex", "gemini", "cursor", "generic"])
+
+name_option = click.option("--as", "actor", type=ACTOR, help="The agent's name. Default: agent:CLIENT.")
+
 
 @click.command()
-@click.argument("client", type=click.Choice(["claude-code", "codex", "gemini", "cursor", "generic"]))
+@click.argument("name", metavar="CLIENT", type=CLIENT)
 @click.argument("paths", metavar="[PATH]...", type=PATH, nargs=-1)
-@click.option("--as", "actor", type=ACTOR, help="The agent's name. Default: agent:CLIENT.")
+@name_option
 @click.option("--actions", type=ACTIONS, help="What it may do. Default: reader,create,replace,append.")
 @click.option("--except", "exclude", type=PATH, multiple=True, help="Hide this path. May be repeated.")
+@click.option("--url", help=f"Use this `mcp --http` server. Its token comes from stdin or ${TOKEN_VARIABLE}.")
 @click.option("--write", is_flag=True, help="Add the server to the client's configuration file.")
 @click.option("--file", type=click.Path(dir_okay=False), help="That file, if not the client's usual one.")
 @json_option
-@common.with_store
 def connect(
-    store: "Store",
-    client: str,
+    name: str,
     paths: tuple[StorePath, ...],
     actor: Address | None,
     actions: tuple[str, ...] | None,
     exclude: tuple[StorePath, ...],
+    url: str | None,
     write: bool,
     file: str | None,
     as_json: bool,
 ) -> None:
     """Grant an agent each PATH, and print how to start it.
 
-    Without a PATH, an agent that has no grant yet gets Memory.
+    CLIENT is claude-code, codex, gemini, cursor or generic. Without a PATH, an agent that has no grant yet
+    gets Memory.
 
     \b
-      mountctl connect claude-code Memory Wiki --except Wiki/Diary --write
+      mountctl connect claude-code Memory Wiki --except Wiki/Diary
+      mountctl connect codex --url https://notes.example:8765/mcp
     """
-    from sharedosfs.agents import clients
-
-    chosen = clients.find_client(client)
-    actor = actor or parse_address(chosen.actor)
-    named = file or chosen.mcp_file
+    client = known.find_client(name)
+    named = file or client.mcp_file
     target = Path(named).expanduser().absolute() if named else None
     if write and target is None:
         raise InvalidInput("a generic client has no usual configuration file; name one with --file")
-    # A client that is started from a desktop does not have the shell's PATH.
-    script = Path(sys.executable).with_name("mountctl")
-    program = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "mountctl"]
-    server = [*program, "--store", str(store.folder), "mcp", "--as", str(actor)]
-    snippet = clients.with_server(chosen, None, server)
-    edited = clients.with_server(chosen, target, server) if write else ""
-    grants = _grant(store, actor, paths, actions, exclude)
-    if write and target:
-        clients.save(target, edited)
-    configs = [word for place in chosen.configs() for word in ("--config", place)]
-    line = [
-        "mountctl",
-        "--store",
-        str(store.folder),
-        "run",
-        "--as",
-        str(actor),
-        *configs,
-        "--",
-        chosen.program,
-    ]
-    held = [(grant.id, capability) for grant in grants for capability in grant.capabilities]
-    places = list(dict.fromkeys(show_path(capability.resource.path) for _, capability in held))
-    paragraph = clients.instructions(str(actor), places)
+    if url is not None:
+        if paths or actor or actions or exclude:
+            raise InvalidInput(
+                "with --url, the token says who the agent is; make its grants on the server's machine"
+            )
+        _connect_remote(client, remote_input.server_url(url), target, write, as_json)
+        return
+    actor = actor or parse_address(client.actor)
+    with common.open_store() as store:
+        entry = client.local_entry(known.server_command(store.folder, actor))
+        edited = config_files.with_server(client, target, entry) if write else ""
+        record_file = connections.local_file(store.folder, actor, client.name)
+        before = live_grants(store, actor)
+        record = connections.load(Local, record_file) or Local()
+        grants = _grant(store, actor, paths, actions, exclude)
+        record.grants += [grant.id for grant in grants if grant not in before]
+        if write and target:
+            record.files = list(dict.fromkeys([*record.files, str(target)]))
+        if record != Local():
+            connections.save(record, record_file)
+        if write and target:
+            config_files.save(target, edited)
+            if any(
+                root.folder and target.resolve().is_relative_to(root.folder) for root in store.roots.values()
+            ):
+                warn(f"warning: {target} now lies among your notes; `mountctl launch` needs no such file")
+        _report_local(store.folder, client, actor, grants, target, write, as_json)
+
+
+def live_grants(store: "Store", actor: Address) -> list["Grant"]:
+    from sharedosfs.admin import granting
+
+    listed = granting.list_grants(store)
+    return [each.grant for each in listed if each.state == "live" and each.grant.subject == actor]
+
+
+def places_of(grants: Sequence["Grant"]) -> list[str]:
+    paths = (capability.resource.path for grant in grants for capability in grant.capabilities)
+    return list(dict.fromkeys(map(show_path, paths)))
+
+
+def _report_local(
+    store: Path,
+    client: Client,
+    actor: Address,
+    grants: Sequence["Grant"],
+    target: Path | None,
+    written: bool,
+    as_json: bool,
+) -> None:
+    mountctl = ["mountctl", "--store", str(store)]
+    configs = [word for place in client.configs() for word in ("--config", place)]
+    run = [*mountctl, "run", "--as", str(actor), *configs, "--", client.program]
+    launch = None
+    if client.package:
+        launch = [
+            *mountctl,
+            "launch",
+            client.name,
+            *([] if str(actor) == client.actor else ["--as", str(actor)]),
+        ]
+    entry = client.local_entry(known.server_command(store, actor))
+    paragraph = known.instructions(str(actor), places_of(grants))
     if as_json:
-        about = {"actor": str(actor), "grants": [grant.id for grant in grants], "run": line}
-        where = {"file": target and str(target), "written": write, "instructions": paragraph}
-        print_json(about | {"server": chosen.entry(server)} | where)
+        about = {"actor": str(actor), "grants": [grant.id for grant in grants], "launch": launch, "run": run}
+        where = {"file": target and str(target), "written": written, "instructions": paragraph}
+        print_json(about | {"server": entry} | where)
         return
     granted = (
-        f"  {show_path(each.resource.path)}: {','.join(each.actions)} (grant {key})" for key, each in held
+        f"  {show_path(each.resource.path)}: {','.join(each.actions)} (grant {grant.id})"
+        for grant in grants
+        for each in grant.capabilities
     )
-    where_to = f"Added to {target}" if write else f"Add this to {target or 'its MCP configuration'}"
-    sections = (
-        "\n".join((f"{actor} may use:", *granted)),
-        f"1. {where_to}{' (--write does it)' * bool(target and not write)}:\n\n{snippet.strip()}",
-        "2. If it has a shell or file tools, grants bind it only in the sandbox. Start it with:",
-        shlex.join(line),
-        f"3. Add this to {chosen.instructions_file}:\n\n{paragraph}",
-    )
-    click.echo(safe("\n\n".join(sections)))
+    configuring = _how_to_configure(config_files.with_server(client, None, entry), target, written)
+    instructing = f"Add this to {client.instructions_file}:\n\n{paragraph}"
+    if launch:
+        steps = [
+            "This starts it in a sandbox, with its tools, the notes as files, and instructions:",
+            shlex.join(launch),
+            "That is all. The rest is for starting it another way, as from an editor. Grants then bind only\n"
+            "its MCP tools.",
+            f"1. {configuring}",
+            f"2. {instructing}",
+        ]
+    else:
+        steps = [
+            f"1. {configuring}",
+            "2. If it has a shell or file tools, grants bind it only in the sandbox. Start it with:",
+            shlex.join(run),
+            f"3. {instructing}",
+        ]
+    click.echo(safe("\n\n".join(["\n".join([f"{actor} may use:", *granted]), *steps])))
+
+
+def _how_to_configure(snippet: str, target: Path | None, written: bool) -> str:
+    if written:
+        return f"Added to {target}:\n\n{snippet.strip()}"
+    where = f"{target} (--write does it)" if target else "its MCP configuration"
+    return f"Add this to {where}:\n\n{snippet.strip()}"
+
+
+def _connect_remote(client: Client, url: str, target: Path | None, write: bool, as_json: bool) -> None:
+    entry = client.remote_entry(url)
+    edited = config_files.with_server(client, target, entry) if write else ""
+    record_file = connections.remote_file(client.name)
+    earlier = connections.load(Remote, record_file)
+    record = Remote(url=url, token=remote_input.read_token(), files=earlier.files if earlier else [])
+    if write and target:
+        record.files = list(dict.fromkeys([*record.files, str(target)]))
+    connections.save(record, record_file)
+    if write and target:
+        config_files.save(target, edited)
+    launch = ["mountctl", "launch", client.name, "--remote"] if client.package else None
+    paragraph = known.remote_instructions()
+    if as_json:
+        about = {"url": url, "tokenFile": str(record_file), "launch": launch, "server": entry}
+        print_json(about | {"file": target and str(target), "written": write, "instructions": paragraph})
+        return
+    steps = [f"The token is kept in {record_file}."]
+    if launch:
+        steps += [
+            "This starts the client with its tools, the token and instructions:",
+            shlex.join(launch),
+            "That is all. The rest is for starting it another way.",
+        ]
+    steps += [
+        f"1. {_how_to_configure(config_files.with_server(client, None, entry), target, write)}",
+        f"2. Start it with the token in the environment variable {TOKEN_VARIABLE}.",
+        f"3. Add this to {client.instructions_file}:\n\n{paragraph}",
+    ]
+    click.echo(safe("\n\n".join(steps)))
 
 
 def _grant(
@@ -113,8 +208,7 @@ def _grant(
     from sharedosfs.policy.exclusions import exclusions_of
     from sharedosfs.policy.grants import Capability, Constraints, Resource
 
-    held = [each.grant for each in granting.list_grants(store) if each.state == "live"]
-    held = [grant for grant in held if grant.subject == actor]
+    held = live_grants(store, actor)
     if not paths and (actions or exclude or not held):
         paths = [(name,) for name, root in store.roots.items() if root.role == "memory"]
     actions = actions or (*READER, "create", "replace", "append")

@@ -108,10 +108,10 @@ def revoke(store: Store, grant_id: str) -> None:
 
     Waits up to 5 seconds for every mount to drop its caches, and fails if one does not.
     """
-    _require_confirmed(granting.revoke(store, grant_id.strip()))
+    require_confirmed(granting.revoke(store, grant_id.strip()))
 
 
-def _require_confirmed(silent: list[Peer]) -> None:
+def require_confirmed(silent: list[Peer]) -> None:
     if silent:
         mounts = ", ".join(f"{peer.mount_point} (pid {peer.pid} on {peer.host})" for peer in silent)
         raise SharedOSError(
@@ -205,7 +205,7 @@ def import_grants(store: Store, file: str, as_json: bool) -> None:
         print_json(result.to_json())
     else:
         click.echo(", ".join(f"{len(ids)} {what}" for what, ids in result.to_json().items()))
-    _require_confirmed(result.silent)
+    require_confirmed(result.silent)
 
 
 @click.command()

@@ -16,8 +16,10 @@ _SECTIONS = {
     "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
     "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
     "Agents": {
-        "agent_cmds": "run mcp",
         "connect_cmds": "connect",
+        "launch_cmds": "launch",
+        "disconnect_cmds": "disconnect",
+        "agent_cmds": "run mcp",
         "token_cmds": "token",
         "memory_cmds": "context compact",
         "migrate_cmds": "migrate",

@@ -40,7 +40,8 @@ def test_connect_writes_only_when_told_and_keeps_the_rest(local_world, client, n
     said = mountctl(local_world, "connect", client).stdout
     assert file.read_bytes() == before
     line = shlex.split(next(line for line in said.splitlines() if line.startswith("mountctl")))
-    assert line[3:7] == ["run", "--as", f"agent:{client}", "--config"] and "files_context" in said
+    starting = ["run", "--as", "agent:cursor", "--config"] if client == "cursor" else ["launch", client]
+    assert line[3:7] == starting and "files_context" in said
     mountctl(local_world, "connect", client, "Memory", "--write")
     text = file.read_text()
     config = tomllib.loads(text) if is_toml else json.loads(text)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from pathlib import Path
 
+from sharedosfs.agents.sandbox import sign_ins
 from sharedosfs.agents.sandbox.secrets import homes, real
 from sharedosfs.errors import InvalidInput, SharedOSError
 
@@ -68,6 +69,8 @@ class Layout:
                 original.mkdir(0o700, parents=True)
             if not copy.exists():
                 self._copy(original, copy)
+            if original.is_dir():
+                sign_ins.lend(original, copy)
         except OSError as error:
             raise SharedOSError(f"--config: cannot copy {original}: {error}") from None
         self._layers[original] = (_Kind.REPLACED, ["--bind", copy, original])

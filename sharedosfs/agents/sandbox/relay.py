@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+#: What a sandbox holds of ours. Clients start servers with a cleaned environment, so these places are fixed.
+ROOT = Path("/run/sharedosfs/files")
+SOCKET, ACTOR_FILE = ROOT.with_name("mcp.sock"), ROOT.with_name("actor")
 SOCKET_VARIABLE, ACTOR_VARIABLE = "SHAREDOSFS_MCP_SOCKET", "SHAREDOSFS_ACTOR"
 MAX_SERVERS = 16
 _PIECE = 1 << 16
@@ -51,9 +54,18 @@ def serving(listener: socket.socket, command: Sequence[str]) -> Iterator[None]:
             server.kill()
 
 
-def relay_stdio(place: str) -> None:
+def confined_actor() -> str | None:
+    """The actor of the sandbox that this process is in, if it is in one."""
+    try:
+        return ACTOR_FILE.read_bytes().decode()
+    except OSError:
+        return None
+
+
+def relay_stdio() -> None:
+    """Pass messages between this process's client and the server outside, until either leaves."""
     with socket.socket(socket.AF_UNIX) as line:
-        line.connect(place)
+        line.connect(str(SOCKET))
 
         def send() -> None:
             with suppress(OSError):
@@ -62,7 +74,7 @@ def relay_stdio(place: str) -> None:
                 line.shutdown(socket.SHUT_WR)
 
         threading.Thread(target=send, daemon=True).start()
-        with open(1, "wb", closefd=False) as output:
+        with suppress(ConnectionError), open(1, "wb", closefd=False) as output:
             while data := line.recv(_PIECE):
                 output.write(data)
                 output.flush()

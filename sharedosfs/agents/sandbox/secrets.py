@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from sharedosfs.agents.clients.connections import REMOTES, remotes_folder
 from sharedosfs.errors import SharedOSError
 from sharedosfs.platform.files import bound_sockets
 from sharedosfs.platform.mount_table import Mount, our_mounts, read_mounts
@@ -24,6 +25,25 @@ _SOCKET_FOLDERS = (
     *(".docker/run", ".docker/desktop", ".colima", ".lima", ".rd", ".local/share/containers/podman/machine"),
     *("/var/lib/incus", "/var/lib/lxd", "/var/snap/lxd/common"),
 )
+# A browser's profile and cache may hold the console's session, and pages that showed hidden notes.
+_BROWSERS_IN_HOME = (
+    *(".mozilla", ".librewolf", ".waterfox", ".floorp", ".zen"),
+    *(f"snap/{name}" for name in ("firefox", "chromium", "brave", "opera", "vivaldi")),
+    *(
+        ".var/app/org.mozilla.firefox",
+        ".var/app/io.gitlab.librewolf-community",
+        ".var/app/org.gnome.Epiphany",
+    ),
+    *(".var/app/com.google.Chrome", ".var/app/org.chromium.Chromium", ".var/app/com.brave.Browser"),
+    *(".var/app/com.microsoft.Edge", ".var/app/com.opera.Opera", ".var/app/com.vivaldi.Vivaldi"),
+    *(".var/app/app.zen_browser.zen", ".var/app/io.github.ungoogled_software.ungoogled_chromium"),
+)
+_BROWSERS_IN_XDG_FOLDERS = (
+    *("mozilla", "librewolf", "waterfox", "floorp", "zen", "epiphany", "falkon", "qutebrowser"),
+    *("google-chrome", "google-chrome-beta", "google-chrome-unstable", "chromium", "BraveSoftware"),
+    *("microsoft-edge", "microsoft-edge-beta", "microsoft-edge-dev", "opera", "vivaldi"),
+)
+_XDG_FOLDERS = {"XDG_CONFIG_HOME": ".config", "XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
 _SESSION_VARIABLES = re.compile(
     r"PG[A-Z_]+|SHAREDOSFS_STORE|DBUS_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|SSH_AUTH_SOCK|GPG_AGENT_INFO"
     r"|TMUX|STY|(DOCKER|CONTAINER)_HOST|SWAYSOCK|I3SOCK|NOTIFY_SOCKET"
@@ -54,6 +74,8 @@ def places_to_hide(folders: Iterable[Path], engine: str, more: Iterable[Path]) -
         *(repository for folder in folders for repository in _repositories(folder)),
         *(home / name for home in homes() for name in named),
         *(Path(name) for name in bound_sockets() if name.startswith("/")),
+        *_browser_folders(),
+        *_token_folders(),
         *more,
     }
     if runtime := os.environ.get("XDG_RUNTIME_DIR"):
@@ -100,6 +122,22 @@ def _is_closed_by_another_user(place: Path, mounts: list[Mount]) -> bool:
         return closed.parent.stat().st_uid != os.geteuid() or os.geteuid() == NOBODY
     ours = {f"user_id={os.geteuid()}", f"group_id={os.getegid()}"}
     return not any(mount.point == closed and ours <= set(mount.options.split(",")) for mount in mounts)
+
+
+def _browser_folders() -> Iterator[Path]:
+    bases = {home / usual for home in homes() for usual in _XDG_FOLDERS.values()}
+    bases.update(Path(named) for named in map(os.environ.get, _XDG_FOLDERS) if named)
+    yield from (base / name for base in bases for name in _BROWSERS_IN_XDG_FOLDERS)
+    yield from (home / name for home in homes() for name in _BROWSERS_IN_HOME)
+
+
+def _token_folders() -> Iterator[Path]:
+    """Where `connect --url` keeps tokens."""
+    # Only a folder that exists can be covered, and a token may be saved while the command runs.
+    with suppress(OSError):
+        remotes_folder().mkdir(0o700, parents=True, exist_ok=True)
+    yield remotes_folder()
+    yield from (home / ".config" / REMOTES for home in homes())
 
 
 def _database_files(engine: str) -> Iterator[Path]:

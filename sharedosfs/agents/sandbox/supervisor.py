@@ -1,6 +1,5 @@
 """Running a mount and a sandboxed command on it, until either ends."""
 
-import hashlib
 import os
 import shutil
 import signal
@@ -14,16 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from sharedosfs.agents.clients.connections import actor_folder
+from sharedosfs.agents.clients.known import TOKEN_VARIABLE
 from sharedosfs.agents.sandbox import relay, secrets
 from sharedosfs.agents.sandbox.layout import Layout
+from sharedosfs.agents.sandbox.relay import ACTOR_FILE, ROOT, SOCKET
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.platform import files, isolation, mount_table, processes
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.settings import STATE_FOLDER, Settings, load_settings
-
-ROOT = Path("/run/sharedosfs/files")
-_SOCKET = ROOT.with_name("mcp.sock")
 
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_THE_KERNEL = 0x80
@@ -55,6 +54,8 @@ class Run(NamedTuple):
     hide: Sequence[str] = ()
     network: bool = True
     allow_abstract_sockets: bool = False
+    #: Whether the remote server's token in the environment is the command's own.
+    keep_token: bool = False
 
 
 def run(request: Run) -> int:
@@ -73,9 +74,11 @@ def run(request: Run) -> int:
     environment = secrets.without_credentials(os.environ, settings.engine) | {
         "SHAREDOSFS_ROOT": str(ROOT),
         relay.ACTOR_VARIABLE: str(request.actor),
-        relay.SOCKET_VARIABLE: str(_SOCKET),
+        relay.SOCKET_VARIABLE: str(SOCKET),
         "TMPDIR": "/tmp",
     }
+    if not request.keep_token:
+        environment.pop(TOKEN_VARIABLE, None)
     _distrust_writable_search_paths(layout)
     bubblewrap = shutil.which("bwrap")
     if bubblewrap is None:
@@ -83,7 +86,7 @@ def run(request: Run) -> int:
     with (
         isolation.private_folder() as private,
         _mounted(request, private / ROOT.name) as mount,
-        relay.listening(private / _SOCKET.name) as listener,
+        relay.listening(private / SOCKET.name) as listener,
         ExitStack() as stack,
     ):
         if inside is not None:
@@ -93,7 +96,8 @@ def run(request: Run) -> int:
                     "grant it, or start from another folder"
                 )
             folder = ROOT.joinpath(*inside)
-        for place in (ROOT, _SOCKET):
+        (private / ACTOR_FILE.name).write_bytes(str(request.actor).encode())
+        for place in (ROOT, SOCKET, ACTOR_FILE):
             tree += ["--bind", str(private / place.name), str(place)]
         isolating, descriptors = _isolation(request, stack)
         launcher = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAUNCHER]
@@ -178,9 +182,8 @@ def _lay_out(request: Run, settings: Settings, folder: Path | None) -> Layout:
         layout.work_in(folder, request.store)
     for name in request.allow_write:
         layout.allow_write(secrets.real(name))
-    copies = state / "agents" / hashlib.sha256(str(request.actor).encode()).hexdigest()[:24]
     for name in request.configs:
-        layout.use_copy(secrets.real(name), copies)
+        layout.use_copy(secrets.real(name), actor_folder(request.store, request.actor))
     return layout
 
 
