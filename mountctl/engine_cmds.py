@@ -46,9 +46,14 @@ def copy(source: str, target: str, engine: str | None, as_json: bool) -> None:
         warn(
             f"the source has {counted(len(writers), 'mount')}; what is saved there from now on is not copied"
         )
+    for path in copied.unsettled:
+        warn(f"{path} has no history, and kept changing, went or was unreadable; its copy is unsure")
     if as_json:
         counts = {"files": copied.files, "changes": copied.changes, "grants": copied.grants}
-        print_json({**counts, "auditRecords": copied.audit_records, "verified": True})
+        print_json(
+            {**counts, "auditRecords": copied.audit_records, "verified": True, "unsettled": copied.unsettled}
+        )
         return
     nouns = ("file", "change", "grant", "audit record")
-    click.echo(safe(f"Copied to {target} and verified: {', '.join(map(counted, copied, nouns))}."))
+    numbers = (copied.files, copied.changes, copied.grants, copied.audit_records)
+    click.echo(safe(f"Copied to {target} and verified: {', '.join(map(counted, numbers, nouns))}."))

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from sharedosfs.errors import Damaged, SharedOSError
+from sharedosfs.errors import Busy, Damaged, SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.history.snapshots import held_by
 from sharedosfs.gateway.session import Session
@@ -15,13 +15,17 @@ from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key
+from sharedosfs.store.collection import keeping_content, note_erasure
 from sharedosfs.store.grants import load_grants, uses_of
 from sharedosfs.store.open_files import OpenFile
-from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, pack, unpack
+from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, Rescue, Snapshot, pack, unpack
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
 
 Repair = Callable[[Transaction], object]
+Faults = Iterator[tuple[str, Repair | None]]
+
+_ATTEMPTS = 3
 
 
 class Problem(NamedTuple):
@@ -40,14 +44,18 @@ class _Fault(NamedTuple):
 
 
 def check(store: Store, repair: bool = False) -> list[Problem]:
-    """First does what any start does: finishes interrupted saves, and notices outside edits."""
+    """Checks a snapshot, beside running writers.
+
+    First it does what any start does: finishes interrupted saves, and notices outside edits.
+    """
     with suppress(SharedOSError):
-        with store.engine.tree.locked():
-            recovery.finish_dead_saves(store)
+        # Taking the lock completes the last commit of a process that has died.
+        with store.engine.tree.locked_if_free():
+            pass
+        recovery.finish_dead_saves(store)
         store.notice_outside_edits()
-    with store.engine.tree.locked():
-        with store.read() as catalog:
-            faults = list(_faults(store, catalog))
+    with keeping_content(store.state):
+        faults = _faults(store)
         if repair and any(fault.repair for fault in faults):
             _repair(store, faults)
     return [Problem(number, message, repair and fix is not None) for number, message, fix in faults]
@@ -65,26 +73,34 @@ def _repair(store: Store, faults: list[_Fault]) -> None:
     store.notice_outside_edits()
 
 
-def _faults(store: Store, catalog: Catalog) -> Iterator[_Fault]:
-    checks = (
-        _check_tree,
-        _check_feed,
-        _check_content,
-        _check_plain_files,
-        _check_claims,
-        _check_grants,
-        _check_audit,
-    )
-    for number, run in enumerate(checks, 1):
-        try:
-            yield from (_Fault(number, *fault) for fault in run(store, catalog))
-        except (SharedOSError, ValueError, TypeError) as error:
-            yield _Fault(
-                number, str(error) if isinstance(error, SharedOSError) else f"a record is unreadable: {error}"
-            )
+def _faults(store: Store) -> list[_Fault]:
+    for _ in range(_ATTEMPTS):
+        with store.read() as catalog:
+            last_erasure = catalog.reader.get("meta", blobs.COLLECTION)
+            faults = [
+                *_run(1, partial(_check_tree, store, catalog)),
+                *_run(2, partial(_check_feed, catalog)),
+                *_run(5, partial(_check_claims, store, catalog)),
+                *_run(6, partial(_check_grants, catalog)),
+                *_run(7, partial(_check_audit, catalog)),
+            ]
+            content = _Content()
+            faults += _run(3, partial(content.collect, catalog))
+        # Reading all content is slow, and a snapshot that is held keeps the catalog from reusing its pages.
+        faults += _run(3, partial(_check_content, store, content))
+        faults += _run(4, partial(_check_plain_files, store, content.entries))
+        with store.read() as catalog:
+            if not faults or catalog.reader.get("meta", blobs.COLLECTION) == last_erasure:
+                return sorted(faults, key=lambda fault: fault.invariant)
+    raise Busy("`gc` or `purge` is erasing content on another machine; check again when it has ended")
 
 
-Faults = Iterator[tuple[str, Repair | None]]
+def _run(invariant: int, check: Callable[[], Faults]) -> Iterator[_Fault]:
+    try:
+        yield from (_Fault(invariant, message, repair) for message, repair in check())
+    except (SharedOSError, ValueError, TypeError) as error:
+        is_ours = isinstance(error, SharedOSError)
+        yield _Fault(invariant, str(error) if is_ours else f"a record is unreadable: {error}")
 
 
 def _entries(catalog: Catalog) -> Iterator[Entry]:
@@ -106,14 +122,22 @@ def _check_tree(store: Store, catalog: Catalog) -> Faults:
 
 
 def _forget_entry(transaction: Transaction, path: StorePath) -> None:
-    transaction.writer.delete("entries", entry_key(path))
+    parent = transaction.entry(path[:-1])
+    if parent is None or parent.kind != FOLDER or transaction.entry(path) is None:
+        transaction.writer.delete("entries", entry_key(path))
 
 
 def _renumber(transaction: Transaction, entry: Entry) -> None:
-    transaction.restamp(entry._replace(id=new_id()))
+    _restamp_if_unchanged(transaction, entry, id=new_id())
 
 
-def _check_feed(store: Store, catalog: Catalog) -> Faults:
+def _restamp_if_unchanged(transaction: Transaction, entry: Entry, **fields: Any) -> None:
+    """The file may have been saved since the check saw it."""
+    if (now := transaction.entry(entry.path)) and now.seq == entry.seq:
+        transaction.restamp(now._replace(**fields))
+
+
+def _check_feed(catalog: Catalog) -> Faults:
     latest: dict[StorePath, Change] = {}
     expected = 0
     for change in catalog.changes():
@@ -148,9 +172,10 @@ def _index_history(transaction: Transaction, key: bytes, row: bytes) -> None:
 class _Objects:
     """Verifies each object once."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._reader = catalog.reader
+    def __init__(self, store: Store) -> None:
+        self._engine = store.engine
         self._whole: dict[bytes, bool] = {}
+        #: Those that are there, and do not match their id.
         self.damaged: set[bytes] = set()
 
     def is_whole(self, blob: bytes) -> bool:
@@ -162,58 +187,70 @@ class _Objects:
                 self._whole[digest] = all(self._whole[part] for part in parts)
             elif digest not in self._whole:
                 try:
-                    parts = blobs.references(self._reader, digest)
+                    with self._engine.read() as reader:
+                        parts = blobs.references(reader, digest)
                 except Damaged:
                     self._whole[digest] = False
-                    self.damaged.add(digest)
+                    with self._engine.read() as reader:
+                        self.damaged |= {digest} if reader.has_object(digest) else set()
                 else:
                     waiting += [(digest, parts), *((part, None) for part in parts)]
         return self._whole[blob]
 
 
-def _check_content(store: Store, catalog: Catalog) -> Faults:
-    objects = _Objects(catalog)
-    for entry in _entries(catalog):
+class _Content:
+    """All that names content in one snapshot."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.changes: list[Change] = []
+        self.rescues: list[Rescue] = []
+        self.snapshots: list[Snapshot] = []
+
+    def collect(self, catalog: Catalog) -> Faults:
+        self.entries += (entry for entry in _entries(catalog) if entry.blob)
+        self.changes += (change for change in catalog.changes() if change.blob)
+        self.rescues, self.snapshots = catalog.rescues(), catalog.snapshots()
+        yield from ()
+
+
+def _check_content(store: Store, content: _Content) -> Faults:
+    objects = _Objects(store)
+    for entry in content.entries:
         if entry.blob and not objects.is_whole(entry.blob):
             descriptor = store.engine.tree.open(entry)
             if descriptor is not None:
                 os.close(descriptor)
-            repair = None if descriptor is None else partial(_forget_blob, entry=entry)
+            repair = None if descriptor is None else partial(_restamp_if_unchanged, entry=entry, blob=None)
             yield f"the stored copy of {show_path(entry.path)} is damaged", repair
-    for change in catalog.changes():
+    for change in content.changes:
         if change.blob and not objects.is_whole(change.blob):
             message = f"the content of revision {change.revision} of {show_path(change.path)} is damaged"
             yield message, partial(Transaction.rewrite_change, change=change._replace(blob=None))
-    for item in catalog.rescues():
+    for item in content.rescues:
         if not objects.is_whole(item.blob):
             yield (
                 f"the bytes kept for {show_path(item.path)} are damaged",
                 partial(Transaction.drop_rescue, rescue=item),
             )
-    for snapshot in catalog.snapshots():
+    for snapshot in content.snapshots:
         if not objects.is_whole(snapshot.manifest):
             yield (
                 f"the snapshot {snapshot.id} is damaged",
                 partial(Transaction.drop_snapshot, snapshot=snapshot),
             )
         else:
-            for seq in held_by(store, snapshot):
-                catalog.change(seq)
+            with store.read() as catalog:
+                for seq in held_by(store, snapshot):
+                    catalog.change(seq)
+    # Left in place, it would pass for a good copy when the same content is saved again.
     for digest in objects.damaged:
-        # Left in place, it would pass for a good copy when the same content is saved again.
-        if catalog.reader.has_object(digest):
-            yield (
-                f"the object {digest.hex()[:12]} does not match its id",
-                partial(_delete_object, digest=digest),
-            )
+        yield f"the object {digest.hex()[:12]} does not match its id", partial(_delete_object, digest=digest)
 
 
 def _delete_object(transaction: Transaction, digest: bytes) -> None:
     transaction.writer.delete_object(digest)
-
-
-def _forget_blob(transaction: Transaction, entry: Entry) -> None:
-    transaction.restamp(entry._replace(blob=None))
+    note_erasure(transaction.writer)
 
 
 def _store_lost_content_again(session: Session) -> None:
@@ -227,12 +264,12 @@ def _store_lost_content_again(session: Session) -> None:
             blob = blobs.prepare(store.engine, content)
         with store.transaction(session.author, durable=True) as transaction:
             transaction.keep_content(entry, blob)
-            transaction.restamp(entry._replace(blob=blob.id))
+            _restamp_if_unchanged(transaction, entry, blob=blob.id)
 
 
-def _check_plain_files(store: Store, catalog: Catalog) -> Faults:
+def _check_plain_files(store: Store, entries: list[Entry]) -> Faults:
     """Finds a change that kept the file's size and times, as bit rot does."""
-    for entry in _entries(catalog):
+    for entry in entries:
         if entry.kind != FILE or not entry.blob or (descriptor := store.engine.tree.open(entry)) is None:
             continue
         with closing(OpenFile(descriptor, entry.size)) as file, suppress(Damaged):
@@ -241,21 +278,25 @@ def _check_plain_files(store: Store, catalog: Catalog) -> Faults:
                 if blobs.is_sha256(entry.blob)
                 else blobs.sha256_of(blobs.Blob(store.engine, entry.blob))
             )
-            if blobs.sha256_of(file) != digest:
+            # One that was written to meanwhile is an outside edit or an append, and no fault.
+            if blobs.sha256_of(file) != digest and store.engine.tree.is_current(entry.path, entry):
                 message = f"the plain file {show_path(entry.path)} differs from its revision {entry.revision}"
-                yield message, partial(Transaction.restamp, entry=entry._replace(stamp=()))
+                yield message, partial(_restamp_if_unchanged, entry=entry, stamp=())
 
 
 def _check_claims(store: Store, catalog: Catalog) -> Faults:
     claims = catalog.claims()
     alive = {peer.id for peer in store.engine.peers.live()} | set(store.drafts.holders()) if claims else set()
+    # A mount may have ended since the snapshot, and its claims with it.
+    with store.read() as newest:
+        standing = newest.claims()
     for claim in claims:
-        if claim.holder not in alive:
+        if claim.holder not in alive and claim in standing:
             message = f"{show_path(claim.path)} is claimed by a mount that is gone, and its draft is not here"
             yield message, partial(Transaction.drop_claim, claim=claim)
 
 
-def _check_grants(store: Store, catalog: Catalog) -> Faults:
+def _check_grants(catalog: Catalog) -> Faults:
     grants = {stored.grant.id: stored.grant for stored in load_grants(catalog.reader)}
     for grant in grants.values():
         if grant.delegation and not set(grant.delegation.chain) <= grants.keys():
@@ -264,6 +305,6 @@ def _check_grants(store: Store, catalog: Catalog) -> Faults:
             yield f"the grant {grant.id} was used more often than it allows", None
 
 
-def _check_audit(store: Store, catalog: Catalog) -> Faults:
+def _check_audit(catalog: Catalog) -> Faults:
     audit.verify(catalog.reader)
     yield from ()

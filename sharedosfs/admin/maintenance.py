@@ -1,11 +1,12 @@
 """The administrator's ways to drop old content: `gc` by age, and `purge` for a secret.
 
 Both keep the record of every change, so that revision numbers never repeat and the feed has no gaps.
+They decide from a snapshot and commit in batches, so nobody waits for them, and a second run finishes one
+that was cut short.
 """
 
 import re
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput, NotFound
@@ -17,7 +18,9 @@ from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.records import Change, Entry, Operation, Rescue
+from sharedosfs.store.collection import Collection, erasing_content, in_batches, note_erasure
+from sharedosfs.store.records import Change, Operation, Rescue
+from sharedosfs.store.space import using_reserve
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction
 
@@ -55,58 +58,87 @@ def gc(store: Store, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> Col
     """Drop the content of revisions that no snapshot holds and that were last current too long ago."""
     if not keep_days >= 0:
         raise InvalidInput("the days to keep cannot be negative")
-    recovery.finish_dead_saves(store)
-    marker = _Marker(store)
-    with Session(store, OWNER) as session, session.audit.committing(durable=True) as transaction:
-        held = {seq for snapshot in transaction.snapshots() for seq in held_by(store, snapshot)}
-        old = [
-            change
-            for change in _superseded(transaction, transaction.now_ns - keep_days * _DAY_NS)
-            if change.seq not in held
-        ]
-        unused = marker.unused(transaction, old)
-        if not dry_run:
-            _drop(transaction, old, unused)
-            extra = {"type": "store.collected", "revisions": len(old)}
+    with using_reserve(store.state), erasing_content(store.state), Session(store, OWNER) as session:
+        recovery.finish_dead_saves(store)
+        in_snapshots = _InSnapshots(store)
+        with store.read() as catalog:
+            superseded = _superseded(catalog, store.engine.now_ns() - keep_days * _DAY_NS)
+            old = in_snapshots.leave_out(catalog, superseded)
+        if dry_run:
+            return Collected(len(old), len(Collection(store.engine).find_unused(old)), dry_run)
+        dropped: list[Change] = []
+        for batch in in_batches(old):
+            with store.transaction(session.author) as transaction:
+                dropped += _drop_content(transaction, in_snapshots.leave_out(transaction, batch))
+        with session.audit.committing(durable=True) as transaction:
+            extra = {"type": "store.collected", "revisions": len(dropped)}
             transaction.audit.append(session.audit.record("succeeded", None, None, extra=extra))
-    if not dry_run:
-        store.engine.reclaim()
-    return Collected(len(old), len(unused), dry_run)
+        return Collected(len(dropped), Collection(store.engine).erase(dropped), dry_run)
 
 
 def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
     """Erase the old content of a file, or of all below a folder, wherever the store holds a copy of it."""
     from sharedosfs.admin import indexing
 
-    recovery.finish_dead_saves(store)
-    marker = _Marker(store)
-    with Session(store, OWNER) as session:
+    with using_reserve(store.state), erasing_content(store.state), Session(store, OWNER) as session:
+        recovery.finish_dead_saves(store)
         # Copies may be anywhere.
         catch_up_below(session, ())
-        with session.audit.committing(path, durable=True) as transaction:
-            current = {entry.seq for entry in transaction.walk(())}
-            past = _named_revisions(transaction, path, revision)
-            holders, grown = _holders(
-                store, transaction, [c for c in past if c.size and c.seq not in current]
-            )
-            erased = [change for change in holders if change.seq not in current]
-            tainted, names = {change.blob for change in erased}, {change.path for change in past}
-            rescues = [
-                item
-                for item in transaction.rescues()
-                if item.blob in tainted
-                or is_within(item.path, path)
-                or any(_is_beside(item.path, name) for name in names)
-            ]
+        with store.read() as catalog:
+            current = {entry.seq for entry in catalog.walk(())}
+            past = _named_revisions(catalog, path, revision)
+            named = {change.seq: change for change in past if change.size and change.seq not in current}
+            holders, grown = _holders(store, catalog, list(named.values()))
+        erased = [change for change in holders if change.seq not in current]
+        # The file's own first revisions go last: by them a purge that was cut short finds the rest again.
+        for batch in in_batches(sorted(erased, key=lambda change: (change.seq in named, -change.seq))):
+            with store.transaction(session.author) as transaction:
+                _drop_content(transaction, batch)
+        with session.audit.committing(durable=True) as transaction:
+            rescues = _rescues_of(transaction, path, past, erased)
             for item in rescues:
                 transaction.drop_rescue(item)
-            _drop(transaction, erased, marker.unused(transaction, erased))
             extra = {"type": "content.purged", "revisions": len(erased), "revision": revision}
             transaction.audit.append(session.audit.record("succeeded", None, path, extra=extra))
-    store.engine.reclaim()
-    indexing.erase_old_content(store)
+        Collection(store.engine).erase(erased)
+        indexing.erase_old_content(store)
     still_current = sorted(format_path(change.path) for change in holders if change.seq in current)
     return Purged(len(erased), len(rescues), still_current, list(map(format_path, grown)))
+
+
+class _InSnapshots:
+    """The revisions that snapshots hold. Each snapshot is read once."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._read: set[bytes] = set()
+        self._held: set[int] = set()
+
+    def leave_out(self, catalog: Catalog, changes: Iterable[Change]) -> list[Change]:
+        for snapshot in catalog.snapshots():
+            if snapshot.manifest not in self._read:
+                self._read.add(snapshot.manifest)
+                self._held.update(held_by(self._store, snapshot))
+        return [change for change in changes if change.seq not in self._held]
+
+
+def _drop_content(transaction: Transaction, revisions: Sequence[Change]) -> Sequence[Change]:
+    for change in revisions:
+        transaction.rewrite_change(change._replace(blob=None))
+    note_erasure(transaction.writer)
+    return revisions
+
+
+def _rescues_of(catalog: Catalog, path: StorePath, past: list[Change], erased: list[Change]) -> list[Rescue]:
+    """The bytes kept for `recover` that are, or may hold, the content that is being purged."""
+    tainted, names = {change.blob for change in erased}, {change.path for change in past}
+    return [
+        item
+        for item in catalog.rescues()
+        if item.blob in tainted
+        or is_within(item.path, path)
+        or any(_is_beside(item.path, name) for name in names)
+    ]
 
 
 def _superseded(catalog: Catalog, before_ns: float) -> list[Change]:
@@ -173,47 +205,3 @@ def _holders(store: Store, catalog: Catalog, named: list[Change]) -> tuple[list[
             last_held.discard(change.path)
             grown |= {change.path} if appended else set()
     return found, sorted(grown)
-
-
-class _Marker:
-    """Finds the objects that nothing needs. They never change, so most are read before the lock."""
-
-    def __init__(self, store: Store) -> None:
-        self._references: dict[bytes, list[bytes]] = {}
-        with store.read() as catalog:
-            self._needed(catalog, set())
-
-    def unused(self, catalog: Catalog, without: list[Change]) -> list[bytes]:
-        needed = self._needed(catalog, {change.seq for change in without})
-        return [digest for digest in catalog.reader.object_digests() if digest not in needed]
-
-    def _needed(self, catalog: Catalog, without: set[int]) -> set[bytes]:
-        waiting = [snapshot.manifest for snapshot in catalog.snapshots()]
-        changes = (change for change in catalog.changes() if change.seq not in without)
-        holders: Iterable[Change | Entry | Rescue] = chain(changes, catalog.walk(()), catalog.rescues())
-        for holder in holders:
-            if holder.blob:
-                waiting.append(holder.blob)
-                if blobs.is_sha256(holder.blob) and holder.size <= blobs.PIECE:
-                    self._references[holder.blob] = []
-        needed: set[bytes] = set()
-        while waiting:
-            digest = waiting.pop()
-            if digest not in needed:
-                needed.add(digest)
-                waiting += self._parts(catalog, digest)
-        return needed
-
-    def _parts(self, catalog: Catalog, digest: bytes) -> list[bytes]:
-        if digest not in self._references:
-            parts = self._references[digest] = blobs.references(catalog.reader, digest)
-            if blobs.is_sha256(digest):
-                self._references.update((piece, []) for piece in parts)
-        return self._references[digest]
-
-
-def _drop(transaction: Transaction, revisions: list[Change], objects: list[bytes]) -> None:
-    for change in revisions:
-        transaction.rewrite_change(change._replace(blob=None))
-    for digest in objects:
-        transaction.writer.delete_object(digest)

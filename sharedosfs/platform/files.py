@@ -1,6 +1,7 @@
 """Calls on files and sockets that only Linux has."""
 
 import ctypes
+import errno
 import os
 import struct
 from collections.abc import Iterator
@@ -49,3 +50,37 @@ def bound_sockets() -> Iterator[str]:
     for line in Path("/proc/net/unix").read_bytes().split(b"\n")[1:]:
         if len(fields := line.split(None, 7)) == 8:
             yield os.fsdecode(fields[7])
+
+
+def data_ranges(descriptor: int, size: int) -> Iterator[range]:
+    """The parts of a file's first `size` bytes that are not holes."""
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(descriptor, end, os.SEEK_DATA)
+            end = os.lseek(descriptor, start, os.SEEK_HOLE)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            return
+        if start < size:
+            yield range(start, min(end, size))
+
+
+def unnamed_file(folder: bytes) -> int:
+    """Opens a new file on that folder's disk, which vanishes when it is closed unless it is named."""
+    return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
+
+
+def name_file(descriptor: int, folder: int, name: bytes) -> None:
+    os.link(f"/proc/self/fd/{descriptor}".encode(), name, dst_dir_fd=folder, follow_symlinks=True)
+
+
+def sync_disk(folder: bytes | Path) -> None:
+    """Make all that was written to that folder's disk survive a power cut. Python has no syncfs."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)

@@ -7,7 +7,8 @@ id and the new tail, and has a shorter id, since hashing the whole file would co
 import hashlib
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -18,12 +19,17 @@ from sharedosfs.store.engine import Engine, Reader, Writer
 from sharedosfs.store.records import pack, unpack
 
 PIECE = 1 << 20
-_PIECES_A_COMMIT = 8
+_PIECES_A_COMMIT = 4
 _SMALLEST_COMPRESSED = 128
 # Reading walks the chain of appends, so every so many are also stored as one.
 _APPENDS_A_RUN = 256
 _SHA256_LENGTH, _APPEND_ID_LENGTH = 32, 24
 _PLAIN, _COMPRESSED, _LIST, _APPEND = b"p", b"z", b"l", b"a"
+
+#: A row of `meta` that changes whenever objects are erased, and how it starts while more may follow.
+COLLECTION, UNDER_WAY = b"collection", b"+"
+#: With an object's id, a key of `meta`: the object was put to use since the collection's last commit.
+SPARED = b"spared/"
 
 
 class _PerThread(threading.local):
@@ -86,24 +92,91 @@ class Prepared(NamedTuple):
     pieces: tuple[bytes, ...] = ()
 
 
-def prepare(engine: Engine, source: Source) -> Prepared:
+class _Stored(NamedTuple):
+    """The whole pieces at the start of a file."""
+
+    pieces: tuple[bytes, ...]
+    whole: "hashlib._Hash"
+
+
+class Progress:
+    """What `prepare` has stored of a file that is still being written, so that its next run goes on there.
+
+    One thread may prepare while another writes.
+    """
+
+    def __init__(self) -> None:
+        self._stored: _Stored | None = None
+        self._changed_from = 0
+        self._changing = threading.Lock()
+        self.running = threading.Lock()
+
+    def forget_from(self, offset: int) -> None:
+        """Call this after the file has changed there."""
+        with self._changing:
+            self._changed_from = min(self._changed_from, offset)
+
+    def resume(self, size: int) -> _Stored:
+        """What still holds, as a run over so many bytes begins."""
+        with self._changing:
+            if not self._stored or len(self._stored.pieces) * PIECE > self._changed_from:
+                self._stored = _Stored((), hashlib.sha256())
+            self._changed_from = size
+            return self._stored
+
+    @property
+    def stored_bytes(self) -> int:
+        size = len(self._stored.pieces) * PIECE if self._stored else 0
+        return size if size <= self._changed_from else 0
+
+    def note(self, stored: _Stored) -> None:
+        self._stored = stored
+
+
+def prepare(engine: Engine, source: Source, progress: Progress | None = None) -> Prepared:
     """Hash and compress. A large blob's pieces are stored now, a few at a time, to let other writers in."""
-    if source.size <= PIECE:
-        return prepare_small(source.read(0, source.size))
-    whole, batch = hashlib.sha256(), []
-    pieces: list[tuple[bytes, int]] = []
-    last = (source.size - 1) // PIECE
-    for number, data in enumerate(pieces_of(source)):
-        whole.update(data)
-        batch.append(prepare_small(data))
-        if len(batch) == _PIECES_A_COMMIT or number == last:
-            with engine.write() as writer:
-                pieces += [(store(writer, piece), piece.size) for piece in batch]
-            batch.clear()
-    size = sum(length for _, length in pieces)
-    if size != source.size:
-        raise Busy("the file shrank while it was being read; try again")
-    return Prepared(whole.digest(), size, _LIST + pack(pieces), tuple(digest for digest, _ in pieces))
+    size = source.size
+    if size <= PIECE:
+        return prepare_small(source.read(0, size))
+    progress = progress or Progress()
+    with progress.running:
+        earlier = progress.resume(size)
+        with engine.read() as reader:
+            if not all(map(reader.has_object, set(earlier.pieces))):
+                earlier = _Stored((), hashlib.sha256())
+        digests, whole = list(earlier.pieces), earlier.whole.copy()
+        batch: dict[bytes, Prepared] = {}
+        for offset in range(len(digests) * PIECE, size, PIECE):
+            length = min(PIECE, size - offset)
+            if len(data := source.read(offset, length)) != length:
+                raise Busy("the file shrank while it was being read; try again")
+            if length < PIECE:
+                earlier = _Stored(tuple(digests), whole.copy())
+            whole.update(data)
+            piece = _zeros() if length == PIECE and is_zeros(data) else prepare_small(data)
+            digests.append(piece.id)
+            batch[piece.id] = piece
+            if len(batch) == _PIECES_A_COMMIT or offset + length == size:
+                _store_pieces(engine, batch.values())
+                batch.clear()
+        progress.note(earlier if size % PIECE else _Stored(tuple(digests), whole))
+    listed = [(digest, min(PIECE, size - number * PIECE)) for number, digest in enumerate(digests)]
+    return Prepared(whole.digest(), size, _LIST + pack(listed), tuple(set(digests)))
+
+
+def _store_pieces(engine: Engine, pieces: Iterable[Prepared]) -> None:
+    with engine.write() as writer:
+        for piece in pieces:
+            store(writer, piece)
+
+
+def is_zeros(data: bytes) -> bool:
+    return data[:1] == b"\0" and data == bytes(len(data))
+
+
+@cache
+def _zeros() -> Prepared:
+    return prepare_small(bytes(PIECE))
 
 
 def prepare_small(data: bytes) -> Prepared:
@@ -118,6 +191,7 @@ def stored(digest: bytes, size: int) -> Prepared:
 def store(writer: Writer, blob: Prepared) -> bytes:
     if not all(map(writer.has_object, blob.pieces)):
         raise Busy("`gc` removed content that was about to be used; try again")
+    _spare_from_collection(writer, blob.id, has_parts=bool(blob.pieces))
     writer.put_object(blob.id, blob.encoded)
     return blob.id
 
@@ -132,8 +206,19 @@ def store_append(writer: Writer, base: bytes, tail: bytes) -> bytes:
         run = -1
     encoded = _APPEND + pack((base, run + 1, _encode(tail)))
     digest = _append_id(encoded)
+    _spare_from_collection(writer, digest, has_parts=False)
     writer.put_object(digest, encoded)
     return digest
+
+
+def _spare_from_collection(writer: Writer, digest: bytes, *, has_parts: bool) -> None:
+    """A collection that is under way may have found this object unused, or its parts: see `collection`.
+
+    An append's base needs no note, since it is a file's current content.
+    """
+    is_under_way = (writer.get("meta", COLLECTION) or b"").startswith(UNDER_WAY)
+    if is_under_way and (has_parts or writer.has_object(digest)):
+        writer.put("meta", SPARED + digest, b"1")
 
 
 def last_bytes(reader: Reader, blob: bytes, length: int) -> bytes:

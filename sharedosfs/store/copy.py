@@ -1,8 +1,11 @@
 """Copying a whole store into an unused one, on any engine, and verifying the result.
 
-The target cannot be opened from the first row that is written until the copy has been verified.
+The tables come from one snapshot of the source, whose writers go on. Content never changes under its id, so
+it is copied afterwards. The target cannot be opened from the first row that is written until the copy has
+been verified, and one that is left unfinished can be copied into again.
 """
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -10,20 +13,37 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from sharedosfs.errors import AlreadyExists, Busy, Damaged, InvalidInput, Unavailable
-from sharedosfs.policy.paths import show_path
+from sharedosfs.errors import AlreadyExists, Busy, Damaged, InvalidInput, TooLarge, Unavailable
+from sharedosfs.platform.files import sync_disk
+from sharedosfs.policy.addresses import EXTERNAL
+from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key
+from sharedosfs.store.collection import in_batches, is_collection_row, keeping_content
+from sharedosfs.store.drafts import Draft
 from sharedosfs.store.engine import TABLES, Engine, Reader, Step
 from sharedosfs.store.grants import load_grants
-from sharedosfs.store.records import FILE, Entry, number_key, pack
-from sharedosfs.store.settings import LOCAL_ENGINE, Root, Settings, check_roots, load_settings, save_settings
+from sharedosfs.store.open_files import OpenFile, data_of
+from sharedosfs.store.records import FILE, FOLDER, Entry, number_key, pack
+from sharedosfs.store.settings import (
+    LOCAL_ENGINE,
+    MAX_KEPT_SIZE,
+    Root,
+    Settings,
+    check_roots,
+    load_settings,
+    save_settings,
+)
 from sharedosfs.store.store import UNFINISHED_COPY, Store, open_engine, share_settings
+from sharedosfs.store.transaction import transacting
 
 _BATCH_ITEMS, _BATCH_FILES, _BATCH_BYTES = 2000, 200, 8 << 20
+_READS_OF_A_CHANGING_FILE = 3
 # Entries depend on the engine, and a claim belongs to a mount of the source.
 _COPIED_AS_THEY_ARE = tuple(table for table in TABLES if table not in ("meta", "entries", "claims"))
 _SET_LAST = (b"format", b"settings", UNFINISHED_COPY)
+
+Row = tuple[bytes, bytes]
 
 
 class Copied(NamedTuple):
@@ -31,6 +51,20 @@ class Copied(NamedTuple):
     changes: int
     grants: int
     audit_records: int
+    #: Files without history that were written to all the while, or deleted, or could not be read.
+    unsettled: tuple[str, ...] = ()
+
+
+class _Moment(NamedTuple):
+    """What is remembered of the source's snapshot, once its tables have been copied."""
+
+    table_hashes: dict[str, bytes]
+    #: Each folder before what it holds.
+    entries: list[Entry]
+    objects: list[bytes]
+    head: int
+    audit_head: tuple[int, bytes]
+    format: bytes
 
 
 def copy_store(source: Store, folder: Path) -> Copied:
@@ -44,50 +78,85 @@ def copy_store(source: Store, folder: Path) -> Copied:
     source.notice_outside_edits()
     old = load_settings(folder)
     settings = _settings_for(source.settings, old, folder)
-    with source.read() as catalog:
-        with closing(open_engine(folder, old)) as engine:
-            _empty(engine, [*old.roots.values(), *settings.roots.values()], catalog, folder)
-        _make_roots(old, settings, folder)
+    with closing(open_engine(folder, old)) as engine:
+        _empty(engine, old, settings, source, folder)
+    _make_roots(old, settings, folder)
+    with keeping_content(source.state):
         with closing(open_engine(folder, settings)) as engine:
-            target = Store(folder, settings, engine)
-            with closing(target.drafts):
-                _copy_objects(catalog.reader, engine)
-                _copy_tables(catalog.reader, engine)
-                _copy_entries(source, catalog, target)
+            with source.read() as catalog:
+                moment = _moment_of(catalog, _copy_tables(catalog.reader, engine))
+            # Files without history come first, since only they can change.
+            files = _Files(source, Store(folder, settings, engine))
+            files.copy(moment.entries)
+            _copy_objects(source, moment.objects, engine)
         # Opened afresh, so that what is verified comes from the engine and not from a cache.
         with closing(open_engine(folder, settings)) as engine:
-            copied = _verify(source, catalog, Store(folder, settings, engine))
-            with engine.write(durable=True) as writer:
-                share_settings(writer, settings)
-                writer.put("meta", b"format", catalog.reader.get("meta", b"format") or b"")
-                writer.delete("meta", UNFINISHED_COPY)
+            copied = _verify(source, moment, files, Store(folder, settings, engine))
+            _finish(engine, settings, moment, files)
     return copied
 
 
-def _empty(engine: Engine, roots: list[Root], source: Catalog, folder: Path) -> None:
+def _empty(engine: Engine, old: Settings, settings: Settings, source: Store, folder: Path) -> None:
     if engine.peers.live():
         raise Busy(f"the store at {folder} is mounted; unmount it before copying into it")
+    with engine.read() as reader:
+        if reader.get("meta", UNFINISHED_COPY):
+            _remove_copied_files(engine, Catalog(reader), old)
     used = AlreadyExists(f"the store at {folder} has been used; copy into a new folder and an empty database")
+    roots = [*old.roots.values(), *settings.roots.values()]
     if any(root.folder and root.folder.is_dir() and os.listdir(root.folder) for root in roots):
         raise used
+    with source.read() as original:
+        first_id = original.change(1).id
     with engine.write(durable=True) as writer:
         if not writer.get("meta", UNFINISHED_COPY):
             catalog = Catalog(writer)
-            if catalog.change(1).id == source.change(1).id:
+            if catalog.change(1).id == first_id:
                 raise InvalidInput("the target is the same store as the source, or a copy of it already")
             if any(len(change.path) > 1 for change in catalog.changes()) or len(load_grants(writer)) > 1:
                 raise used
         writer.put("meta", UNFINISHED_COPY, pack(True))
         writer.delete("meta", b"format")
     for table in TABLES:
-        while True:
-            with engine.write() as writer:
-                keys = {key for key, _ in writer.scan(table, limit=_BATCH_ITEMS)}
-                keys -= {UNFINISHED_COPY} if table == "meta" else set()
-                for key in keys:
-                    writer.delete(table, key)
-            if not keys:
-                break
+        _empty_table(engine, table)
+    _erase_objects(engine)
+
+
+def _remove_copied_files(engine: Engine, catalog: Catalog, settings: Settings) -> None:
+    """Only what an earlier try has put there, and that is still as it left it."""
+    with engine.tree.locked():
+        for entry in reversed(list(catalog.walk(()))):
+            root = settings.roots.get(entry.path[0])
+            if root and root.folder and len(entry.path) > 1:
+                real = root.folder.joinpath(*entry.path[1:])
+                if entry.kind == FOLDER:
+                    with suppress(OSError):
+                        real.rmdir()
+                elif engine.tree.is_current(entry.path, entry):
+                    real.unlink()
+
+
+def _empty_table(engine: Engine, table: str) -> None:
+    while True:
+        with engine.write() as writer:
+            keys = {key for key, _ in writer.scan(table, limit=_BATCH_ITEMS)}
+            keys -= {UNFINISHED_COPY} if table == "meta" else set()
+            for key in keys:
+                writer.delete(table, key)
+        if not keys:
+            return
+
+
+def _erase_objects(engine: Engine) -> None:
+    """What an earlier try has left may have been purged from the source since."""
+    with engine.read() as reader:
+        digests = list(reader.object_digests())
+    for batch in in_batches(digests):
+        with engine.write() as writer:
+            for digest in batch:
+                writer.delete_object(digest)
+    if digests:
+        engine.reclaim()
 
 
 def _settings_for(source: Settings, old: Settings, folder: Path) -> Settings:
@@ -111,7 +180,18 @@ def _make_roots(old: Settings, settings: Settings, folder: Path) -> None:
     save_settings(folder, settings)
 
 
-def _batches(rows: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes, bytes]]]:
+def _moment_of(catalog: Catalog, table_hashes: dict[str, bytes]) -> _Moment:
+    return _Moment(
+        table_hashes=table_hashes,
+        entries=list(catalog.walk(())),
+        objects=list(catalog.reader.object_digests()),
+        head=catalog.head(),
+        audit_head=audit.head(catalog.reader),
+        format=catalog.reader.get("meta", b"format") or b"",
+    )
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
@@ -122,106 +202,206 @@ def _batches(rows: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes, 
     yield batch
 
 
-def _objects(reader: Reader) -> Iterator[tuple[bytes, bytes]]:
-    for digest in reader.object_digests():
-        data = reader.get_object(digest)
-        if data is None:
-            raise Busy("content left the source during the copy; run `mountctl fsck` on it, then copy again")
-        yield digest, data
+def _hash_of_rows(rows: Iterable[Row]) -> bytes:
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(pack(row))
+    return digest.digest()
 
 
-def _copy_objects(source: Reader, target: Engine) -> None:
-    for batch in _batches(_objects(source)):
+def _copy_tables(source: Reader, target: Engine) -> dict[str, bytes]:
+    """Returns a hash of each table that is copied as it is."""
+    for table in (*_COPIED_AS_THEY_ARE, "meta"):
+        for batch in _batches(source.scan(table)):
+            with target.write() as writer:
+                for key, value in batch:
+                    if table != "meta" or not (key in _SET_LAST or is_collection_row(key)):
+                        writer.put(table, key, value)
+    return {table: _hash_of_rows(source.scan(table)) for table in _COPIED_AS_THEY_ARE}
+
+
+def _objects(source: Store, digests: list[bytes]) -> Iterator[Row]:
+    for batch in in_batches(digests):
+        with source.engine.read() as reader:
+            for digest in batch:
+                if (data := reader.get_object(digest)) is None:
+                    raise Busy(
+                        "content left the source during the copy; wait for any `gc` or `purge` on another "
+                        "machine, run `mountctl fsck` on the source, then copy again"
+                    )
+                yield digest, data
+
+
+def _copy_objects(source: Store, digests: list[bytes], target: Engine) -> None:
+    for batch in _batches(_objects(source, digests)):
         with target.write() as writer:
             for digest, data in batch:
                 writer.put_object(digest, data)
 
 
-def _copy_tables(source: Reader, target: Engine) -> None:
-    for table in (*_COPIED_AS_THEY_ARE, "meta"):
-        for batch in _batches(source.scan(table)):
-            with target.write() as writer:
-                for key, value in batch:
-                    if table != "meta" or key not in _SET_LAST:
-                        writer.put(table, key, value)
+def _fingerprint(content: blobs.Source) -> bytes:
+    """Equal for equal content. Unlike its SHA-256, it costs nothing for holes."""
+    digest = hashlib.sha256(pack(content.size))
+    for offset, data in data_of(content):
+        digest.update(pack(offset))
+        digest.update(data)
+    return digest.digest()
 
 
-def _copy_entries(source: Store, catalog: Catalog, target: Store) -> None:
-    for root in catalog.children(()):
-        _place_root(root._replace(stamp=()), target.engine)
-    entries = (entry for entry in catalog.walk(()) if len(entry.path) > 1)
-    while True:
+class _Staged(NamedTuple):
+    """An entry as the target will hold it, with the draft or the new blob that its content needs there."""
+
+    entry: Entry
+    draft: str | None = None
+    blob: blobs.Prepared | None = None
+
+
+class _Files:
+    """Copies the entries, and what the target needs beside objects to give them their content."""
+
+    def __init__(self, source: Store, target: Store) -> None:
+        self._source = source
+        self._target = target
+        #: Of each file that has no blob in the source, as it was read.
+        self.fingerprints: dict[StorePath, bytes] = {}
+        #: Copied as they were at no single moment.
+        self.torn: list[StorePath] = []
+        #: Copied as empty, for now.
+        self.gone: list[StorePath] = []
+
+    def copy(self, entries: list[Entry]) -> None:
+        self._place_roots([entry for entry in entries if len(entry.path) == 1])
+        inner = [entry for entry in entries if len(entry.path) > 1]
+        inner.sort(key=lambda entry: (entry.kind != FOLDER, entry.blob is not None))
+        waiting = inner[::-1]
+        with closing(self._target.drafts):
+            while waiting:
+                self._copy_batch(waiting)
+
+    def _place_roots(self, roots: list[Entry]) -> None:
+        """Their folders exist already, so the engine only has to recognise them."""
+        engine = self._target.engine
+        with engine.write() as writer:
+            for entry in roots:
+                stamp: tuple[int, ...] = ()
+                if (root := self._target.roots.get(entry.path[0])) and root.folder:
+                    with closing(OpenFile(os.open(root.folder, os.O_RDONLY), 0)) as real:
+                        stamp = engine.tree.stamp_written(real.descriptor)
+                writer.put("entries", entry_key(entry.path), pack(entry._replace(stamp=stamp)))
+
+    def _copy_batch(self, waiting: list[Entry]) -> None:
         with ExitStack() as drafts:
-            staged: list[tuple[Entry, str | None, blobs.Prepared | None]] = []
+            staged: list[_Staged] = []
             size = 0
-            while len(staged) < _BATCH_FILES and size < _BATCH_BYTES and (entry := next(entries, None)):
-                staged.append(_stage(source, entry, target, drafts))
-                size += entry.size
-            if not staged:
-                return
-            with target.engine.write(durable=True) as writer:
+            while waiting and len(staged) < _BATCH_FILES and size < _BATCH_BYTES:
+                staged.append(self._stage(waiting.pop(), drafts))
+                size += staged[-1].entry.size
+            with self._target.engine.write() as writer:
                 for entry, draft, blob in staged:
                     if blob:
                         blobs.store(writer, blob)
-                    placed = writer.after_commit(Step(None, entry, draft))
+                    is_served = entry.path[0] in self._target.roots
+                    placed = writer.after_commit(Step(None, entry, draft)) if is_served else entry
                     writer.put("entries", entry_key(entry.path), pack(placed))
 
+    def _stage(self, entry: Entry, drafts: ExitStack) -> _Staged:
+        bare, engine = entry._replace(stamp=()), self._target.engine
+        is_served = entry.path[0] in self._target.roots
+        if entry.kind != FILE or not is_served or (entry.blob and not engine.tree.holds_content):
+            return _Staged(bare)
+        draft = drafts.enter_context(self._target.drafts.temporary())
+        if entry.blob:
+            with closing(self._source.open_content(entry)) as content:
+                draft.fill(content)
+            return _Staged(bare._replace(blob=entry.blob if entry.versioned else None), draft.name)
+        self._read_without_history(entry, draft)
+        self.fingerprints[entry.path] = _fingerprint(draft)
+        bare = bare._replace(size=draft.size)
+        if engine.tree.holds_content:
+            return _Staged(bare, draft.name)
+        if draft.size > MAX_KEPT_SIZE:
+            raise TooLarge(
+                f"{show_path(entry.path)} is larger than the {MAX_KEPT_SIZE >> 30} GiB that a database "
+                "keeps of a file; move it out of the store, then copy again"
+            )
+        blob = blobs.prepare(engine, draft)
+        return _Staged(bare._replace(blob=blob.id), blob=blob)
 
-def _place_root(root: Entry, engine: Engine) -> None:
-    """A root's folder exists already, so the engine only has to recognise it."""
-    with engine.write() as writer:
-        writer.put("entries", entry_key(root.path), pack(root))
-    engine.tree.notice(root.path, 0)
-    with engine.write() as writer:
-        noticed = Catalog(writer).entry(root.path) or root
-        writer.put("entries", entry_key(root.path), pack(root._replace(stamp=noticed.stamp)))
+    def _read_without_history(self, entry: Entry, draft: Draft) -> None:
+        """Such a file is written in place, so it is copied as it is now, which may be later than the rest."""
+        for _ in range(_READS_OF_A_CHANGING_FILE):
+            if (descriptor := self._open_plain(entry)) is None:
+                self.gone.append(entry.path)
+                return
+            before = os.fstat(descriptor)
+            with closing(OpenFile(descriptor, before.st_size)) as file:
+                draft.fill(file)
+                after = os.fstat(descriptor)
+            if (before.st_size, before.st_mtime_ns) == (after.st_size, after.st_mtime_ns):
+                return
+        self.torn.append(entry.path)
+
+    def _open_plain(self, entry: Entry) -> int | None:
+        """The entry's file, or the one that has replaced it."""
+        source = self._source
+        if (descriptor := source.engine.tree.open(entry)) is None:
+            source.notice_outside_edits(entry.path, 0)
+            with source.read() as catalog:
+                now = catalog.entry(entry.path)
+            return source.engine.tree.open(now) if now and now.kind == FILE else None
+        return descriptor
 
 
-def _stage(
-    source: Store, entry: Entry, target: Store, drafts: ExitStack
-) -> tuple[Entry, str | None, blobs.Prepared | None]:
-    """The entry as the target will hold it, with the draft or the new blob that its content needs there."""
-    bare = entry._replace(stamp=())
-    if entry.kind != FILE or (entry.blob and not target.engine.tree.holds_content):
-        return bare, None, None
-    with closing(source.open_content(entry)) as content:
-        if not target.engine.tree.holds_content:
-            blob = blobs.prepare(target.engine, content)
-            return bare._replace(blob=blob.id), None, blob
-        draft = drafts.enter_context(target.drafts.temporary())
-        draft.extend(content)
-        return bare._replace(blob=entry.blob if entry.versioned else None), draft.name, None
-
-
-def _verify(source: Store, catalog: Catalog, target: Store) -> Copied:
+def _verify(source: Store, moment: _Moment, files: _Files, target: Store) -> Copied:
     def require(same: bool, what: str) -> None:
         if not same:
-            raise Damaged(f"the copy differs from the source in {what}; stop whatever writes, and copy again")
+            raise Damaged(
+                f"the copy differs from the source in {what}; run `mountctl fsck` on the source, check the "
+                "target's disk, then copy again"
+            )
 
-    files, head = 0, catalog.head()
     with target.read() as copy:
-        for table in _COPIED_AS_THEY_ARE:
+        for table, table_hash in moment.table_hashes.items():
             # An engine may add to the feed that it has made a folder.
-            stop = number_key(head + 1) if table == "changes" else None
-            pairs = zip_longest(catalog.reader.scan(table), copy.reader.scan(table, stop=stop))
-            require(all(ours == theirs for ours, theirs in pairs), f"the table {table}")
-        for digest, data in _objects(catalog.reader):
+            stop = number_key(moment.head + 1) if table == "changes" else None
+            require(_hash_of_rows(copy.reader.scan(table, stop=stop)) == table_hash, f"the table {table}")
+        for digest, data in _objects(source, moment.objects):
             require(copy.reader.get_object(digest) == data, f"the stored content {digest.hex()[:12]}")
-        require(audit.head(copy.reader) == audit.head(catalog.reader), "the audit log")
-        for ours, theirs in zip_longest(catalog.walk(()), copy.walk(())):
+        require(audit.head(copy.reader) == moment.audit_head, "the audit log")
+        for ours, theirs in zip_longest(moment.entries, copy.walk(())):
             shown = show_path((ours or theirs).path)
             require(bool(ours and theirs) and _essence(ours) == _essence(theirs), shown)
             require(target.engine.tree.is_current(theirs.path, theirs), shown)
-            if ours.kind == FILE:
-                require(_hash(source, ours) == _hash(target, theirs), shown)
-                files += 1
-        return Copied(files, head, len(load_grants(copy.reader)), audit.verify(copy.reader)[0])
+            if ours.kind == FILE and ours.path[0] in target.roots:
+                expected = files.fingerprints.get(ours.path) or _fingerprint_of(source, ours)
+                require(_fingerprint_of(target, theirs) == expected, shown)
+        return Copied(
+            files=sum(1 for entry in moment.entries if entry.kind == FILE) - len(files.gone),
+            changes=moment.head,
+            grants=len(load_grants(copy.reader)),
+            audit_records=audit.verify(copy.reader)[0],
+            unsettled=tuple(sorted(map(format_path, files.torn + files.gone))),
+        )
 
 
 def _essence(entry: Entry) -> Entry:
-    return entry._replace(stamp=(), blob=entry.blob if entry.versioned else None)
+    """What must be the same on every engine, however late a file without history was read."""
+    return entry._replace(stamp=()) if entry.versioned else entry._replace(stamp=(), blob=None, size=0)
 
 
-def _hash(store: Store, entry: Entry) -> bytes:
+def _fingerprint_of(store: Store, entry: Entry) -> bytes:
     with closing(store.open_content(entry)) as content:
-        return blobs.sha256_of(content)
+        return _fingerprint(content)
+
+
+def _finish(engine: Engine, settings: Settings, moment: _Moment, files: _Files) -> None:
+    with transacting(engine, str(EXTERNAL)) as transaction:
+        for entry in filter(None, map(transaction.entry, files.gone)):
+            transaction.remove(entry)
+    for root in settings.roots.values():
+        if root.folder:
+            sync_disk(root.folder)
+    with engine.write(durable=True) as writer:
+        share_settings(writer, settings)
+        writer.put("meta", b"format", moment.format)
+        writer.delete("meta", UNFINISHED_COPY)

@@ -11,14 +11,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sharedosfs.errors import NoSpace
+from sharedosfs.platform.files import sync_data
 from sharedosfs.platform.processes import boot_id
-from sharedosfs.store.blobs import Source, pieces_of
+from sharedosfs.store.blobs import PIECE, Progress, Source
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import Claim, pack, unpack
+from sharedosfs.store.settings import check_file_size
+from sharedosfs.store.space import SPARE_BYTES, require_room
 
-# Kept free so that the catalog can still commit, and so say what went wrong.
-_SPARE_BYTES = 1 << 20
 _LONGEST_EXIT = 2.0
 _ATTRIBUTES = ".attributes"
 # A draft's mode is the one fact about it that must outlive its process and is cheap to change.
@@ -44,15 +44,29 @@ class Draft(OpenFile):
         #: Whether a writer has closed the file since the last change, so that it may be complete.
         self.flushed = status.st_mode & 0o777 == _FLUSHED_MODE
         self._may_have_attributes = not flags & os.O_CREAT
+        #: A copy on a root's own disk, so that the writer hears when that is full, and publishing is quick.
+        self.twin: OpenFile | None = None
+        #: How much of the content is in the store already.
+        self.progress = Progress()
 
     def write(self, offset: int, data: bytes) -> None:
+        check_file_size(offset + len(data))
         self.mark_flushed(False)
-        super().write(offset, data)
+        try:
+            super().write(offset, data)
+        finally:
+            self.progress.forget_from(offset)
+        if self.twin:
+            self.twin.write(offset, data)
 
     def truncate(self, size: int) -> None:
+        check_file_size(size)
         self.mark_flushed(False)
         if size != self.size:
             super().truncate(size)
+            self.progress.forget_from(size)
+            if self.twin:
+                self.twin.truncate(size)
 
     def mark_flushed(self, flushed: bool) -> None:
         if flushed != self.flushed:
@@ -71,19 +85,36 @@ class Draft(OpenFile):
         except FileNotFoundError:
             return {}
 
-    def extend(self, source: Source, start: int = 0) -> None:
-        for piece in pieces_of(source, start):
-            # Skipping zeros keeps a sparse file sparse.
-            if piece[:1] == b"\0" and piece.count(0) == len(piece):
-                self.truncate(self.size + len(piece))
-            else:
-                self.write(self.size, piece)
+    def fill(self, source: Source) -> None:
+        """Make it a copy of a file that exists, which may be larger than any that can be written."""
+        self.truncate(0)
+        plain = OpenFile(self.descriptor, 0)
+        plain.extend(source)
+        self.size = plain.size
 
-    def check_room(self, history_bytes: int) -> None:
+    def keep_twin(self, descriptor: int) -> None:
+        """From now on, write to that empty file too. It is on the disk where the draft will be published."""
+        self.twin = OpenFile(descriptor, 0)
+        self.twin.extend(self)
+
+    @property
+    def twin_descriptor(self) -> int | None:
+        return self.twin.descriptor if self.twin else None
+
+    def sync_if_large(self) -> None:
+        """Otherwise the disk would be made to write it when it is renamed, under the write lock."""
+        if self.size > PIECE:
+            sync_data((self.twin or self).descriptor)
+
+    def check_room(self, history_bytes: int, spare: int = SPARE_BYTES) -> None:
         """Fail now, while the writer can still hear of it, if publishing would find the disk full."""
-        disk = os.fstatvfs(self.descriptor)
-        if disk.f_blocks and disk.f_bavail * disk.f_frsize < history_bytes + _SPARE_BYTES:
-            raise NoSpace("the store's disk is full; free some space, or run `mountctl gc`")
+        require_room(self.descriptor, max(0, history_bytes - self.progress.stored_bytes) + spare)
+
+    def close(self) -> None:
+        super().close()
+        if self.twin:
+            self.twin.close()
+            self.twin = None
 
     def discard(self) -> None:
         """Close the draft, and remove it unless publishing has moved it away."""

@@ -5,7 +5,7 @@ Because writers take turns, a guard checked in a transaction holds at its commit
 the change feed and the audit chain have no gaps.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -93,11 +93,30 @@ class Writer(Reader, Protocol):
         """Queue a step, or raise if it cannot work. Returns `step.after` with the stamp that it will have."""
 
 
+class LaterSteps:
+    """The steps of a large commit, to be applied after it. As it stands, for an engine without any."""
+
+    def commit_with(self, writer: Writer) -> None:
+        pass
+
+    def apply(self) -> None:
+        """Call this once the commit is certain and has let go of the lock."""
+
+
 class Watch(Protocol):
     def notice(self) -> None:
         """Turn the outside edits reported so far into revisions. Never waits for more."""
 
     def close(self) -> None: ...
+
+
+class DraftFile(Protocol):
+    name: str
+
+    def keep_twin(self, descriptor: int) -> None: ...
+
+    @property
+    def twin_descriptor(self) -> int | None: ...
 
 
 class Tree:
@@ -109,6 +128,10 @@ class Tree:
     def locked(self) -> AbstractContextManager[object]:
         """Keep our other processes out, from a look for outside edits until the commit that follows it."""
         return nullcontext()
+
+    def locked_if_free(self) -> AbstractContextManager[bool]:
+        """Like `locked`, for a reader: it gives False rather than wait for another writer."""
+        return nullcontext(True)
 
     def is_current(self, path: StorePath, entry: Entry | None) -> bool:
         """A quick check that nothing outside has changed, made or removed the path."""
@@ -128,6 +151,21 @@ class Tree:
 
     def check_writable(self, folder: StorePath) -> None:
         """Raise now if a save into this folder would fail later, when its writer can no longer be told."""
+
+    def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
+        """Get a draft ready for being published there, so that its commit need copy nothing."""
+
+    def plan(self, step: Step) -> Step:
+        """What `Writer.after_commit` would queue. It needs no lock."""
+        return step
+
+    def later(self, steps: Sequence[Step], journal: str) -> LaterSteps:
+        """Get planned steps ready. `journal` names a draft that the caller keeps until they are applied."""
+        return LaterSteps()
+
+    def catch_up(self, paths: Sequence[StorePath]) -> bool:
+        """Apply the steps that large commits have left at or below these paths. True if there were any."""
+        return False
 
     def stamp_written(self, descriptor: int) -> tuple[int, ...]:
         """The stamp of a plain file that was written in place."""

@@ -1,9 +1,10 @@
 """Reading and writing a file by its descriptor."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-from sharedosfs.store.blobs import Source
+from sharedosfs.platform.files import data_ranges
+from sharedosfs.store.blobs import PIECE, Source, is_zeros
 from sharedosfs.store.records import Entry
 
 
@@ -28,6 +29,13 @@ class OpenFile:
         os.ftruncate(self.descriptor, size)
         self.size = size
 
+    def extend(self, source: Source, start: int = 0) -> None:
+        """Add what `source` holds from `start` on. A sparse file stays sparse, and costs only its data."""
+        shift, end = self.size - start, max(start, source.size)
+        for offset, data in data_of(source, start):
+            self.write(offset + shift, data)
+        self.truncate(end + shift)
+
     def close(self) -> None:
         if self.descriptor >= 0:
             os.close(self.descriptor)
@@ -51,3 +59,19 @@ class PlainRevision(OpenFile):
                 return data
             self._kept = self._from_history()
         return self._kept.read(offset, length)
+
+
+def data_of(source: Source, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """The pieces that are not all zeros, with their offsets. Equal content gives equal pieces."""
+    size, offset = source.size, start
+    # A plain revision may have to turn to history, where the plain file's holes mean nothing.
+    parts: Iterable[range] = [range(size)]
+    if size > PIECE and isinstance(source, OpenFile) and not isinstance(source, PlainRevision):
+        parts = data_ranges(source.descriptor, size)
+    for part in parts:
+        offset = max(offset, part.start - (part.start - start) % PIECE)
+        while offset < part.stop:
+            data = source.read(offset, min(PIECE, size - offset))
+            if not is_zeros(data):
+                yield offset, data
+            offset += PIECE

@@ -20,8 +20,10 @@ ROLES = ("memory", "documents")
 
 #: A new file that is larger gets no history.
 MAX_HISTORY_SIZE = 64 << 20
-#: Storing content takes time in proportion, during which its mount answers nothing else.
+#: The largest content that the store keeps.
 MAX_KEPT_SIZE = 2 << 30
+#: The largest file that can be written, holes included.
+MAX_FILE_SIZE = 64 << 30
 
 DATABASES = ("*.db", "*.sqlite", "*.sqlite3", "*.db-journal", "*.sqlite*-journal", "*-wal", "*-shm")
 _EDITOR_STATE = (".*.sw?", ".#*", "#*#", "4913", ".DS_Store", ".obsidian/workspace*.json")
@@ -67,6 +69,11 @@ class Settings(NamedTuple):
     def keeps_history(self, path: StorePath, size: int, over: Entry | None = None) -> bool:
         """Whether new content gets a history. It always does when it replaces a file that has one."""
         return bool(over and over.versioned) or (size <= MAX_HISTORY_SIZE and not self.no_history.match(path))
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_FILE_SIZE:
+        raise TooLarge(f"a file has at most {MAX_FILE_SIZE >> 30} GiB, holes included; split it")
 
 
 def check_keepable(size: int) -> None:

@@ -38,6 +38,7 @@ from sharedosfs.store.settings import (
     save_settings,
     settings_file,
 )
+from sharedosfs.store.space import LAST_SPARE_BYTES
 from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
 from sharedosfs.store.upgrade import UNFINISHED_COPY as UNFINISHED_COPY
 from sharedosfs.store.upgrade import format_of, upgrade_catalog
@@ -180,7 +181,10 @@ class Store:
     ) -> Iterator[Transaction]:
         """One transaction, begun after outside edits at `paths` have become revisions."""
         tree = self.engine.tree
+        # First in short turns, and then for a large commit that has come in between.
+        tree.catch_up(paths)
         with tree.locked():
+            tree.catch_up(paths)
             noticed = [tree.notice(path, depth) for path in paths]
             with transacting(self.engine, author, durable=durable) as transaction:
                 yield transaction
@@ -218,9 +222,12 @@ class Store:
         """Do the slow part of a save, before its transaction."""
         needs_blob = versioned or not self.engine.tree.holds_content
         check_keepable(draft.size * needs_blob)
-        return Content(
-            draft.size, versioned, blobs.prepare(self.engine, draft) if needs_blob else None, draft.name
-        )
+        if needs_blob:
+            draft.check_room(draft.size, LAST_SPARE_BYTES)
+        blob = blobs.prepare(self.engine, draft, draft.progress) if needs_blob else None
+        if self.engine.tree.holds_content:
+            draft.sync_if_large()
+        return Content(draft.size, versioned, blob, draft.name)
 
     def format(self) -> int:
         with self.engine.read() as reader:

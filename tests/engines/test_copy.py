@@ -5,17 +5,20 @@ import os
 import random
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from sharedosfs.admin import copying, granting
+from sharedosfs.admin import copying, granting, maintenance
 from sharedosfs.errors import AlreadyExists, Busy, Damaged, Denied, InvalidInput, SharedOSError
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.store import blobs, copy
+from sharedosfs.store.engine import TABLES
 from sharedosfs.store.store import Store
 from tests import postgres_server
+from tests.world import World
 
 SCOUT = parse_address("agent:scout")
 NOTE, GONE = ("Vault", "deep", "caf\udce9.md"), ("Memory", "gone.md")
@@ -114,9 +117,10 @@ def test_a_copy_that_differs_is_not_served_and_can_be_repeated(source, url, tmp_
     copy_tables = copy._copy_tables
 
     def lose_a_row(reader, engine):
-        copy_tables(reader, engine)
+        hashes = copy_tables(reader, engine)
         with engine.write() as writer:
             writer.delete("uses", next(writer.scan("uses"))[0])
+        return hashes
 
     with monkeypatch.context() as patch, pytest.raises(Damaged, match="the table uses"):
         patch.setattr(copy, "_copy_tables", lose_a_row)
@@ -126,3 +130,87 @@ def test_a_copy_that_differs_is_not_served_and_can_be_repeated(source, url, tmp_
     with pytest.raises(SharedOSError, match="unfinished"):
         Store.create(tmp_path / "joined", engine=url)
     assert copying.copy(source, tmp_path / "team", url).files == 4
+
+
+def opened_copy(folder):
+    return World(folder.parent, Store.open(folder))
+
+
+@pytest.mark.parametrize("revoked", [False, True])
+def test_a_store_with_an_exclusion_is_copied_and_still_hides(world, revoked):
+    world.put("Wiki/Diary/a.md", "secret")
+    world.put("Wiki/b.md", "open")
+    grant = world.grant("agent:scout", "Wiki", "reader", exclude=["Wiki/Diary"])
+    if revoked:
+        world.revoke(grant)
+    assert copying.copy(world.store, world.folder / "backup").files == 2
+    with opened_copy(world.folder / "backup") as backup:
+        assert backup.read("Wiki/Diary/a.md") == "secret"
+        with pytest.raises(Denied):
+            reading.read(backup.session("agent:scout"), ("Wiki", "Diary", "a.md"))
+
+
+def test_every_table_is_copied(local_world):
+    with local_world.store.engine.write() as writer:
+        writer.put("tokens", b"key", b"value")
+    assert set(TABLES) - set(copy._COPIED_AS_THEY_ARE) == {"meta", "entries", "claims"}
+    copying.copy(local_world.store, local_world.folder / "backup")
+    with Store.open(local_world.folder / "backup") as backup, backup.engine.read() as reader:
+        assert reader.get("tokens", b"key") == b"value"
+
+
+@pytest.mark.parametrize("stage", ["_copy_tables", "_copy_objects", "_verify", "_finish"])
+def test_a_failed_copy_into_plain_folders_can_be_tried_again(source, tmp_path, monkeypatch, stage):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(copy, stage, Mock(side_effect=KeyboardInterrupt))
+        copying.copy(source, tmp_path / "backup")
+    with Session(source, OWNER) as session:
+        writing.delete(session, ("Raw", "large"))
+    maintenance.purge(source, ("Raw", "large"))
+    assert copying.copy(source, tmp_path / "backup").files == 3
+    assert os.listdir(tmp_path / "backup/Raw") == []
+    assert not any(LARGE[:99] in file.read_bytes() for file in (tmp_path / "backup").rglob("*.pack"))
+    with opened_copy(tmp_path / "backup") as backup:
+        assert reading.read(backup.owner, NOTE)[1] == b"two\nthree\n"
+
+
+def test_trying_again_removes_nothing_that_someone_put_in_the_failed_copy(source, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(copy, "_verify", Mock(side_effect=KeyboardInterrupt))
+        copying.copy(source, tmp_path / "backup")
+    (tmp_path / "backup/Vault/outside.md").write_text("edited in the backup")
+    with pytest.raises(AlreadyExists):
+        copying.copy(source, tmp_path / "backup")
+    assert (tmp_path / "backup/Vault/outside.md").read_text() == "edited in the backup"
+
+
+def test_files_that_change_during_the_copy_do_not_fail_it(local_world, monkeypatch):
+    world, copy_tables = local_world, copy._copy_tables
+    for name in ("a.md", ".git/grown", ".git/replaced", ".git/gone"):
+        world.put(f"Wiki/{name}", "then")
+
+    def change_after_the_snapshot(*arguments):
+        world.plain("Wiki/a.md").write_text("later")
+        world.plain("Wiki/.git/grown").write_text("then, and more")
+        world.put("Wiki/.git/replaced", "later")
+        world.plain("Wiki/.git/gone").unlink()
+        return copy_tables(*arguments)
+
+    monkeypatch.setattr(copy, "_copy_tables", change_after_the_snapshot)
+    assert copying.copy(world.store, world.folder / "backup").unsettled == ("Wiki/.git/gone",)
+    with opened_copy(world.folder / "backup") as backup:
+        assert backup.names("Wiki/.git") == ["grown", "replaced"]
+        found = [backup.read(f"Wiki/{name}") for name in ("a.md", ".git/grown", ".git/replaced")]
+        assert found == ["then", "then, and more", "later"]
+
+
+def test_a_huge_sparse_file_costs_only_its_data(local_world):
+    with local_world.plain("Raw/disk.img").open("wb") as file:
+        file.seek(1 << 39)
+        file.write(b"middle")
+        file.truncate(1 << 40)
+    copying.copy(local_world.store, local_world.folder / "backup")
+    with (local_world.folder / "backup/Raw/disk.img").open("rb") as file:
+        assert os.pread(file.fileno(), 7, 1 << 39) == b"middle\0"
+        assert (status := os.fstat(file.fileno())).st_size == 1 << 40
+        assert status.st_blocks < 10_000

@@ -368,7 +368,7 @@ def test_fsync_reaches_the_disk_in_a_safe_order(local_world, call):
         # The second sync is of the commit's root page, and the draft is whole before it is renamed.
         order += [catalog, r"fsync\(\d+<.*/drafts/", r"rename\w*\(.*/drafts/.*\"f\"", r"fsync\(\d+<.*/Wiki>"]
     else:
-        order += [r"write\(\d+<.*/Wiki/f>", catalog, plain]
+        order += [r"pwrite64\(\d+<.*/Wiki/f>", catalog, plain]
     lines = iter(trace.read_text().splitlines())
     assert [step for step in order if not any(re.match(step, line) for line in lines)] == [], (
         trace.read_text()

@@ -5,27 +5,29 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import lmdb
 
-from sharedosfs.errors import Damaged, NoSpace, NotEmpty, ReadOnly, SharedOSError, Unavailable
-from sharedosfs.policy.addresses import EXTERNAL
+from sharedosfs.errors import Busy, Damaged, NoSpace, NotEmpty, ReadOnly, SharedOSError, Unavailable
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING, NEW_TABLES, TABLES, SharedVectors, Step
+from sharedosfs.store.local.backlog import Backlog, step_from
+from sharedosfs.store.local.changing import ChangingTree
 from sharedosfs.store.local.claims_file import ClaimsFile, is_in_claims_file
+from sharedosfs.store.local.compaction import Compaction
 from sharedosfs.store.local.lock import WriteLock
-from sharedosfs.store.local.packs import Packs, sync_folder
+from sharedosfs.store.local.packs import Packs
 from sharedosfs.store.local.peers import LocalPeers
-from sharedosfs.store.local.plain import PlainFolders, Stamp
+from sharedosfs.store.local.plain import PlainFolders
 from sharedosfs.store.local.steps import Steps
 from sharedosfs.store.local.tables import LOCAL, PLACES, LmdbReader, LmdbWriter, Storage
-from sharedosfs.store.local.tree import PlainTree
-from sharedosfs.store.records import Entry, pack, unpack
+from sharedosfs.store.records import pack, unpack
 from sharedosfs.store.settings import Settings
-from sharedosfs.store.transaction import transacting
+from sharedosfs.store.space import fill_reserve
 
 # Address space only: the file stays as small as its content, and growing a map would disturb readers.
 _MAP_SIZE = 1 << 38
@@ -37,14 +39,23 @@ class LocalEngine:
         self._state = state
         self._packs = Packs(state / "packs")
         self._plain = PlainFolders(
-            {name: root.folder for name, root in settings.roots.items() if root.folder}
+            {name: root.folder for name, root in settings.roots.items() if root.folder},
+            Backlog(state / "drafts"),
         )
-        self._steps = Steps(self._plain, state / "drafts", self._read_tail)
-        self.tree = PlainTree(self, self._plain, settings, self._locked)
         self.peers = LocalPeers(state / "peers")
         self.shared_vectors = SharedVectors()
         try:
             with ExitStack() as undo:
+                self._steps = Steps(self._plain, state / "drafts", self._read_tail)
+                self.tree = ChangingTree(
+                    self,
+                    self._plain,
+                    settings,
+                    self._locked,
+                    self._locked_if_free,
+                    self._steps,
+                    state / "drafts",
+                )
                 self._lock = undo.enter_context(closing(WriteLock(state / "lock")))
                 self._environment = undo.enter_context(self._open_catalog(state / "catalog", create))
                 self._claims_file = undo.enter_context(closing(ClaimsFile(state / "claims")))
@@ -52,6 +63,10 @@ class LocalEngine:
                 self._storage = Storage(
                     self._environment, tables, self._packs, self._claims_file, self._explain
                 )
+                fill_reserve(state)
+                # A large commit whose process has died.
+                with suppress(NoSpace):
+                    self.tree.catch_up([])
                 undo.pop_all()
         except (lmdb.Error, OSError) as error:
             raise self._explain(error) from None
@@ -61,16 +76,26 @@ class LocalEngine:
         # LMDB would quietly start an empty catalog in place of a lost one.
         if not create and not (file.exists() and file.stat().st_size):
             raise self._damaged("it is missing")
-        return lmdb.open(
-            str(folder),
-            map_size=_MAP_SIZE,
-            max_dbs=32,
-            max_readers=_MOST_READERS,
-            metasync=False,
-            readahead=False,
-            mode=0o700,
-            lib_version=0,
-        )
+        try:
+            return lmdb.open(
+                str(folder),
+                map_size=_MAP_SIZE,
+                max_dbs=32,
+                max_readers=_MOST_READERS,
+                metasync=False,
+                readahead=False,
+                mode=0o700,
+                lib_version=0,
+            )
+        except lmdb.Error as error:
+            # LMDB knows its readers by process id, and locks the byte of that number in its lock file.
+            if not _means(error, errno.EAGAIN):
+                raise
+            raise Busy(
+                f"the store at {self._state.parent} is open in another container, by a process with the same "
+                f"process id ({os.getpid()}); let the containers share one PID namespace (`--pid=host` or "
+                "`--pid=container:NAME`), give them a mount of the store, or use PostgreSQL"
+            ) from None
 
     def _open_tables(self, create: bool) -> dict[str, Any]:
         environment = self._environment
@@ -79,16 +104,17 @@ class LocalEngine:
         if (self._state / "catalog" / "data.mdb").stat().st_size < pages * environment.stat()["psize"] * 0.6:
             raise self._damaged("it was cut short")
         environment.reader_check()
-        # Opening a table takes LMDB's write lock, which we hold only inside our own.
-        self._lock.acquire()
-        try:
+        # Opening a table takes LMDB's write lock, so it waits for a transaction, but not for our own lock.
+        with ExitStack() as waiting:
+            if self._lock.acquire_if_free():
+                waiting.callback(self._lock.release)
+            else:
+                waiting.enter_context(self._lock.resuming_stopped_holders())
             names = (name for name in (*TABLES, PLACES, LOCAL) if not is_in_claims_file(name, b""))
             return {
                 name: environment.open_db(name.encode(), create=create or name in NEW_TABLES)
                 for name in names
             }
-        finally:
-            self._lock.release()
 
     def read(self) -> LmdbReader:
         return LmdbReader(self._storage)
@@ -97,9 +123,11 @@ class LocalEngine:
     def write(self, *, durable: bool = False) -> Iterator[LmdbWriter]:
         try:
             with self._locked():
-                writer, journal_id = LmdbWriter(self._storage, self._plan), None
+                writer, journal_id = LmdbWriter(self._storage, self.tree.plan), None
                 with writer.transaction, closing(self._packs):
                     yield writer
+                    if writer.steps:
+                        self.tree.check_steps(writer, writer.steps)
                     claims_version = (
                         self._claims_file.prepare(writer.claim_rows) if writer.changed_claims else 0
                     )
@@ -143,27 +171,10 @@ class LocalEngine:
                     os.close(descriptor)
 
     def reclaim(self) -> None:
-        """Rewrite each pack that holds bytes which no object owns."""
-        with self._locked():
-            owned: dict[int, list[tuple[bytes, int]]] = {}
-            with self.read() as reader:
-                for digest, row in reader.scan(PLACES):
-                    number, _, length = unpack(row)
-                    owned.setdefault(number, []).append((digest, length))
-            sizes = self._packs.sizes()
-            wasteful = [
-                number for number, size in sizes.items() if size != sum(n for _, n in owned.get(number, ()))
-            ]
-            if wasteful:
-                with self.write() as writer:
-                    writer.set_pack_end(max(writer.pack_end()[0], *sizes) + 1, 0)
-            for number in sorted(wasteful, key=lambda number: len(owned.get(number, ()))):
-                with self.write(durable=True) as writer:
-                    for digest, _ in owned.get(number, ()):
-                        writer.place_object(digest, writer.get_object(digest) or b"")
-                self._packs.remove(number)
-            if wasteful:
-                sync_folder(self._state / "packs")
+        try:
+            Compaction(self._packs, self.read, partial(self.write, durable=True)).run()
+        except OSError as error:
+            raise self._explain(error) from None
 
     def close(self) -> None:
         self.peers.leave()
@@ -173,13 +184,31 @@ class LocalEngine:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        outermost = self._lock.acquire()
+        self._lock.acquire()
         try:
-            if outermost:
+            if self._lock.is_outermost:
                 self._roll_forward()
             yield
         finally:
-            self._lock.release()
+            self._unlock()
+
+    @contextmanager
+    def _locked_if_free(self) -> Iterator[bool]:
+        if not self._lock.acquire_if_free():
+            yield False
+            return
+        try:
+            if self._lock.is_outermost:
+                self._roll_forward()
+            yield True
+        finally:
+            self._unlock()
+
+    def _unlock(self) -> None:
+        doomed = self._steps.take_doomed() if self._lock.is_outermost else ()
+        self._lock.release()
+        for descriptor in doomed:
+            os.close(descriptor)
 
     def _roll_forward(self) -> None:
         """Finish the last commit, if its process died before the plain files matched it."""
@@ -190,32 +219,15 @@ class LocalEngine:
                 return
             claims_version, steps = unpack(reader.get(LOCAL, b"journal") or pack((0, ())))
         self._claims_file.put_in_force(claims_version)
-        self._apply(journal_id, list(map(_step_from, steps)), durable=True, replaying=True)
-
-    def _plan(self, step: Step) -> Step:
-        for root in {entry.path[0] for entry in (step.before, step.after) if entry}:
-            self.tree.check_online(root)
-        return self._steps.plan(step)
+        self._apply(journal_id, list(map(step_from, steps)), durable=True, replaying=True)
 
     def _apply(self, journal_id: bytes, steps: list[Step], *, durable: bool, replaying: bool) -> None:
-        stamps: list[tuple[Entry, Stamp]] = []
-        failures: list[Exception] = []
-        for step in steps:
-            try:
-                if (stamp := self._steps.apply(step, durable=durable, replaying=replaying)) and step.after:
-                    stamps.append((step.after, stamp))
-            except (OSError, SharedOSError) as error:
-                failures.append(error)
-        if stamps:
-            with transacting(self, str(EXTERNAL), plain_is_done=True) as transaction:
-                for planned, stamp in stamps:
-                    if (entry := transaction.entry(planned.path)) and entry.seq == planned.seq:
-                        transaction.restamp(entry._replace(stamp=stamp))
+        failures = self.tree.apply(steps, durable=durable, replaying=replaying)
         self._lock.applied = journal_id
         if failures and not replaying:
             # The plain files are the truth. What the commit wrote stays in history.
             self.tree.notice((), EVERYTHING)
-            raise failures[0]
+            raise failures[min(failures)]
 
     def _read_tail(self, blob: bytes, length: int) -> bytes:
         with self.read() as reader:
@@ -246,14 +258,3 @@ class LocalEngine:
 def _means(error: Exception, *numbers: int) -> bool:
     """py-lmdb gives most system errors as text alone."""
     return any(os.strerror(number) in str(error) for number in numbers)
-
-
-def _step_from(fields: tuple[Any, ...]) -> Step:
-    before, after, draft, tail, replaced = fields
-    return Step(
-        before and Entry._make(before),
-        after and Entry._make(after),
-        draft,
-        tail,
-        replaced and Entry._make(replaced),
-    )

@@ -27,7 +27,8 @@ class Packs:
         except FileNotFoundError:
             return None
         try:
-            return os.pread(descriptor, length, offset)
+            data = os.pread(descriptor, length, offset)
+            return data if len(data) == length else None
         finally:
             os.close(descriptor)
 
@@ -60,9 +61,17 @@ class Packs:
     def sizes(self) -> dict[int, int]:
         return {int(file.stem): file.stat().st_size for file in self._folder.glob("[0-9]*.pack")}
 
-    def remove(self, number: int) -> None:
+    def cut(self, number: int, size: int) -> None:
+        """Erase all but the first bytes of a pack that is no longer the newest."""
         with suppress(FileNotFoundError):
-            os.unlink(self._file(number))
+            if size == 0:
+                os.unlink(self._file(number))
+                sync_folder(self._folder)
+                return
+            with open(self._file(number), "r+b") as file:
+                if size < os.fstat(file.fileno()).st_size:
+                    file.truncate(size)
+                    os.fsync(file.fileno())
 
     def close(self) -> None:
         if self._tail:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sharedosfs.errors import NotPermitted
 from sharedosfs.platform import files
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
+from sharedosfs.store.local.backlog import Backlog
 from sharedosfs.store.records import FILE, FOLDER, LINK, OUR_XATTRS, Entry
 
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
@@ -87,7 +88,8 @@ def is_user_xattr(name: bytes) -> bool:
 
 
 class PlainFolders:
-    def __init__(self, roots: Mapping[str, Path]) -> None:
+    def __init__(self, roots: Mapping[str, Path], backlog: Backlog) -> None:
+        self.backlog = backlog
         self.roots = {name: os.fsencode(folder.resolve()) for name, folder in roots.items()}
 
     def location(self, path: StorePath) -> bytes:
@@ -120,6 +122,13 @@ class PlainFolders:
                 return os.lstat(name_to_bytes(path[-1]), dir_fd=folder)
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def is_folder(self, path: StorePath) -> bool:
+        try:
+            status = self.status(path)
+        except OSError:
+            return False
+        return status is not None and kind_of(status) == FOLDER
 
     def require_writable(self, path: StorePath) -> int | None:
         """Returns the disk, or None for a folder that an earlier step of the commit will make."""

@@ -42,6 +42,7 @@ class Scan:
     def __init__(self, plain: PlainFolders, catalog: Catalog) -> None:
         self._plain = plain
         self._catalog = catalog
+        self._lagging = plain.backlog.lagging(catalog.reader, plain.is_folder)
         self.strays: list[tuple[StorePath, str]] = []
 
     def is_offline(self, root: str) -> bool:
@@ -81,6 +82,8 @@ class Scan:
     def _compare(
         self, path: StorePath, entry: Entry | None, status: os.stat_result | None, depth: int
     ) -> Iterator[Difference]:
+        if path in self._lagging:
+            return
         if not (entry and status and matches(entry, status)):
             if status and (reason := why_unservable(path, status)):
                 self.strays.append((path, reason))

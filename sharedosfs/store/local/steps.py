@@ -6,16 +6,18 @@ and keeps an outside edit that slipped in from being overwritten.
 
 import errno
 import os
-import shutil
 import stat
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-from sharedosfs.errors import Conflict, OtherDisk
+from sharedosfs.errors import Conflict, NoSpace, NotPermitted, OtherDisk
+from sharedosfs.platform import files
 from sharedosfs.policy.paths import STAGING_PREFIX, StorePath, name_to_bytes, show_path
-from sharedosfs.store.engine import Step
+from sharedosfs.store.engine import DraftFile, Step
 from sharedosfs.store.local.packs import sync_folder
 from sharedosfs.store.local.plain import (
     FILE_FLAGS,
@@ -26,7 +28,13 @@ from sharedosfs.store.local.plain import (
     stamp_of,
     write_xattrs,
 )
+from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+from sharedosfs.store.space import LAST_SPARE_BYTES, free_bytes, require_room
+
+_BLOCK = 4096
+#: Freeing a file's blocks takes time in proportion, so a larger file is let go of after the lock.
+_QUICKLY_FREED, _MOST_DOOMED = 4 << 20, 64
 
 
 def _plain_mode(entry: Entry) -> int:
@@ -39,6 +47,72 @@ class Steps:
         self._plain = plain
         self._drafts = drafts
         self._read_tail = read_tail
+        self._state = drafts.parent
+        self._own_disk = self._state.stat().st_dev
+        self._with_twins: WeakValueDictionary[str, DraftFile] = WeakValueDictionary()
+        self._doomed: list[int] = []
+
+    def take_doomed(self) -> list[int]:
+        """Descriptors of the large files that steps have removed or replaced, to be closed after the lock."""
+        doomed, self._doomed = self._doomed, []
+        return doomed
+
+    def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
+        """A draft cannot be renamed onto another disk, so it gets a twin there."""
+        folder, disk = self._nearest_folder(path)
+        if disk == self._own_disk or draft.twin_descriptor is not None:
+            return
+        try:
+            descriptor = files.unnamed_file(folder)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise _full(path) from None
+            # A network or FAT disk has no unnamed files. There the draft is copied when it is published.
+            return
+        draft.keep_twin(descriptor)
+        self._with_twins[draft.name] = draft
+
+    def check_room(self, steps: Sequence[Step]) -> None:
+        """Refuse a commit whose steps would fill a disk."""
+        adding = [step for step in steps if step.after and (step.draft or step.tail or not step.before)]
+        if not adding:
+            return
+        require_room(self._state, LAST_SPARE_BYTES)
+        folders: dict[StorePath, tuple[bytes, int]] = {}
+        needed: Counter[int] = Counter()
+        for step in adding:
+            assert step.after is not None
+            path = step.after.path
+            if path[:-1] not in folders:
+                folders[path[:-1]] = self._nearest_folder(path)
+            disk = folders[path[:-1]][1]
+            if step.tail or disk != self._own_disk:
+                needed[disk] += self._room_for(step)
+        for parent, (folder, disk) in folders.items():
+            if (size := needed.pop(disk, 0)) and free_bytes(folder) < size:
+                raise _full(parent)
+
+    def _room_for(self, step: Step) -> int:
+        if step.tail and step.before and step.after:
+            return (_blocks(step.after.size) - _blocks(step.before.size)) * _BLOCK
+        if not step.draft:
+            return _BLOCK
+        if self._twin_of(step.draft) is not None:
+            return 0
+        return os.stat(f"{self._drafts}/{step.draft}").st_blocks * 512
+
+    def _twin_of(self, name: str) -> int | None:
+        draft = self._with_twins.get(name)
+        return draft.twin_descriptor if draft else None
+
+    def _nearest_folder(self, path: StorePath) -> tuple[bytes, int]:
+        """The deepest real folder above a path, and its disk."""
+        for length in range(len(path) - 1, 0, -1):
+            with suppress(OSError, KeyError):
+                location = self._plain.location(path[:length])
+                if stat.S_ISDIR((status := os.lstat(location)).st_mode):
+                    return location, status.st_dev
+        return os.fsencode(self._state), self._own_disk
 
     def plan(self, step: Step) -> Step:
         """Refuse now what would fail after the commit, and work out the stamp that the file will have."""
@@ -46,6 +120,8 @@ class Steps:
         if before and after and before.path == after.path and after.kind == FILE and not step.draft:
             if step.tail:
                 self._plain.require_writable(after.path)
+                if (status := self._plain.status(after.path)) and status.st_nlink > 1:
+                    raise NotPermitted(f"the real {show_path(after.path)} has other hard links")
         else:
             folders = {entry.path[:-1] for entry in (before, after) if entry and len(entry.path) > 1}
             if len({self._plain.require_writable(folder) for folder in folders} - {None}) > 1:
@@ -69,8 +145,11 @@ class Steps:
         subject = after or before
         assert subject is not None
         if before and after and before.path == after.path and before.seq == after.seq:
-            self._set_attributes(before, after)
-            return None
+            return self._set_attributes(before, after)
+        for doomed in (step.replaced, before):
+            if doomed and doomed.size > _QUICKLY_FREED and len(self._doomed) < _MOST_DOOMED:
+                with suppress(OSError):
+                    self._doomed.append(self._plain.open(doomed.path, files.PLACE_ONLY))
         with self._plain.folder(subject.path[:-1]) as folder:
             name, stamp = name_to_bytes(subject.path[-1]), None
             if after is None:
@@ -111,6 +190,9 @@ class Steps:
             return _swap_in(folder, staging, name, before, after)
         source = f"{self._drafts}/{draft}"
         owner = _expect(folder, name, before, after.path) or os.fstat(folder)
+        if draft and (twin := self._twin_of(draft)) is not None and _try_naming(twin, folder, staging):
+            _dress(os.dup(twin), after, owner, durable)
+            return _swap_in(folder, staging, name, before, after)
         _dress(os.open(source, os.O_RDONLY), after, owner, durable)
         try:
             _expect(folder, name, before, after.path)
@@ -119,33 +201,67 @@ class Steps:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-        with ExitStack() as cleanup, open(source, "rb") as reader:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | FILE_FLAGS
-            descriptor = os.open(staging, flags, 0o600, dir_fd=folder)
-            cleanup.callback(os.unlink, staging, dir_fd=folder)
-            with open(descriptor, "wb") as writer:
-                shutil.copyfileobj(reader, writer)
-                writer.flush()
-                _dress(os.dup(descriptor), after, owner, durable)
-            cleanup.pop_all()
+        with open(source, "rb") as original:
+            _copy_to(folder, staging, original.fileno(), after, owner, durable)
         return _swap_in(folder, staging, name, before, after)
 
-    def _set_attributes(self, before: Entry, after: Entry) -> None:
+    def _set_attributes(self, before: Entry, after: Entry) -> Stamp | None:
         times = (after.mtime_ns, after.mtime_ns)
         if after.kind == LINK:
             with self._plain.folder(after.path[:-1]) as folder:
                 os.utime(name_to_bytes(after.path[-1]), ns=times, dir_fd=folder, follow_symlinks=False)
-            return
+            return None
         descriptor = self._plain.open(after.path, os.O_RDONLY)
         try:
+            status = os.fstat(descriptor)
+            if after.kind == FILE and status.st_nlink > 1:
+                return self._replace_by_copy(descriptor, before, after, status)
             if before.xattrs != after.xattrs:
                 write_xattrs(descriptor, after.xattrs)
             if before.mode != after.mode:
                 os.fchmod(descriptor, _plain_mode(after))
             if before.mtime_ns != after.mtime_ns:
                 os.utime(descriptor, ns=times)
+            return None
         finally:
             os.close(descriptor)
+
+    def _replace_by_copy(self, descriptor: int, before: Entry, after: Entry, owner: os.stat_result) -> Stamp:
+        """The file's other hard links, such as those of a backup made with `cp -al`, must not change."""
+        staging = name_to_bytes(STAGING_PREFIX + after.id)
+        with self._plain.folder(after.path[:-1]) as folder:
+            _copy_to(folder, staging, descriptor, after, owner, True)
+            return _swap_in(folder, staging, name_to_bytes(after.path[-1]), before, after)
+
+
+def _blocks(size: int) -> int:
+    return -(-size // _BLOCK)
+
+
+def _full(path: StorePath) -> NoSpace:
+    return NoSpace(f"the disk that holds {show_path(path)} is full; free some space there")
+
+
+def _try_naming(descriptor: int, folder: int, name: bytes) -> bool:
+    """False if the file is on another disk after all, as after a rename while it was open."""
+    try:
+        files.name_file(descriptor, folder, name)
+    except OSError:
+        return False
+    return True
+
+
+def _copy_to(
+    folder: int, name: bytes, source: int, entry: Entry, owner: os.stat_result, durable: bool
+) -> None:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | FILE_FLAGS
+    with closing(OpenFile(os.open(name, flags, 0o600, dir_fd=folder), 0)) as copy:
+        try:
+            copy.extend(OpenFile(source, os.fstat(source).st_size))
+            _dress(os.dup(copy.descriptor), entry, owner, durable)
+        except BaseException:
+            os.unlink(name, dir_fd=folder)
+            raise
 
 
 def _expect(folder: int, name: bytes, entry: Entry | None, path: StorePath) -> os.stat_result | None:
@@ -191,7 +307,7 @@ def _dress(descriptor: int, entry: Entry, owner: os.stat_result, durable: bool) 
 
 def _append(folder: int, name: bytes, before: Entry, after: Entry, tail: bytes, replaying: bool) -> None:
     descriptor = os.open(name, os.O_RDWR | os.O_APPEND | FILE_FLAGS, dir_fd=folder)
-    with open(descriptor, "ab") as file:
+    with closing(OpenFile(descriptor, 0)) as file:
         status = os.fstat(descriptor)
         untouched = holds_content_of(before, status)
         if replaying and not untouched:
@@ -200,8 +316,14 @@ def _append(folder: int, name: bytes, before: Entry, after: Entry, tail: bytes, 
                 return
             tail, untouched = tail[done:], True
         # An outside append may have slipped in. Both land, and the next look records the result.
-        file.write(tail)
-        file.flush()
+        try:
+            file.write(status.st_size, tail)
+        except OSError:
+            # Another program took the last room. Half a line must not stay.
+            if os.fstat(descriptor).st_size == file.size:
+                file.truncate(status.st_size)
+                os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns))
+            raise
         if untouched:
             with suppress(PermissionError):
                 os.utime(descriptor, ns=(after.mtime_ns, after.mtime_ns))
