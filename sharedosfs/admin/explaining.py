@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sharedosfs.admin.granting import Listed, list_grants
-from sharedosfs.policy.access import Access, Permissions, lineage
+from sharedosfs.policy.access import Access, Permissions, hiding_of, lineage
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.decisions import Decision
-from sharedosfs.policy.exclusions import exclusions_of, hidden_paths
+from sharedosfs.policy.exclusions import exclusions_of, selectors_of
 from sharedosfs.policy.grants import Grant
-from sharedosfs.policy.paths import StorePath, fold_name, fold_path, format_path, is_within, show_path
+from sharedosfs.policy.paths import StorePath, fold_name, fold_path, format_path, show_path
+from sharedosfs.policy.tool_names import CODE_FOLDERS
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 
 _WRITING = ("create", "replace", "append")
-_RUN_BY_OWNER = {".git": "git runs hooks from", ".obsidian": "Obsidian runs plugins from"}
 _ENDED = ("revoked", "expired", "orphaned")
 
 
@@ -111,9 +111,8 @@ def _why_not(listed: Listed, grants: Mapping[str, Grant], purpose: str, path: St
     for link in reversed(lineage(grant, grants)):
         if (purposes := link.constraints.purposes) and purpose not in purposes:
             return f"it is only for the purpose {' or '.join(purposes)}"
-        for hidden in sorted(hidden_paths(link)):
-            if is_within(fold_path(path), hidden):
-                return f"it excludes {show_path(path[: len(hidden)])}"
+        if hidden := hiding_of(selectors_of(link), (), {}).hidden_part(path):
+            return f"it excludes {show_path(hidden)}"
     return "a grant that it derives from is not live yet"
 
 
@@ -143,16 +142,16 @@ def _code_warnings(catalog: Catalog, grant: Grant) -> Iterator[str]:
     (capability,) = grant.capabilities
     if not any(map(capability.holds, _WRITING)):
         return
-    path, hidden = capability.resource.path, hidden_paths(grant)
+    path, hiding = capability.resource.path, hiding_of(selectors_of(grant), (), {})
     folders = [path]
     while folders:
         folder = folders.pop()
-        if any(is_within(fold_path(folder), each) for each in hidden):
+        if hiding.hidden_part(folder):
             continue
-        if name := next((name for name in folder if name in _RUN_BY_OWNER), None):
+        if name := next((name for name in folder if name in CODE_FOLDERS), None):
             advice = (
                 "" if folder == path else f"; to prevent it, grant again with --except {show_path(folder)}"
             )
-            yield f"{grant.subject} may write in {show_path(folder)}, which {_RUN_BY_OWNER[name]}{advice}"
+            yield f"{grant.subject} may write in {show_path(folder)}, which {CODE_FOLDERS[name]}{advice}"
         elif capability.scope != "exact":
             folders += catalog.folders_in(folder)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from sharedosfs.errors import Denied, InvalidInput, NotFound, TooLarge
 from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
-from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, lineage
+from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, hiding_of, lineage
 from sharedosfs.policy.actions import NAMESPACE, check_actions
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
 from sharedosfs.policy.delegation import DelegationRequest, derive
-from sharedosfs.policy.exclusions import exclusions_of, hidden_paths, with_exclusions
+from sharedosfs.policy.exclusions import exclusions_of, selectors_of, with_exclusions
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
 from sharedosfs.policy.paths import StorePath, check_path, fold_path, format_path, is_within, show_path
 from sharedosfs.policy.times import format_instant
@@ -93,7 +93,7 @@ def delegate(
         if (state := state_of(stored[parent_id], stored, now)) != "live":
             raise Denied(f"cannot delegate: grant {parent_id} is {state}; issue a new one")
         line = lineage(parent, {grant_id: each.grant for grant_id, each in stored.items()})
-        if any(is_within(fold_path(path), hidden) for link in line for hidden in hidden_paths(link)):
+        if hiding_of([each for link in line for each in selectors_of(link)], (), {}).hidden_part(path):
             raise Denied(f"cannot delegate: {show_path(path)} is excluded from grant {parent_id}")
         request = DelegationRequest(new_id(), actor, (capability,), constraints, format_instant(now))
         grant = _storable(with_exclusions(derive(parent, request), (*exclusions_of(parent), *exclude)))

@@ -1,121 +1,209 @@
-"""One actor's live grants, compiled so that a decision costs a dictionary look-up per path segment."""
+"""One actor's live grants and the rules that bind them, compiled so that a decision costs a dictionary
+look-up per path segment."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from typing import NamedTuple
 
 from sharedosfs.policy.actions import ACTIONS, NAMESPACE
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.decisions import is_in_force
-from sharedosfs.policy.exclusions import hidden_paths
+from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
-from sharedosfs.policy.paths import StorePath, fold_name
+from sharedosfs.policy.hiding import ANY_SOURCE, HiddenNames, Hiding, Marks, source_of
+from sharedosfs.policy.paths import StorePath, fold_name, fold_path, is_within
+from sharedosfs.policy.patterns import compile_patterns
+from sharedosfs.policy.rules import Rule, RuleKind
+from sharedosfs.policy.selectors import Labels, Selector, SelectorKind
 
 NAMESPACE_ID = "default"
 DEFAULT_PURPOSE = "general"
 
 _SHOWS_ATTRIBUTES = ("stat", "read", "replace", "append")
+_MOST_REMEMBERED_NAMES = 200_000
+_NO_MARKS: Marks = {}
 
 
-class _Rule(NamedTuple):
-    """One capability, seen from some folder: its paths are what remains below that folder."""
+class Reach(NamedTuple):
+    """One capability, seen from some folder: its path is what remains below that folder."""
 
     grant: Grant
     actions: tuple[str, ...]
     descendants: bool
     path: StorePath
-    hidden: frozenset[StorePath]
+    #: None when nothing at or below the folder can be hidden.
+    hiding: Hiding | None
+    #: The hidden names below the folder.
+    names: HiddenNames | None = None
+
+
+class _Memory:
+    """Bounds what the Permissions of one Access remember, since an actor can ask about any name."""
+
+    def __init__(self) -> None:
+        self._filled: list[dict[str, Permissions]] = []
+        self._count = 0
+
+    def keep(self, by_name: dict[str, "Permissions"], name: str, child: "Permissions") -> None:
+        if self._count > _MOST_REMEMBERED_NAMES:
+            filled, self._filled, self._count = self._filled, [], 0
+            for each in filled:
+                each.clear()
+        if not by_name:
+            self._filled.append(by_name)
+        by_name[name] = child
+        self._count += 1
 
 
 class Permissions:
-    """What the actor may do at one path. Paths that no grant tells apart share one Standing."""
+    """What the actor may do at one path. Paths that nothing tells apart share one Permissions."""
 
-    __slots__ = (
-        "_children",
-        "_hidden_names",
-        "_is_uniform",
-        "_rules",
-        "grants",
-        "named",
-        "shows_attributes",
-        "visible",
-    )
+    __slots__ = ("_by_name", "_prefix", "_shared", "grants", "named", "shows_attributes", "visible")
 
-    def __init__(self, rules: list[_Rule], listed: bool) -> None:
-        self._rules = rules
-        self._children: dict[tuple[str | None, str | None], Permissions] = {}
-        self._hidden_names = {path[0] for rule in rules for path in rule.hidden}
+    def __init__(self, shared: "_Shared", prefix: str = "") -> None:
+        self._shared = shared
+        #: This path and a slash, where a pattern needs it.
+        self._prefix = prefix
+        self._by_name: dict[str, Permissions] = {}
         #: The grants that allow each action here, oldest first.
-        self.grants = _by_action(rule for rule in rules if not rule.path)
+        self.grants = shared.grants
         #: The next segments of paths written in the actor's own capabilities.
-        self.named = frozenset(rule.path[0] for rule in rules if rule.path)
-        self.visible = listed or bool(rules)
-        self.shows_attributes = any(action in self.grants for action in _SHOWS_ATTRIBUTES)
-        #: Whether all below here stands as this does.
-        self._is_uniform = bool(rules) and all(
-            rule.descendants and not (rule.path or rule.hidden) for rule in rules
-        )
+        self.named = shared.named
+        self.visible = shared.visible
+        self.shows_attributes = shared.shows_attributes
 
     def allows(self, action: str) -> bool:
         return action in self.grants
 
     def allows_at_or_below(self, action: str) -> bool:
-        return any(action in rule.actions for rule in self._rules)
+        return any(action in reach.actions for reach in self._shared.reaches)
 
     def grants_at_or_below(self, action: str) -> tuple[Grant, ...]:
-        return tuple({rule.grant.id: rule.grant for rule in self._rules if action in rule.actions}.values())
+        reaches = self._shared.reaches
+        return tuple({reach.grant.id: reach.grant for reach in reaches if action in reach.actions}.values())
 
     def whole_folder_grants(self, action: str) -> tuple[Grant, ...]:
-        """The grants that allow `action` on all that is or could be below here."""
-        whole = (rule for rule in self._rules if rule.descendants and not rule.path and not rule.hidden)
+        """The grants that allow `action` on all that is or could be below here, with no path excluded.
+
+        Where `may_hide_below`, the caller must also ask about each file that is there now.
+        """
+        whole = (
+            reach
+            for reach in self._shared.reaches
+            if reach.descendants and not reach.path and not (reach.names and reach.names.excludes)
+        )
         return _by_action(whole).get(action, ())
 
     @property
+    def may_hide_below(self) -> bool:
+        return any(reach.hiding for reach in self._shared.reaches)
+
+    @property
     def lists_everything(self) -> bool:
-        """Whether a listing here leaves no name out."""
-        return any(
-            not rule.path and "list" in rule.actions and all(len(path) > 1 for path in rule.hidden)
-            for rule in self._rules
-        )
+        """Whether a listing here leaves no name out. The answer does not depend on any note's tags."""
+        return self._shared.lists_everything
 
     def child(self, name: str) -> "Permissions":
-        if self._is_uniform:
+        shared = self._shared
+        if shared.is_uniform:
             return self
-        folded = fold_name(name) if self._hidden_names else None
-        key = (name if name in self.named else None, folded if folded in self._hidden_names else None)
+        if not shared.hiders:
+            return shared.below(name, ()).permissions
+        child = self._by_name.get(name)
+        if child is None:
+            below = shared.below(name, shared.fates(name, self._prefix + name))
+            child = Permissions(below, f"{self._prefix}{name}/") if below.has_patterns else below.permissions
+            shared.memory.keep(self._by_name, name, child)
+        return child
+
+
+#: What becomes of a Hiding one level down: the name is hidden (True), or these names lie below it.
+_Fate = bool | HiddenNames | None
+
+
+class _Shared:
+    """All of a Permissions that does not depend on the path's own spelling."""
+
+    def __init__(self, reaches: list[Reach], listed: bool, memory: _Memory) -> None:
+        self.reaches = reaches
+        self.memory = memory
+        self.grants = _by_action(reach for reach in reaches if not reach.path)
+        self.named = frozenset(reach.path[0] for reach in reaches if reach.path)
+        self.visible = listed or bool(reaches)
+        self.shows_attributes = any(action in self.grants for action in _SHOWS_ATTRIBUTES)
+        self.lists_everything = any(map(_lists_everything, reaches))
+        self.hiders = {
+            id(reach.hiding): (reach.hiding, reach.names)
+            for reach in reaches
+            if reach.hiding and (reach.names or reach.hiding.patterns)
+        }
+        self.has_patterns = any(hiding.patterns for hiding, _ in self.hiders.values())
+        #: Whether all below here stands as this does.
+        self.is_uniform = (
+            bool(reaches)
+            and not self.hiders
+            and all(reach.descendants and not reach.path for reach in reaches)
+        )
+        self._below: dict[tuple[str | None, tuple[_Fate, ...]], _Shared] = {}
+        self.permissions = Permissions(self)
+
+    def fates(self, name: str, path: str) -> tuple[_Fate, ...]:
+        folded = fold_name(name)
+        return tuple(
+            (names and names.hides(folded)) or hiding.matches(path) or (names and names.below.get(folded))
+            for hiding, names in self.hiders.values()
+        )
+
+    def below(self, name: str, fates: tuple[_Fate, ...]) -> "_Shared":
+        key = (name if name in self.named else None, fates)
         try:
-            return self._children[key]
+            return self._below[key]
         except KeyError:
-            child = self._children[key] = self._descend(*key)
-            return child
+            below = self._below[key] = self._descend(*key)
+            return below
 
-    def _descend(self, name: str | None, folded: str | None) -> "Permissions":
-        rules, listed = [], False
-        for rule in self._rules:
-            if (folded,) in rule.hidden:
+    def _descend(self, name: str | None, fates: tuple[_Fate, ...]) -> "_Shared":
+        fate_of = dict(zip(self.hiders, fates, strict=True))
+        reaches, listed = [], False
+        for reach in self.reaches:
+            fate = fate_of.get(id(reach.hiding))
+            if fate is True:
                 continue
-            listed = listed or (not rule.path and "list" in rule.actions)
-            if rule.path[0] == name if rule.path else rule.descendants:
-                hidden = frozenset(path[1:] for path in rule.hidden if path[0] == folded)
-                rules.append(rule._replace(path=rule.path[1:], hidden=hidden))
-        if rules == self._rules and self.visible == (listed or bool(rules)):
+            listed = listed or (not reach.path and "list" in reach.actions)
+            if reach.path[0] == name if reach.path else reach.descendants:
+                hiding = reach.hiding if fate or (reach.hiding and reach.hiding.is_open_ended) else None
+                reaches.append(reach._replace(path=reach.path[1:], hiding=hiding, names=fate or None))
+        if reaches == self.reaches and self.visible == (listed or bool(reaches)):
             return self
-        return Permissions(rules, listed)
+        return _Shared(reaches, listed, self.memory)
 
 
-def _by_action(rules: Iterable[_Rule]) -> dict[str, tuple[Grant, ...]]:
+def _lists_everything(reach: Reach) -> bool:
+    may_hide = reach.hiding and (reach.hiding.is_open_ended or (reach.names and reach.names.hidden))
+    return not reach.path and "list" in reach.actions and not may_hide
+
+
+def _by_action(reaches: Iterable[Reach]) -> dict[str, tuple[Grant, ...]]:
     found: dict[str, dict[str, Grant]] = {}
-    for rule in rules:
-        for action in rule.actions:
-            found.setdefault(action, {})[rule.grant.id] = rule.grant
+    for reach in reaches:
+        for action in reach.actions:
+            found.setdefault(action, {})[reach.grant.id] = reach.grant
     return {action: tuple(found[action].values()) for action in ACTIONS if action in found}
 
 
 class Access:
     """Immutable, and right from `valid_from` until just before `valid_until`."""
 
-    def __init__(self, grants: Mapping[str, Grant], actor: Address, purpose: str, now: int) -> None:
-        """`grants` holds every grant of the store by id, oldest first."""
+    def __init__(
+        self,
+        grants: Mapping[str, Grant],
+        actor: Address,
+        purpose: str,
+        now: int,
+        rules: Sequence[Rule] = (),
+        marks: Marks = _NO_MARKS,
+    ) -> None:
+        """`grants` holds the actor's grants and their ancestors by id, oldest first."""
         own = [grant for grant in grants.values() if grant.subject == actor]
         self.grants = tuple(
             grant
@@ -127,22 +215,34 @@ class Access:
         edges = [edge for grant in own for link in lineage(grant, grants) for edge in link.window()]
         self.valid_from = max((edge for edge in edges if edge <= now), default=float("-inf"))
         self.valid_until = min((edge for edge in edges if edge > now), default=float("inf"))
-        self.rules = [rule for grant in self.grants for rule in _rules(grant, grants)]
-        self.has_exclusions = any(rule.hidden for rule in self.rules)
-        self.top = Permissions(self.rules, listed=True)
+        lineages = [lineage(grant, grants) for grant in self.grants]
+        self._hidings = _hidings(lineages, rules, marks)
+        #: Whether a rule or an exclusion keeps anything from the actor.
+        self.has_exclusions = bool(self._hidings)
+        #: The hold rules that bind the actor, through any of its grants.
+        self.holds = tuple(r for r in rules if r.kind == RuleKind.HOLD and any(map(r.binds, lineages)))
+        selectors = {each for hiding in self._hidings.values() for each in hiding.labels}
+        selectors.update(rule.selector for rule in self.holds if rule.selector.reads_content)
+        #: What `read_labels` must look for. While this is empty, no content matters.
+        self.label_words = frozenset(selector.word for selector in selectors)
+        self._set_reaches([r for grant in self.grants for r in _reaches(grant, self._hidings.get(grant.id))])
+
+    def _set_reaches(self, reaches: list[Reach]) -> None:
+        self.rules = reaches
+        placed = [reach._replace(names=reach.hiding.names if reach.hiding else None) for reach in reaches]
+        self.top = _Shared(placed, True, _Memory()).permissions
 
     def without(self, grant_ids: Collection[str]) -> "Access":
         if not grant_ids:
             return self
         narrowed = copy(self)
         narrowed.grants = tuple(grant for grant in self.grants if grant.id not in grant_ids)
-        narrowed.rules = [rule for rule in self.rules if rule.grant.id not in grant_ids]
-        narrowed.top = Permissions(narrowed.rules, listed=True)
+        narrowed._set_reaches([reach for reach in self.rules if reach.grant.id not in grant_ids])
         return narrowed
 
     def includes(self, other: "Access") -> bool:
-        """Whether every grant of `other` is still here, unchanged."""
-        return self is other or all(rule in self.rules for rule in other.rules)
+        """Whether every grant of `other` is still here, with the same hidden from it."""
+        return self is other or all(reach in self.rules for reach in other.rules)
 
     def at(self, path: StorePath) -> Permissions:
         permissions = self.top
@@ -150,14 +250,63 @@ class Access:
             permissions = permissions.child(name)
         return permissions
 
+    def holds_path(self, path: StorePath) -> bool:
+        """Whether a hold rule covers the path, by a path or a pattern."""
+        folded = fold_path(path)
+        if any(is_within(folded, fold_path(held)) for rule in self.holds for held in rule.paths):
+            return True
+        patterns = tuple(r.selector.text for r in self.holds if r.selector.kind == SelectorKind.PATTERN)
+        return bool(patterns) and compile_patterns(patterns)("/".join(path) + "/")
 
-def _rules(grant: Grant, grants: Mapping[str, Grant]) -> Iterable[_Rule]:
-    hidden = frozenset(path for link in lineage(grant, grants) for path in hidden_paths(link))
+    def holds_labels(self, labels: Labels) -> bool:
+        """Whether a hold rule covers a note with these tags and properties."""
+        return any(rule.selector.covers_labels(labels) for rule in self.holds)
+
+    def hides_labels(self, path: StorePath, labels: Labels, action: str = "read") -> bool:
+        """Whether these tags and properties would take the action at the path away from the actor."""
+        hidings = [self._hidings.get(grant.id) for grant in self.at(path).grants.get(action, ())]
+        return bool(hidings) and all(
+            hiding and any(selector.covers_labels(labels) for selector in hiding.labels) for hiding in hidings
+        )
+
+    def hides_revision(self, path: StorePath, revision: int, action: str = "read") -> bool:
+        """Whether that revision was hidden, or is of a note that is hidden under another name now."""
+        hidings = [self._hidings.get(grant.id) for grant in self.at(path).grants.get(action, ())]
+        return bool(hidings) and all(hiding and hiding.hides_revision(path, revision) for hiding in hidings)
+
+
+def _hidings(lineages: list[list[Grant]], rules: Sequence[Rule], marks: Marks) -> dict[str, Hiding]:
+    """By grant. Grants with the same limits share one Hiding, and so its tree of names."""
+    hidings: dict[str, Hiding] = {}
+    shared: dict[tuple[tuple[Selector, ...], tuple[Rule, ...]], Hiding] = {}
+    for line in lineages:
+        exclusions = tuple(dict.fromkeys(selector for link in line for selector in selectors_of(link)))
+        binding = tuple(rule for rule in rules if rule.kind == RuleKind.HIDE and rule.binds(line))
+        if exclusions or binding:
+            if (exclusions, binding) not in shared:
+                shared[exclusions, binding] = hiding_of(exclusions, binding, marks)
+            hidings[line[-1].id] = shared[exclusions, binding]
+    return hidings
+
+
+def hiding_of(exclusions: Sequence[Selector], rules: Sequence[Rule], marks: Marks) -> Hiding:
+    selectors = (*exclusions, *(rule.selector for rule in rules))
+    sources = (*map(source_of, exclusions), *(rule.id for rule in rules), ANY_SOURCE)
+    return Hiding(
+        excluded=frozenset(each.path for each in exclusions if each.kind == SelectorKind.PATH),
+        paths=frozenset(path for rule in rules for path in rule.paths),
+        patterns=tuple(each.text for each in selectors if each.kind == SelectorKind.PATTERN),
+        labels=tuple(each for each in selectors if each.reads_content),
+        marks=tuple(marks[source] for source in sources if marks.get(source)),
+    )
+
+
+def _reaches(grant: Grant, hiding: Hiding | None) -> Iterable[Reach]:
     for capability in grant.capabilities:
-        namespace, path, owner = capability.resource
+        resource = capability.resource
         actions = tuple(filter(capability.holds, ACTIONS))
-        if actions and namespace == NAMESPACE and owner in (None, OWNER):
-            yield _Rule(grant, actions, capability.scope == "descendants", path, hidden)
+        if actions and resource.namespace == NAMESPACE and resource.owner in (None, OWNER):
+            yield Reach(grant, actions, capability.scope == "descendants", resource.path, hiding)
 
 
 def lineage(grant: Grant, grants: Mapping[str, Grant]) -> list[Grant]:

@@ -1,0 +1,130 @@
+"""A note's tags and properties, as rules need them: from its own bytes, and erring towards finding one."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sharedosfs.text.decoding import UnreadableError, decode, suffix_of
+from sharedosfs.text.frontmatter import split_frontmatter
+from sharedosfs.text.markdown import MAX_PARSED_CHARACTERS, TAG
+from sharedosfs.text.markup import NOTE_SUFFIXES, PARSER_VERSION, read_markup
+
+#: What was derived under another version is derived again. Raise the second part for a change made here.
+LABELS_VERSION = (PARSER_VERSION, 1)
+#: A larger note is not read, and counts as having every tag and property.
+MAX_NOTE_BYTES = 64 << 20
+
+_SUFFIXES = NOTE_SUFFIXES | {"txt", "canvas"}
+_MOST_REMEMBERED = 4096
+_YAML_ALIAS = re.compile(r"[:\-\[,] *\*\w|<<:")
+_PROPERTY_LINE = re.compile(r"^[^\s:]{1,100}:(?: |$)", re.MULTILINE)
+
+
+class NoteLabels(NamedTuple):
+    tags: Sequence[str] = ()
+    properties: Mapping[str, Sequence[str]] = {}
+    #: Those of the words asked for that stand in a note which could not be parsed whole.
+    doubted: frozenset[str] = frozenset()
+
+
+NO_LABELS = NoteLabels()
+
+# Lets a save be parsed before the write lock is taken, and not again under it.
+_remembered: dict[tuple[bytes, str, frozenset[str]], NoteLabels] = {}
+
+
+def is_note(name: str) -> bool:
+    """Whether a file of this name can have tags and properties."""
+    return suffix_of(name) in _SUFFIXES
+
+
+def read_labels(name: str, content: bytes, words: frozenset[str]) -> NoteLabels:
+    """The labels of a note. `words` are the folded tags and keys that matter: one without them is not parsed.
+
+    It is read as Markdown unless `name` says otherwise, so ask `is_note` first.
+    """
+    suffix = suffix_of(name) if suffix_of(name) in ("org", "canvas") else "md"
+    if content.isascii() and b"\0" not in content and not _may_spell(content.lower(), words):
+        return NO_LABELS
+    key = (hashlib.blake2b(content, digest_size=16).digest(), suffix, words)
+    labels = _remembered.get(key)
+    if labels is None:
+        if len(_remembered) >= _MOST_REMEMBERED:
+            _remembered.clear()
+        labels = _remembered[key] = _read(suffix, _text_of(content), words)
+    return labels
+
+
+def words_in(content: bytes, words: frozenset[str]) -> frozenset[str]:
+    return _words_in(_fold(_text_of(content)), words)
+
+
+def _may_spell(content: bytes, words: frozenset[str]) -> bool:
+    return b"\\" in content or any(word.encode() in content for word in words)
+
+
+def _text_of(content: bytes) -> str:
+    try:
+        return decode(content)
+    except UnreadableError:
+        return content.replace(b"\0", b"").decode(errors="replace")
+
+
+def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
+    folded = _fold(text)
+    present = _words_in(folded, words)
+    if len(text) > 2 * MAX_PARSED_CHARACTERS:
+        return NoteLabels(doubted=present)
+    if suffix == "canvas":
+        return _read_canvas(text, present)
+    frontmatter, body_start = split_frontmatter(text)
+    # YAML can spell a letter with a backslash.
+    if not present and "\\" not in frontmatter:
+        return NO_LABELS
+    if not body_start and _has_broken_frontmatter(text):
+        return NoteLabels(doubted=present)
+    if suffix == "md" and not _may_be_labelled(folded, _fold(frontmatter), present):
+        return NO_LABELS
+    markup = read_markup(f"note.{suffix}", text)
+    # To YAML, `tags: #private` is a comment. Its writer meant a tag.
+    tags = (*markup.tags, *TAG.findall(frontmatter))
+    is_in_doubt = markup.problem or (frontmatter.strip() and not markup.properties)
+    doubted = present if is_in_doubt else frozenset()
+    if _YAML_ALIAS.search(frontmatter):
+        doubted |= _words_in(_fold(frontmatter), words)
+    return NoteLabels(tuple(dict.fromkeys(tags)), markup.properties, doubted)
+
+
+def _read_canvas(text: str, present: frozenset[str]) -> NoteLabels:
+    from sharedosfs.text.formats import read_canvas
+
+    try:
+        return NoteLabels(tuple(read_canvas(text).tags)) if present or "\\u" in text else NO_LABELS
+    except UnreadableError:
+        return NoteLabels(doubted=present)
+
+
+def _has_broken_frontmatter(text: str) -> bool:
+    """It is never closed, or has blank lines before it."""
+    opening, _, rest = text.lstrip()[:1000].partition("\n")
+    return opening.startswith("---") and _PROPERTY_LINE.match(rest.lstrip()) is not None
+
+
+def _may_be_labelled(folded: str, frontmatter: str, present: frozenset[str]) -> bool:
+    """Spares the parser a note that only has the word in its prose."""
+    if "\\" in frontmatter or _words_in(frontmatter, present):
+        return True
+    return any(_words_in(line, present) for line in folded.split("\n") if "#" in line or "::" in line)
+
+
+def _words_in(folded: str, words: frozenset[str]) -> frozenset[str]:
+    return frozenset(word for word in words if word in folded)
+
+
+def _fold(text: str) -> str:
+    """As `policy.paths.fold_name` folds the selectors' words."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
