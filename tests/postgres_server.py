@@ -7,6 +7,7 @@ import os
 import pwd
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -39,10 +40,21 @@ def require():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
-class Server:
-    """`prefix` is a command to run the server under, such as one that enters a network namespace."""
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
-    def __init__(self, *, fsync=False, listen="", trusted="127.0.0.1/32", prefix=()):
+
+class Server:
+    """`prefix` is a command to run the server under, such as one that enters a network namespace.
+
+    With `standby_of`, it is a streaming replica of that server.
+    """
+
+    def __init__(
+        self, *, fsync=False, listen="", port=5432, trusted="127.0.0.1/32", prefix=(), standby_of=None
+    ):
+        self.port = port
         self.folder = Path(tempfile.mkdtemp(prefix="sharedosfs-pg-", dir="/tmp"))
         self._data = self.folder / "data"
         self._numbers = itertools.count(1)
@@ -54,23 +66,18 @@ class Server:
             os.chown(self.folder, user.pw_uid, user.pw_gid)
             self._as_owner = [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
         self.folder.chmod(0o755)
-        initdb = [
-            programs() / "initdb",
-            "--no-sync",
-            "--no-locale",
-            "-E",
-            "UTF8",
-            "-U",
-            SUPERUSER,
-            self._data,
-        ]
-        subprocess.run(["setpriv", *self._as_owner, *initdb], check=True, capture_output=True, cwd="/")
+        if standby_of:
+            source = f"--dbname={standby_of.url('postgres')}"
+            self._make_data("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast")
+        else:
+            self._make_data("initdb", "--no-locale", "--encoding=UTF8", f"--username={SUPERUSER}")
         (self._data / "pg_hba.conf").write_text(
-            f"local all {SUPERUSER} trust\nlocal all all scram-sha-256\n"
+            f"local all,replication {SUPERUSER} trust\nlocal all all scram-sha-256\n"
             f"host all {SUPERUSER} {trusted} trust\n"
         )
         settings = {
             "listen_addresses": listen,
+            "port": port,
             "unix_socket_directories": self.folder,
             "fsync": "on" if fsync else "off",
             "max_connections": 200,
@@ -81,8 +88,12 @@ class Server:
         self._command += ["-D", self._data, *(f"--{name}={value}" for name, value in settings.items())]
         self.start()
 
+    def _make_data(self, program, *options):
+        command = [programs() / program, *options, "--no-sync", f"--pgdata={self._data}"]
+        subprocess.run(["setpriv", *self._as_owner, *command], check=True, capture_output=True, cwd="/")
+
     def url(self, database, user=SUPERUSER):
-        return f"postgresql://{user}@/{database}?host={self.folder}&port=5432"
+        return f"postgresql://{user}@/{database}?host={self.folder}&port={self.port}"
 
     def execute(self, sql, url=None):
         import psycopg
@@ -96,14 +107,20 @@ class Server:
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def configure(self, **settings):
+        """Returns once new connections have the settings."""
+        for name, value in settings.items():
+            self.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.execute("SELECT pg_reload_conf()")
+        while any(self.execute(f"SHOW {name}") != [(str(value),)] for name, value in settings.items()):
+            time.sleep(0.01)
+
     def start(self):
         """Call it from a thread that outlives the server."""
         import psycopg
 
         with (self.folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, cwd="/", env=os.environ | {"PGPORT": "5432"}
-            )
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd="/")
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:
             try:

@@ -3,7 +3,6 @@
 It drives psycopg's libpq wrapper, since cursors offer no timeout on a server that has gone silent.
 """
 
-import re
 import select
 import struct
 import time
@@ -12,9 +11,8 @@ from typing import Any
 
 import psycopg
 from psycopg import pq
-from psycopg.conninfo import conninfo_to_dict
 
-from sharedosfs.errors import Busy, Damaged, InvalidInput, NoSpace, ReadOnly, SharedOSError, Unavailable
+from sharedosfs.errors import Busy, Damaged, NoSpace, SharedOSError, Unavailable
 
 #: For how many seconds a server may be silent, or away, before calls fail.
 PATIENCE = 5.0
@@ -29,6 +27,10 @@ _SESSION = {
     # A writer that is stopped or cut off loses the write lock before those who wait for it give up.
     "idle_in_transaction_session_timeout": "3s",
     "lock_timeout": "4s",
+    # Waits are bounded here. A role's own limits would cut off a wait for the lock, or an idle connection.
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_session_timeout": "0",
     "tcp_keepalives_idle": "3",
     "tcp_keepalives_interval": "1",
     "tcp_keepalives_count": "3",
@@ -41,34 +43,21 @@ _SESSION = {
     "enable_bitmapscan": "off",
     "jit": "off",
 }
-_CONFIGURE = "SELECT " + ", ".join(f"set_config('{name}', '{to}', false)" for name, to in _SESSION.items())
+# An older server lacks some of these.
+_CONFIGURE = (
+    "SELECT set_config(name, value, false) FROM (VALUES "
+    + ", ".join(f"('{name}', '{value}')" for name, value in _SESSION.items())
+    + ") AS wanted (name, value) WHERE current_setting(name, true) IS NOT NULL"
+)
 _NO_LOST_COMMITS = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
 _BYTEA = 17
 _LONG_PARAMETERS = 32 << 10
-_WHERE_PASSWORDS_GO = "put the password in ~/.pgpass, or in the file that PGPASSFILE names, or in PGPASSWORD"
 
 
 class Lost(Unavailable):
     """The connection broke, or the server went silent. Whether the last statement ran is unknown."""
-
-
-def check_url(url: str) -> None:
-    """The messages never repeat the URL, since it may hold a secret."""
-    refusal = InvalidInput(
-        f"the database URL holds a password, which others could read; {_WHERE_PASSWORDS_GO}"
-    )
-    if re.match(r"[^/]*//[^@?]*:[^?]*@", url):
-        raise refusal
-    try:
-        parts = conninfo_to_dict(url)
-    except (psycopg.Error, UnicodeError):
-        raise InvalidInput(
-            "the database URL is malformed; write it as postgresql://USER@HOST:PORT/DATABASE"
-        ) from None
-    if parts.keys() & {"password", "sslpassword", "oauth_client_secret"}:
-        raise refusal
 
 
 def number(column: bytes) -> int:
@@ -78,17 +67,8 @@ def number(column: bytes) -> int:
 class Connection:
     """For one thread at a time. Any failure closes it, and so rolls its transaction back."""
 
-    def __init__(self, url: str) -> None:
-        try:
-            self._owner = psycopg.connect(
-                url,
-                autocommit=True,
-                connect_timeout=3,
-                client_encoding="UTF8",
-                fallback_application_name="sharedosfs",
-            )
-        except psycopg.Error as error:
-            raise _explain_refusal(error) from None
+    def __init__(self, owner: psycopg.Connection[Any]) -> None:
+        self._owner = owner
         self._libpq = self._owner.pgconn
         self._libpq.enter_pipeline_mode()
         self._prepared: dict[str, bytes] = {}
@@ -112,7 +92,7 @@ class Connection:
         except BaseException as error:
             self.close()
             if isinstance(error, psycopg.Error):
-                raise Lost(f"the connection to the database was lost: {_first_line(error)}") from None
+                raise Lost(f"the connection to the database was lost: {first_line(error)}") from None
             raise
         self.last_used = time.monotonic()
         return results
@@ -124,7 +104,7 @@ class Connection:
             return [notification.extra for notification in iter(self._libpq.notifies, None)]
         except psycopg.Error as error:
             self.close()
-            raise Lost(f"the connection to the database was lost: {_first_line(error)}") from None
+            raise Lost(f"the connection to the database was lost: {first_line(error)}") from None
 
     def close(self) -> None:
         self._owner.close()
@@ -180,15 +160,8 @@ def _encode(parameter: Parameter) -> bytes | None:
     return struct.pack("!5i", 1, 1, _BYTEA, len(parameter), 1) + b"".join(items)
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0]
-
-
-def _explain_refusal(error: psycopg.Error) -> SharedOSError:
-    cause = _first_line(error).removeprefix("connection failed: ")
-    if error.pgconn is not None and (error.pgconn.needs_password or "password" in cause):
-        return Unavailable(f"the database refused the login ({cause}); {_WHERE_PASSWORDS_GO}")
-    return Lost(f"cannot reach the database ({cause}); check the URL, and that the server runs")
 
 
 def _explain_failure(result: pq.abc.PGresult) -> SharedOSError:
@@ -201,7 +174,8 @@ def _explain_failure(result: pq.abc.PGresult) -> SharedOSError:
     if state == "53100":
         return NoSpace(f"the database's disk is full; free some space, or run `mountctl gc` ({cause})")
     if state == "25006":
-        return ReadOnly(f"the database is read-only, so no call can be audited; use the primary ({cause})")
+        # Connecting again finds the new primary.
+        return Lost(f"the server no longer takes writes: {cause}")
     if state == "42501":
         return SharedOSError(
             f"the database role lacks a right ({cause}); it needs CREATE on the database to make a store, "

@@ -7,7 +7,6 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.engine import Tree
 from sharedosfs.store.postgres import schema
 from sharedosfs.store.postgres.commits import Commits
-from sharedosfs.store.postgres.connection import check_url
 from sharedosfs.store.postgres.follower import Follower
 from sharedosfs.store.postgres.peers import PostgresPeers
 from sharedosfs.store.postgres.pool import Pool
@@ -30,7 +29,6 @@ class PostgresEngine:
     """A mount answers from what it knows for as long as its lease lasts. Any other process asks each time."""
 
     def __init__(self, state: Path, url: str, *, create: bool = False) -> None:
-        check_url(url)
         self._pool = Pool(url)
         self._follower = Follower(self._pool)
         self._commits = Commits(self._follower)

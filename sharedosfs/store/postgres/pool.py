@@ -1,22 +1,27 @@
-"""Connections for a process's threads. Calls ride out a restart; in a longer outage they fail at once."""
+"""Connections for a process's threads. Calls ride out a restart; in a longer outage they fail at once.
+
+psycopg_pool does not serve for this. In an outage each of its calls waits its whole timeout and fails without
+the cause, and its retries back off, so a mount would stay down for seconds after the server is back.
+"""
 
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from sharedosfs.errors import SharedOSError, Unavailable
 from sharedosfs.store.postgres.connection import PATIENCE, Connection, Lost, Rows, Statement
+from sharedosfs.store.postgres.primary import Servers
 
 _RETRY, _PROBE = 0.05, 0.25
 _LAST_CHANCE = 2.0
+_SHORTEST_DIAL = 0.25
 _SPARE_SECONDS = 10.0
 
 
 class Pool:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._servers = Servers(url)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         #: When the first call that met the outage began, and what it met.
@@ -28,22 +33,8 @@ class Pool:
     def is_down(self) -> bool:
         return self._outage is not None
 
-    def connect(self, patience: float = PATIENCE) -> Connection:
-        """On a thread, since neither looking up a name nor trying several hosts has a bound of its own."""
-        outcome: Future[Connection] = Future()
-
-        def dial() -> None:
-            try:
-                outcome.set_result(Connection(self._url))
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=dial, name="postgres-connect", daemon=True).start()
-        try:
-            return outcome.result(patience)
-        except TimeoutError:
-            outcome.add_done_callback(lambda late: None if late.exception() else late.result().close())
-            raise Lost("the database does not answer; check the URL, and that the server runs") from None
+    def connect(self, waited: float = 0.0) -> Connection:
+        return self._servers.connect(max(self._servers.patience - waited, _SHORTEST_DIAL))
 
     def run(self, *statements: Statement, patience: float = PATIENCE) -> list[Rows]:
         """The statements must be safe to repeat."""
@@ -57,14 +48,14 @@ class Pool:
         while True:
             outage = self._outage
             waited = time.monotonic() - min(began, outage[0] if outage else began)
-            if outage and waited >= PATIENCE:
+            if outage and waited >= self._servers.patience:
                 raise Unavailable(outage[1])
             try:
-                connection = self._take() or self.connect(max(PATIENCE - waited, _RETRY))
+                connection = self._take() or self.connect(waited)
                 results = connection.run(*statements, patience=patience)
             except Lost as error:
                 self.note_outage(began, error)
-                if time.monotonic() - began >= PATIENCE:
+                if time.monotonic() - began >= self._servers.patience:
                     raise Unavailable(str(error)) from None
                 time.sleep(_RETRY if outage else 0)
             else:
@@ -92,7 +83,9 @@ class Pool:
 
     def await_recovery(self) -> None:
         """Give the server a little longer than other calls do."""
-        while (outage := self._outage) and time.monotonic() < outage[0] + PATIENCE + _LAST_CHANCE:
+        while (outage := self._outage) and time.monotonic() < outage[
+            0
+        ] + self._servers.patience + _LAST_CHANCE:
             time.sleep(_RETRY)
 
     def note_outage(self, began: float, error: Exception) -> None:
