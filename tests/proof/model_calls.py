@@ -4,22 +4,19 @@ from tests.proof.model_grants import EVERY_ACTION, Grant, parent, within
 from tests.proof.model_state import (
     EXTERNAL,
     GUARDS,
+    NO_HISTORY,
     OWNER,
     Draft,
     Handle,
-    Mount,
+    Kept,
     OneOf,
     Refused,
-    State,
-    Unspecified,
+    name_has_history,
+    only_if,
 )
+from tests.proof.model_upkeep import Upkeep
 
 _SHOW_SIZE = ("stat", "read", "replace", "append")
-
-
-def only_if(condition):
-    if not condition:
-        raise Unspecified
 
 
 def temporary_name(path):
@@ -30,7 +27,7 @@ def overwritten(content, offset, data):
     return content[:offset] + data + content[offset + len(data) :]
 
 
-class Model(State):
+class Model(Upkeep):
     # Looking
 
     def read(self, actor, path):
@@ -85,6 +82,7 @@ class Model(State):
             (path, self.entries[path].revision)
             for path in filter(self.is_file, self.subtree(folder))
             if self.may(actor, action, path) and word.encode() in self.entries[path].content
+            if name_has_history(path) or (action == "grep" and NO_HISTORY in folder.split("/"))
         }
 
     def _leave_hidden_pasts_alone(self, actor, *paths):
@@ -93,22 +91,28 @@ class Model(State):
         only_if(all(self.may(actor, "read", new) for new in later))
 
     def read_revision(self, actor, path, number):
+        revision = self.history.get((path, number))
+        only_if(revision is None or revision.kept is not Kept.PERHAPS)
         self._leave_hidden_pasts_alone(actor, path)
         self.walk_into(actor, parent(path))
         if not self.grants.resolves(actor, path):
             self.deny(actor, "read", path, errno="ENOENT")
         self.require(actor, "read", path)
         self.require(actor, "snapshot:list", path)
-        if self.history.get((path, number)) is None:
+        if revision is None or revision.content is None or revision.kept is Kept.NO:
             raise Refused("ENOENT")
         self.authorize(actor, "read snapshot:list", path)
-        return self.history[path, number]
+        return revision.content
 
     # Changing
 
     def write(self, actor, path, content):
         """As a shell's `>` does."""
         self.leave_own_drafts_alone(actor, path)
+        # Without history, a store need not know that the bytes are the same.
+        only_if(
+            not (self.is_file(path) and self.lacks_history(path) and self.entries[path].content == content)
+        )
         action = self._open_to_overwrite(actor, path)
         self.save(actor, action, path, content)
 
@@ -134,6 +138,7 @@ class Model(State):
         """An appender writes the whole file again, with more at its end."""
         only_if(self.is_file(path) and self._only_adds(actor, path) and path not in self.drafts)
         only_if(self.entries[path].content and not self._is_open_on(actor, path))
+        self.leave_strays_alone(path)
         self.find_file(actor, path)
         self.authorize(actor, "read append", path)
         if not keeps_start:
@@ -166,6 +171,7 @@ class Model(State):
         if action == "replace" and self.is_stale(actor, path):
             self.rescued.append((path, content))
             raise Refused("ESTALE")
+        self.keep_for_undo(actor, path)
         self.save(actor, action, path, content, in_place=False)
 
     def append(self, actor, path, data):
@@ -173,6 +179,7 @@ class Model(State):
         self.add_to(actor, self._open_to_append(actor, path), path, data)
 
     def _open_to_append(self, actor, path):
+        self.leave_strays_alone(path)
         self.find_file(actor, path)
         by_replacing = self.may(actor, "replace", path) and not self.may(actor, "append", path)
         action = "replace" if by_replacing else "append"
@@ -181,6 +188,7 @@ class Model(State):
 
     def truncate(self, actor, path, size):
         only_if(self.is_file(path) and size < len(self.entries[path].content))
+        self.leave_strays_alone(path)
         self.leave_own_drafts_alone(actor, path)
         self.find(actor, path)
         self.require(actor, "replace", path)
@@ -199,6 +207,7 @@ class Model(State):
         self.authorize(actor, "delete", path)
         self.check_unreserved(path)
         self.log_change(actor, "delete", path)
+        self.keep_for_undo(actor, path)
         self.remove(actor, path)
 
     def rmdir(self, actor, path):
@@ -234,7 +243,9 @@ class Model(State):
             raise Refused("ESTALE")
         if len(self.subtree(target)) > 1:
             raise Refused("ENOTEMPTY")
+        self.keep_for_undo(actor, target, Kept.PERHAPS)
         self.check_unreserved(source, target)
+        self.keep_for_undo(actor, target)
         self.move(actor, source, target)
         self.log_change(actor, *needs[-1])
 
@@ -243,6 +254,8 @@ class Model(State):
     def open(self, actor, slot, path, kind, data):
         """To read, to append, or to overwrite with `data`."""
         only_if(slot not in self.handles and not self.is_folder(path))
+        # Whether others see writes to such a file before its close depends on the engine.
+        only_if(not self.lacks_history(path))
         only_if(kind == "read" or not self.own_draft(actor, path))
         action = "read"
         if kind == "read":
@@ -328,23 +341,23 @@ class Model(State):
         if draft.tail and changes:
             self.mounts[draft.actor].fresh[path] = False
 
-    def remount(self, actor):
-        only_if(all(handle.actor != actor for handle in self.handles.values()))
-        self.mounts[actor] = Mount(next(self.clock))
-
     # Snapshots
 
     def snapshot(self, actor, folder, label):
         only_if((folder, label) not in self.snapshots)
+        self.leave_strays_alone(*self.subtree(folder))
         self.walk_into(actor, folder)
         if not self.may(actor, "snapshot:create", folder):
             self.require(actor, "snapshot:list", folder)
         self.authorize(actor, "snapshot:create", folder, whole=True)
-        self.snapshots[folder, label] = {path: self.entries[path].content for path in self.subtree(folder)}
+        self.snapshots[folder, label] = {
+            path: self.current_revision(path) for path in self.subtree(folder) if not self.lacks_history(path)
+        }
 
     def read_snapshot(self, actor, folder, label, path):
         held = self.snapshots.get((folder, label), {})
-        only_if(held.get(path) is not None and self.may(actor, "snapshot:list", folder))
+        only_if(path in held and held[path].content is not None and held[path].kept is not Kept.PERHAPS)
+        only_if(self.may(actor, "snapshot:list", folder))
         self._leave_hidden_pasts_alone(actor, path)
         self.walk_into(actor, folder)
         between = [each for each in held if within(path, each)]
@@ -352,8 +365,11 @@ class Model(State):
             self.may(actor, "snapshot:list", each) for each in between
         ):
             return OneOf(["ENOENT", "EACCES"])
+        if held[path].kept is Kept.NO:
+            self.events.append((actor, "optional", "read", path, None))
+            raise Refused("ENOENT")
         self.authorize(actor, "read snapshot:list", path)
-        return held[path]
+        return held[path].content
 
     def restore(self, actor, folder, label):
         """As the command line does it, outside any mount."""
@@ -361,13 +377,37 @@ class Model(State):
         only_if(self.grants.resolves(actor, folder) and not any(within(each, folder) for each in self.drafts))
         held = self.snapshots[folder, label]
         self._leave_hidden_pasts_alone(actor, *held)
+        only_if(all(revision.kept is not Kept.PERHAPS for revision in held.values()))
+        spared = {
+            path for path in {*held, *self.subtree(folder)} if self._restore_spares(path, held.get(path))
+        }
+        wanted = {path: revision for path, revision in held.items() if path not in spared}
+        staying = {
+            path
+            for path in self.subtree(folder)
+            if any(within(each, path) for each in spared & self.entries.keys())
+        }
+        # What is spared may stand in the way of what is wanted, or be the missing folder of it.
+        only_if(all(self._is_of_kind(path, held[path]) for path in staying & held.keys()))
+        only_if(all(parent(path) in {*wanted, *staying} for path in wanted.keys() - {folder}))
         self.authorize(actor, "read snapshot:list snapshot:restore", folder, whole=True)
         for path in self.subtree(folder):
-            if path not in held or self.is_folder(path) != (held[path] is None):
+            if path not in staying and not (path in wanted and self._is_of_kind(path, wanted[path])):
                 self.remove(None, path)
-        for path, content in held.items():
-            if path not in self.entries or self.entries[path].content != content:
-                self.put(actor, path, None if content is None else [content])
+        for path, revision in wanted.items():
+            if path not in self.entries or self.entries[path].content != revision.content:
+                self.put(actor, path, None if revision.content is None else [revision.content])
+                self.brought_back.append({revision.identity, self.entries[path].identity})
+
+    def _restore_spares(self, path, held):
+        """Files without history, their folders, and paths whose content in the snapshot has been purged."""
+        is_folder = held.content is None if held else self.is_folder(path)
+        if is_folder and NO_HISTORY in path.split("/"):
+            return True
+        return (self.is_file(path) and self.lacks_history(path)) or bool(held and held.kept is Kept.NO)
+
+    def _is_of_kind(self, path, revision):
+        return self.is_folder(path) == (revision.content is None)
 
     # The administrator, and other programs
 
@@ -389,12 +429,9 @@ class Model(State):
         self.events.append((OWNER, "changed", "grant.revoked", self.grants[label].path, label))
 
     def owner_writes(self, path, content):
-        self._check_free_to_change(path, content)
+        self.check_free_to_change(path, content)
+        self.keep_for_undo(OWNER, path, Kept.PERHAPS)
         self.put(OWNER, path, None if content is None else [content])
-
-    def _check_free_to_change(self, path, content):
-        only_if(self.is_folder(parent(path)) and path not in self.drafts)
-        only_if(path not in self.entries or (content is not None and self.is_file(path)))
 
     def outside_write(self, path, content, in_place, reader):
         """`reader` opens the file at once, before any watcher has had time to see it."""
@@ -410,6 +447,7 @@ class Model(State):
 
     def outside_append(self, path, data):
         only_if(self.is_file(path))
+        self.leave_strays_alone(path)
         self.extend(EXTERNAL, path, data)
 
     def outside_delete(self, path):
@@ -417,7 +455,5 @@ class Model(State):
         self.remove(EXTERNAL, path)
 
     def outside_rename(self, source, target):
-        only_if(source in self.entries and not within(target, source))
-        self._check_free_to_change(target, None)
-        only_if(not any(within(each, source) for each in self.drafts))
+        self.check_outside_rename(source, target)
         self.move(EXTERNAL, source, target)

@@ -1,13 +1,15 @@
 """The model's files, history, guard and audit log, written from the manual's rules."""
 
-import itertools
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from tests.proof.model_grants import Grants, moved, parent, within
 
 OWNER, EXTERNAL = "human:owner", "service:external"
 GUARDS = {"human:ada": "stale", "agent:bob": "strict", "agent:cy": "off"}
+#: Files below a folder of this name have no history, and are not searched.
+NO_HISTORY = "node_modules"
 
 
 class Refused(Exception):
@@ -16,6 +18,15 @@ class Refused(Exception):
 
 class Unspecified(Exception):
     """The step makes no sense here, or the manual leaves its result open. Raised before any change."""
+
+
+def only_if(condition):
+    if not condition:
+        raise Unspecified
+
+
+def name_has_history(path):
+    return NO_HISTORY not in parent(path).split("/")
 
 
 class OneOf(list):
@@ -28,9 +39,28 @@ class OneOf(list):
         return not self == found
 
 
+class Kept(Enum):
+    """Whether history holds a revision's content."""
+
+    YES = auto()
+    NO = auto()
+    #: The manual allows either.
+    PERHAPS = auto()
+
+
+@dataclass(eq=False)
+class Revision:
+    path: str
+    number: int
+    identity: int
+    #: None for a folder.
+    content: bytes | None
+    kept: Kept
+
+
 @dataclass
 class Entry:
-    identity: object
+    identity: int
     revision: int
     author: str
     #: What the file has held since it was last replaced: appends add to this list. None for a folder.
@@ -38,6 +68,7 @@ class Entry:
     #: Whose bytes it holds.
     writers: frozenset
     changed_at: int
+    has_history: bool = True
 
     @property
     def content(self):
@@ -87,21 +118,42 @@ class State:
     def __init__(self, top):
         self.top = top
         self.grants = Grants()
-        self.entries = {top: Entry(object(), 1, OWNER, None, frozenset(), 0)}
+        self.entries = {top: Entry(0, 1, OWNER, None, frozenset(), 0)}
         self.last_revision = Counter()
-        self.history = {}
+        #: By path and number.
+        self.history = {(top, 1): Revision(top, 1, 0, None, Kept.YES)}
+        self.last_revision[top] = 1
+        #: Pairs of identities: a file in a snapshot, and the one that a restore made of it.
+        self.brought_back = []
         #: For a path, the others that its files have been renamed to.
         self.renamed_to = {}
         #: A cached name of a deleted file goes along when its folder is renamed.
         self._carried_names = set()
+        #: By folder and label: the revision of each path.
         self.snapshots = {}
+        self.backup = None
         self.mounts = {actor: Mount() for actor in GUARDS}
         self.handles = {}
         self.drafts = {}
         self.rescued = []
         #: Audit events, as (actor, what, action, path, detail).
         self.events = []
-        self.clock = itertools.count(1)
+        self._clock = 0
+
+    def tick(self):
+        self._clock += 1
+        return self._clock
+
+    def current_revision(self, path):
+        return self.history[path, self.entries[path].revision]
+
+    def lacks_history(self, path):
+        """Whether the file there has none, or a new one would have none."""
+        return not (self.entries[path].has_history if path in self.entries else name_has_history(path))
+
+    def leave_strays_alone(self, *paths):
+        """The manual leaves open when a file gets a history after its folder has lost that name."""
+        only_if(not any(self.lacks_history(path) and name_has_history(path) for path in paths))
 
     def is_folder(self, path):
         return path in self.entries and self.entries[path].life is None
@@ -134,7 +186,8 @@ class State:
 
     def was_a_file(self, path):
         """A kernel that has the name of a deleted file cached may refuse a call for that file's kind."""
-        return path in self._carried_names or self.history.get((path, self.last_revision[path])) is not None
+        last = self.history.get((path, self.last_revision[path]))
+        return path in self._carried_names or (last is not None and last.content is not None)
 
     def walk_into(self, actor, folder):
         if folder != self.top:
@@ -182,7 +235,11 @@ class State:
         return GUARDS[actor] != "strict" or (entry.writers == {actor} and entry.changed_at < mount.started_at)
 
     def is_stale(self, actor, path):
-        return GUARDS[actor] != "off" and self.may(actor, "read", path) and not self.is_informed(actor, path)
+        guarded = GUARDS[actor] != "off" and self.may(actor, "read", path)
+        if not guarded or self.is_informed(actor, path):
+            return False
+        self.leave_strays_alone(path)
+        return self.entries[path].has_history
 
     def check_unreserved(self, *tops, errno="ESTALE"):
         if any(within(path, top) for path in self.drafts for top in tops):
@@ -193,19 +250,30 @@ class State:
         if any(self.own_draft(actor, path) and within(path, top) for path in self.drafts for top in tops):
             raise Unspecified
 
-    def put(self, author, path, life, *, identity=None, writers=None):
+    def put(self, author, path, life, *, identity=None, writers=None, has_history=None):
         """A new revision, which no mount has seen."""
         before = self.entries.get(path)
+        if has_history is None:
+            has_history = life is None or name_has_history(path) or not self.lacks_history(path)
+        if before and not has_history and not writers:
+            # Written in place, it still holds the others' work.
+            writers = before.writers | {author}
         self.last_revision[path] += 1
         entry = self.entries[path] = Entry(
-            before.identity if before else identity or object(),
+            before.identity if before else identity or self.tick(),
             self.last_revision[path],
             author,
             life,
             writers or frozenset([author]),
-            next(self.clock),
+            self.tick(),
+            has_history,
         )
-        self.history[path, entry.revision] = entry.content
+        kept = Kept.YES if has_history else Kept.NO
+        self.history[path, entry.revision] = Revision(
+            path, entry.revision, entry.identity, entry.content, kept
+        )
+        if before and not before.has_history and has_history:
+            self.history[path, before.revision].kept = Kept.PERHAPS
         for mount in self.mounts.values():
             if path in mount.fresh:
                 mount.fresh[path] = False
@@ -239,6 +307,12 @@ class State:
         self._learn(actor, path, knowledge)
         self.log_change(actor, action, path)
 
+    def keep_for_undo(self, actor, path, kept=Kept.YES):
+        """A file without history is about to be destroyed. Its own writer's need not be kept."""
+        if self.is_file(path) and self.lacks_history(path):
+            is_anothers = self.entries[path].author != actor
+            self.current_revision(path).kept = kept if is_anothers else Kept.PERHAPS
+
     def remove(self, actor, path):
         del self.entries[path]
         self.loosen(path)
@@ -256,7 +330,14 @@ class State:
             followers = [each for each in self.handles_on(path) if each.actor == actor]
             self.renamed_to.setdefault(path, set()).add(new)
             self.remove(actor, path)
-            self.put(actor, new, entry.life, identity=entry.identity, writers=entry.writers)
+            self.put(
+                actor,
+                new,
+                entry.life,
+                identity=entry.identity,
+                writers=entry.writers,
+                has_history=None if path == source and not entry.has_history else entry.has_history,
+            )
             if actor in self.mounts:
                 self._learn(actor, new, knowledge)
             for handle in followers:
@@ -277,13 +358,22 @@ class State:
         return [handle for handle in self.handles.values() if handle.path == path and not handle.loose]
 
     def holds_replaced_file(self, actor):
-        return any(
-            handle.loose
-            or handle.path not in self.entries
-            or self.entries[handle.path].life is not handle.life
-            for handle in self.handles.values()
-            if handle.actor == actor
-        )
+        return any(self.is_replaced(handle) for handle in self.handles.values() if handle.actor == actor)
+
+    def is_replaced(self, handle):
+        entry = self.entries.get(handle.path)
+        return handle.loose or entry is None or entry.life is not handle.life
+
+    def check_free_to_change(self, path, content):
+        only_if(self.is_folder(parent(path)) and path not in self.drafts)
+        only_if(path not in self.entries or (content is not None and self.is_file(path)))
+
+    def check_outside_rename(self, source, target):
+        only_if(source in self.entries and not within(target, source))
+        self.check_free_to_change(target, None)
+        only_if(not any(within(each, source) for each in self.drafts))
+        # Starting its history may take a revision of its own.
+        only_if(not (self.lacks_history(source) and name_has_history(target)))
 
     def loosen(self, path, actor=None):
         for handle in self.handles_on(path):

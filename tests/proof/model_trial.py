@@ -7,12 +7,13 @@ from contextlib import nullcontext
 from sharedosfs.gateway.commit import claims
 from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.paths import format_path, parse_path
-from sharedosfs.store import audit
+from sharedosfs.store import audit, blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER
+from sharedosfs.store.store import Store
 from tests.proof.model_calls import Model
 from tests.proof.model_grants import within
-from tests.proof.model_state import OWNER, OneOf, Refused, Unspecified
+from tests.proof.model_state import OWNER, Kept, OneOf, Refused, Unspecified
 from tests.proof.sequences import Mismatch, compare, outcome
 
 #: Steps spell paths from here. Each example has a real folder of its own in its place.
@@ -24,22 +25,31 @@ _numbers = itertools.count()
 
 class Trial:
     def __init__(self, real):
-        self.real, self.store = real, real.world.store
+        self.real = real
         self.top = f"Memory/top{next(_numbers)}"
         self.model = Model(self.top)
         self.steps = []
         self.results = Counter()
         self._ids, self._contents = {}, {}
         self._logged, self._foreseen = Counter(), Counter()
-        self._has_plain_files = self.store.roots["Memory"].folder is not None
+        self.has_plain_files = self.store.roots["Memory"].folder is not None
         writing.make_folder(real.world.owner, parse_path(self.top))
+        self._skip_earlier_audit()
+
+    @property
+    def store(self):
+        return self.real.world.store
+
+    def _skip_earlier_audit(self):
         with self.store.read() as catalog:
             self._audited = audit.head(catalog.reader)[0]
 
     def step(self, call, *arguments):
         """Whether the step was made: the model declines those that make no sense here."""
-        if call.startswith("outside") and not self._has_plain_files:
+        if call.startswith("outside") and not self.has_plain_files:
             return False
+        if call == "restore_backup" and not self.model.handles:
+            self._check_recovery_and_audit()
         self.steps.append((call, *_respelled(arguments, self.top, TOP)))
         self.model.events.clear()
         folders = self.model.folders()
@@ -56,10 +66,21 @@ class Trial:
         self._foreseen.update(self.model.events)
         found = outcome(getattr(self.real, call), *arguments)
         compare(self.steps[-1], found, expected)
+        self._check_upkeep(call)
         if folders != self.model.folders():
             self.real.wait_for_names_to_drop()
         self.results[call, found if isinstance(found, str) else "ok"] += 1
         return True
+
+    def _check_upkeep(self, call):
+        if call == "restore_backup":
+            self._skip_earlier_audit()
+        if call in ("gc", "purge", "restore_backup"):
+            self._check_history(self.store)
+        if call == "back_up":
+            with Store.open(self.real.backup) as backup:
+                self._check_files(backup)
+                self._check_history(backup)
 
     def _settle(self):
         claims.settle_near(self.real.world.owner, parse_path(self.top), EVERYTHING)
@@ -67,23 +88,28 @@ class Trial:
     def check(self):
         self._settle()
         # A change commits in the catalog first; its writer holds the lock until the plain file has it too.
-        with self.store.engine.tree.locked() if self._has_plain_files else nullcontext():
-            self._check_files()
+        with self.store.engine.tree.locked() if self.has_plain_files else nullcontext():
+            self._check_files(self.store)
         self._take_in_audit()
         self._check_logged("changed")
 
     def finish(self):
         for slot in list(self.model.handles):
             self.step("close", slot)
+        self._check_recovery_and_audit()
+        self._check_history(self.store)
+        writing.delete(self.real.world.owner, parse_path(self.top), recursive=True)
+
+    def _check_recovery_and_audit(self):
         self.check()
         self._check_rescued()
         self.real.flush_audit()
         self.check()
         self._check_logged("denied", "allowed", "hidden")
-        writing.delete(self.real.world.owner, parse_path(self.top), recursive=True)
 
-    def _check_files(self):
-        with self.store.read() as catalog:
+    def _check_files(self, store):
+        folder = store.roots["Memory"].folder
+        with store.read() as catalog:
             entries = {format_path(each.path): each for each in catalog.walk(parse_path(self.top))}
         wanted = {path: each for path, each in self.model.entries.items() if path.startswith(f"{self.top}/")}
         compare("the paths in the store", sorted(entries.keys() - {self.top}), sorted(wanted))
@@ -91,18 +117,33 @@ class Trial:
             entry = entries[path]
             compare(f"whether {path} is a folder", entry.kind == FOLDER, modelled.content is None)
             if entry.kind != FOLDER:
-                found = (self._content(entry), entry.revision, entry.author, entry.id)
+                found = (self._content(store, entry), entry.revision, entry.author, entry.id)
                 known_id = self._ids.setdefault(modelled.identity, entry.id)
                 compare(path, found, (modelled.content, modelled.revision, modelled.author, known_id))
-                if self._has_plain_files:
-                    plain = outcome(self.real.world.plain(path).read_bytes)
+                if folder:
+                    plain = outcome((folder / path.removeprefix("Memory/")).read_bytes)
                     compare(f"the plain {path}", plain, modelled.content)
         compare("the number of ids", len({each.id for each in entries.values()}), len(entries))
 
-    def _content(self, entry):
-        if entry.seq not in self._contents:
-            self._contents[entry.seq] = self.store.read_bytes(entry)
-        return self._contents[entry.seq]
+    def _content(self, store, entry):
+        if (store, entry.seq) not in self._contents:
+            self._contents[store, entry.seq] = store.read_bytes(entry)
+        return self._contents[store, entry.seq]
+
+    def _check_history(self, store):
+        """Every revision's content is there or gone, as the model has it."""
+        for (path, number), revision in self.model.history.items():
+            if revision.content is None:
+                continue
+            with store.read() as catalog:
+                change = catalog.revision(parse_path(path), number)
+            found = change.blob and blobs.Blob(store.engine, change.blob).read(0, change.size)
+            expected = {
+                Kept.YES: revision.content,
+                Kept.NO: None,
+                Kept.PERHAPS: OneOf([revision.content, None]),
+            }
+            compare(f"revision {number} of {path}", found, expected[revision.kept])
 
     def _check_rescued(self):
         found = Counter(each for each in self.real.world.recoverable() if each[0].startswith(f"{self.top}/"))

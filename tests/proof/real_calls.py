@@ -3,17 +3,21 @@
 import itertools
 import json
 import os
+import shutil
 import stat
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
-from sharedosfs.admin import granting
+from sharedosfs.admin import copying, fsck, granting, indexing, maintenance
 from sharedosfs.errors import Denied, InvalidInput
 from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.store.store import Store
+from tests.postgres_server import new_database
 from tests.proof.model_calls import temporary_name
 from tests.proof.model_state import GUARDS
+from tests.world import World
 
 _OPENS = {
     "read": os.O_RDONLY,
@@ -34,17 +38,30 @@ def _write(path, data, flags=_OPENS["write"]):
 
 
 class Real:
-    """Three mounts, which serve one example after another."""
+    """A store and three mounts, which serve one example after another."""
 
-    def __init__(self, world):
-        self.world = world
+    def __init__(self, kind, folder):
+        self._kind, self._folder = kind, folder
         self._marks = itertools.count()
+        self._current_world = ExitStack()
+        self._mounts, self._descriptors = {}, {}
+        self.backup = None
+        self.grant_ids = {}
+
+    def __enter__(self):
+        self.world = world = self._current_world.enter_context(World.on(self._kind, self._folder))
+        indexing.set_model(world.store, "none")
         writing.make_folder(world.owner, ("Memory", "marks"))
         for actor in GUARDS:
             world.grant(actor, "Memory/marks", "create")
+        self._mount_all()
+        return self
+
+    def __exit__(self, *_):
+        self._current_world.close()
+
+    def _mount_all(self):
         self._mounts = {actor: self._mount(actor) for actor in GUARDS}
-        self._descriptors = {}
-        self.grant_ids = {}
 
     def _mount(self, actor):
         return self.world.mount(actor, _OPTIONS.get(actor, ""))
@@ -162,6 +179,35 @@ class Real:
         self._mounts[actor].unmount()
         self._mounts[actor] = self._mount(actor)
 
+    def gc(self):
+        maintenance.gc(self.world.store, keep_days=0)
+
+    def purge(self, path):
+        maintenance.purge(self.world.store, parse_path(path))
+
+    def back_up(self):
+        """Always to plain folders, so that a store in a database goes both ways."""
+        if self.backup:
+            shutil.rmtree(self.backup)
+        self.backup = self._folder / "backup"
+        copying.copy(self.world.store, self.backup)
+        with Store.open(self.backup) as copy:
+            return fsck.check(copy) or None
+
+    def restore_backup(self):
+        self._current_world.close()
+        folder = self._folder / f"restored{next(self._marks)}"
+        folder.mkdir()
+        if self._kind == "postgres":
+            with Store.open(self.backup) as backup:
+                copying.copy(backup, folder / "store", new_database())
+        else:
+            self.backup.rename(folder / "store")
+            self.backup = None
+        self.world = self._current_world.enter_context(World(folder, Store.open(folder / "store")))
+        indexing.update(self.world.store)
+        self._mount_all()
+
     def snapshot(self, actor, folder, label):
         self.mkdir(actor, f"{folder}/.snapshots/{label}")
 
@@ -223,6 +269,14 @@ class Real:
     def outside_rename(self, source, target):
         self.world.plain(source).rename(self.world.plain(target))
         self._notice(target)
+
+    def outside_renames_while_nothing_runs(self, renames):
+        for mounted in self._mounts.values():
+            mounted.unmount()
+        indexing.stop(self.world.store)
+        for source, target in renames:
+            self.world.plain(source).rename(self.world.plain(target))
+        self._mount_all()
 
     def _notice(self, path):
         """What a mount's watcher does within two seconds."""

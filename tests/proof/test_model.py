@@ -3,6 +3,7 @@
 import functools
 import itertools
 import random
+import traceback
 from collections import Counter
 
 import pytest
@@ -10,23 +11,29 @@ from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from sharedosfs.admin import indexing
 from tests.proof.model_grants import EDITOR, EVERY_ACTION, READER, parent, within
-from tests.proof.model_state import GUARDS
+from tests.proof.model_state import GUARDS, NO_HISTORY
 from tests.proof.model_trial import Trial, replay
 from tests.proof.real_calls import Real
 from tests.proof.sequences import LONG, SEED, Mismatch, fail_with_shortest, untimed_if_long
-from tests.world import World
 
 #: Each part has a store of its own, since every grant that was ever issued slows one down a little.
 PARTS = {"local": 14, "postgres": 6} if LONG else {"local": 1, "postgres": 1}
 STEPS = 5_000 if LONG else 700
 EXAMPLES = 6 if LONG else 3
-STEPS_A_REMOUNT = 2_000
+#: Each of these costs as much as many other steps, and is made once in so many. Every run makes them all.
+RATIONS = {
+    "gc": 120,
+    "purge": 120,
+    "back_up": 400,
+    "restore_backup": 1_000,
+    "outside_renames_while_nothing_runs": 600,
+    "remount": 2_000,
+}
 
 ACTORS = list(GUARDS)
 # Exclusions match whatever the letter case.
-NAMES = ["a.md", "b.md", "B.md", "d", "e"]
+NAMES = ["a.md", "b.md", "B.md", "d", "e", NO_HISTORY]
 WORDS = ["apple", "grape", "lemon", "melon", "peach"]
 LINE = len("apple 00000\n")
 ACTION_SETS = [EVERY_ACTION, EVERY_ACTION, EDITOR, READER, "read,replace", "read,append", "create", "list"]
@@ -72,6 +79,9 @@ class Machine(RuleBasedStateMachine):
             work(*arguments)
         except Mismatch as mismatch:
             self.tally.failure = (self.trial.steps, mismatch)
+        except Exception:
+            # Hypothesis would run the example again, and report only that it went differently.
+            self.tally.failure = (self.trial.steps, Mismatch(traceback.format_exc()))
 
     def after_step(self):
         self.close_lapsed_saves()
@@ -160,7 +170,8 @@ class Machine(RuleBasedStateMachine):
 
     def _begin(self):
         self.step("owner_writes", f"{self.top}/d", None)
-        for path in ("a.md", "b.md", "d/a.md"):
+        self.step("owner_writes", f"{self.top}/d/{NO_HISTORY}", None)
+        for path in ("a.md", "b.md", "d/a.md", f"d/{NO_HISTORY}/a.md"):
             self.step("owner_writes", f"{self.top}/{path}", self.text())
         for actor in ACTORS:
             self.issue(actor, self.top, self.pick(ACTION_SETS[:3] if self.chance(0.5) else ACTION_SETS))
@@ -183,7 +194,7 @@ class Machine(RuleBasedStateMachine):
 
     @a_rule
     def read_the_past(self):
-        path, number = self.pick(self.model.history, (self.file(), 1))
+        path, number = self.pick((key for key in self.model.history if key[0] != self.top), (self.file(), 1))
         self.step("read_revision", self.actor(), path, number + self.chance(0.1))
         for folder, label in list(self.model.snapshots)[-1:]:
             path = self.pick(self.model.snapshots[folder, label])
@@ -301,21 +312,54 @@ class Machine(RuleBasedStateMachine):
         if not self.step(*self.pick(edits)):
             self.step("owner_writes", self.file(), self.text())
 
+    def is_due(self, call):
+        """Not early in an example, which has too little past by then."""
+        made = self.tally.results[call, "ok"] + self.trial.results[call, "ok"]
+        return len(self.trial.steps) > 50 and self.tally.steps + len(self.trial.steps) > made * RATIONS[call]
+
+    def close_files_of(self, *actors):
+        for slot in [slot for slot, handle in self.model.handles.items() if handle.actor in actors]:
+            self.step("close", slot)
+
+    @a_rule
+    def drop_old_content(self):
+        call = self.pick([("gc",), ("purge", self.pick([self.file(), self.path()]))])
+        if self.is_due(call[0]):
+            self.step(*call)
+
+    @a_rule
+    def back_up_or_restore(self):
+        if self.model.backup and self.is_due("restore_backup"):
+            self.close_files_of(*ACTORS)
+            self.step("restore_backup")
+        elif self.is_due("back_up") or self.is_due("restore_backup"):
+            self.step("back_up")
+
+    @a_rule
+    def rename_while_nothing_runs(self):
+        """Often what an exclusion names, which must stay hidden."""
+        if self.trial.has_plain_files and self.is_due("outside_renames_while_nothing_runs"):
+            self.close_files_of(*ACTORS)
+            excluded = [path for grant in self.model.grants.values() for path in grant.excluded]
+            for count in (3, 3, 3, 3, 2, 2, 2, 1):
+                sources = [self.pick([*excluded, self.inner(), self.inner()]) for _ in range(count)]
+                renames = tuple((source, self.name([*NAMES, "f", "g.md"])) for source in sources)
+                if self.step("outside_renames_while_nothing_runs", renames):
+                    for actor, (_, target) in itertools.product(ACTORS, renames):
+                        self.step("stat", actor, target)
+                    break
+
     @a_rule
     def remount(self):
-        """Rationed, since one costs as much as hundreds of other steps."""
-        if self.tally.steps + len(self.trial.steps) > self.tally.remounts * STEPS_A_REMOUNT + 50:
-            self.tally.remounts += 1
-            actor = self.actor()
-            for slot in [slot for slot, handle in self.model.handles.items() if handle.actor == actor]:
-                self.step("close", slot)
+        if self.is_due("remount"):
+            self.close_files_of(actor := self.actor())
             self.step("remount", actor)
 
 
 class Tally:
     def __init__(self, seed):
         self.seed = seed
-        self.steps = self.remounts = 0
+        self.steps = 0
         self.results = Counter()
         self.failure = None
 
@@ -339,10 +383,9 @@ def run_examples(real, tally, number):
 @pytest.mark.parametrize(("kind", "part"), [(kind, n) for kind, count in PARTS.items() for n in range(count)])
 def test_mounts_follow_the_model(kind, part, tmp_path):
     tally, batches = Tally(f"{SEED} {kind} {part}"), itertools.count()
-    with World.on(kind, tmp_path) as world:
-        indexing.set_model(world.store, "none")
-        real = Real(world)
-        while tally.steps < STEPS:
+    needed = [call for call in RATIONS if kind == "local" or not call.startswith("outside")]
+    with Real(kind, tmp_path) as real:
+        while tally.steps < STEPS or not all(tally.results[call, "ok"] for call in needed):
             run_examples(real, tally, next(batches))
     print(
         f"{tally.steps} steps agreed:",
