@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from sharedosfs.errors import Damaged
-from sharedosfs.policy.paths import StorePath, name_to_bytes
+from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
 from sharedosfs.store.engine import Reader
 from sharedosfs.store.records import (
     FOLDER,
@@ -68,6 +68,12 @@ class Catalog:
     def children(self, path: StorePath) -> list[Entry]:
         """In the order of their names' bytes."""
         return [Entry._make(unpack(row)) for row in self._under("entries", path)]
+
+    def names_in(self, path: StorePath) -> list[str]:
+        """Quicker than `children`, since no row is unpacked."""
+        prefix = path_key(path)
+        rows = self.reader.scan("entries", prefix, prefix + _PAST_ANY_SUFFIX)
+        return [name_from_bytes(key.removeprefix(prefix)) for key, _ in rows]
 
     def folders_in(self, path: StorePath) -> list[StorePath]:
         """Quicker than `children`, since most rows need not be unpacked."""

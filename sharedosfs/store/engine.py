@@ -15,7 +15,7 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import Entry
 
 #: The tables that format 2 added. An engine makes any of them that a store lacks.
-NEW_TABLES = ("rules", "hidden", "labels", "prints", "held", "reviews", "authorship", "tokens")
+NEW_TABLES = ("rules", "hidden", "prints", "held", "reviews", "authorship", "tokens")
 TABLES = (
     "meta",
     "entries",
@@ -147,6 +147,14 @@ class Tree:
 
     def open(self, entry: Entry, *, write: bool = False) -> int | None:
         """A descriptor of the plain file, if that still holds this revision."""
+        return None
+
+    def open_path(self, path: StorePath) -> int | None:
+        """A descriptor for reading whatever the plain file holds now."""
+        return None
+
+    def open_draft(self, name: str) -> int | None:
+        """A descriptor for reading a draft that is to become a plain file."""
         return None
 
     def check_writable(self, folder: StorePath) -> None:

@@ -22,6 +22,7 @@ from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.drafts import Draft, Drafts
 from sharedosfs.store.engine import EVERYTHING, Engine, Writer
 from sharedosfs.store.grants import StoredGrant
+from sharedosfs.store.hiding.contents import read_ahead
 from sharedosfs.store.open_files import OpenFile, PlainRevision
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
 from sharedosfs.store.settings import (
@@ -41,7 +42,7 @@ from sharedosfs.store.settings import (
 from sharedosfs.store.space import LAST_SPARE_BYTES
 from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
 from sharedosfs.store.upgrade import UNFINISHED_COPY as UNFINISHED_COPY
-from sharedosfs.store.upgrade import format_of, upgrade_catalog
+from sharedosfs.store.upgrade import format_of, judge_again_if_outdated, upgrade_catalog
 
 Readable = OpenFile | blobs.Blob
 
@@ -95,6 +96,8 @@ class Store:
                 upgrade_catalog(store.engine, place)
             if store.settings.format < FORMAT and upgrade:
                 store.update_settings(store.settings._replace(format=FORMAT))
+            if upgrade:
+                judge_again_if_outdated(store.engine)
         except BaseException:
             store.close()
             raise
@@ -183,9 +186,11 @@ class Store:
         tree = self.engine.tree
         # First in short turns, and then for a large commit that has come in between.
         tree.catch_up(paths)
+        # Large files are read here, without the lock. A caller that asks for a deep look has just made one.
+        noticed = [tree.notice(path, 0) for path in paths]
         with tree.locked():
             tree.catch_up(paths)
-            noticed = [tree.notice(path, depth) for path in paths]
+            noticed += [tree.notice(path, depth) for path in paths]
             with transacting(self.engine, author, durable=durable) as transaction:
                 yield transaction
         if any(noticed) or (tell and transaction.changed):
@@ -225,6 +230,7 @@ class Store:
         if needs_blob:
             draft.check_room(draft.size, LAST_SPARE_BYTES)
         blob = blobs.prepare(self.engine, draft, draft.progress) if needs_blob else None
+        read_ahead(self.engine, draft)
         if self.engine.tree.holds_content:
             draft.sync_if_large()
         return Content(draft.size, versioned, blob, draft.name)

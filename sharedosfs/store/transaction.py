@@ -1,4 +1,4 @@
-"""Changing the catalog. An Edit is one transaction; every change also goes into the feed and history."""
+"""Changing the catalog, in one transaction. Every change also goes into the feed and history."""
 
 import os
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import NotAFolder, NotFound
-from sharedosfs.policy.exclusions import exclusions_of, follow_move
+from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes, show_path
 from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
-from sharedosfs.store.engine import Engine, Step, Writer
+from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
+from sharedosfs.store.hiding.tracker import Tracker
 from sharedosfs.store.records import (
     FILE,
     FOLDER,
@@ -52,7 +53,9 @@ class Content(NamedTuple):
 
 
 class Transaction(Catalog):
-    def __init__(self, writer: Writer, author: str, now_ns: int, *, plain_is_done: bool = False) -> None:
+    def __init__(
+        self, writer: Writer, author: str, now_ns: int, tree: Tree, *, plain_is_done: bool = False
+    ) -> None:
         """With `plain_is_done`, changes describe what has already happened in the plain folders."""
         super().__init__(writer)
         self.writer = writer
@@ -63,6 +66,7 @@ class Transaction(Catalog):
         self.audit: list[tuple[Any, ...]] = []
         self._plain_is_done = plain_is_done
         self._counters = self._initial = super().counters()
+        self.hiding = Tracker(writer, tree, author, head=self._initial.changes)
         self._snapshots_changed = False
         self._changed_folders: set[StorePath] = set()
 
@@ -144,7 +148,7 @@ class Transaction(Catalog):
         below = self.subtree(source)[1:]
         moved = source._replace(path=target, id=file_id or (replaced.id if replaced else source.id))
         moved = self._step(Step(source, moved, replaced=replaced)) or moved
-        self.follow_exclusions(source.path, target)
+        self.follow_rename(source.path, target)
         after = self.relocate(source, moved)
         for entry in below:
             self.relocate(entry, entry._replace(path=check_path(target + entry.path[len(source.path) :])))
@@ -154,9 +158,11 @@ class Transaction(Catalog):
     def relocate(self, source: Entry, moved: Entry) -> Entry:
         """Record the move of one entry, whatever it holds."""
         self._vacate(source, Operation.MOVE_OUT, moved.path)
-        return self._put(self.entry(moved.path), moved, Operation.MOVE_IN, None, source.path)
+        return self._put(self.entry(moved.path), moved, Operation.MOVE_IN, None, source)
 
-    def follow_exclusions(self, source: StorePath, target: StorePath) -> None:
+    def follow_rename(self, source: StorePath, target: StorePath) -> None:
+        """Keep hidden what was hidden at or below `source`."""
+        self.hiding.renamed(source, target)
         if self.writer.get("meta", b"exclusions") is None:
             return
         for stored in grants_with_exclusions(self.writer):
@@ -173,7 +179,8 @@ class Transaction(Catalog):
 
     def put_grant(self, stored: StoredGrant) -> None:
         save_grant(self.writer, stored)
-        if exclusions_of(stored.grant):
+        if selectors_of(stored.grant):
+            self.hiding.exclusions_changed = True
             # Lets a store without exclusions skip the work of following them.
             self.writer.put("meta", b"exclusions", pack(True))
         self.grants_changed()
@@ -211,6 +218,8 @@ class Transaction(Catalog):
             raise NotAFolder(f"{show_path(path)} is not a folder")
 
     def finish(self) -> None:
+        if self.hiding.finish():
+            self.grants_changed()
         for path in self._changed_folders:
             if path and (folder := self.entry(path)) and folder.kind == FOLDER:
                 self.writer.put("entries", entry_key(path), pack(folder._replace(mtime_ns=self.now_ns)))
@@ -230,7 +239,7 @@ class Transaction(Catalog):
         after: Entry,
         operation: Operation | None,
         step: Step | None,
-        other: StorePath | None = None,
+        moved_from: Entry | None = None,
     ) -> Entry:
         operation = operation or (Operation.REPLACE if before else Operation.CREATE)
         seq = self._counters.changes + 1
@@ -250,7 +259,8 @@ class Transaction(Catalog):
         if step:
             after = self._step(step._replace(after=after)) or after
         self.writer.put("entries", entry_key(after.path), pack(after))
-        self._record(after, operation, other)
+        self._record(after, operation, moved_from.path if moved_from else None)
+        self.hiding.wrote(after, before, step.draft if step else None, moved_from)
         if before is None:
             self._changed_folders.add(after.path[:-1])
         return after
@@ -258,6 +268,7 @@ class Transaction(Catalog):
     def _vacate(self, entry: Entry, operation: Operation, other: StorePath | None = None) -> None:
         self.writer.delete("entries", entry_key(entry.path))
         self._record(entry._replace(blob=None), operation, other)
+        self.hiding.vacated(entry.path)
         self._changed_folders.add(entry.path[:-1])
 
     def _step(self, step: Step) -> Entry | None:
@@ -292,6 +303,6 @@ def transacting(
     engine: Engine, author: str, *, durable: bool = False, plain_is_done: bool = False
 ) -> Iterator[Transaction]:
     with engine.write(durable=durable) as writer:
-        transaction = Transaction(writer, author, engine.now_ns(), plain_is_done=plain_is_done)
+        transaction = Transaction(writer, author, engine.now_ns(), engine.tree, plain_is_done=plain_is_done)
         yield transaction
         transaction.finish()

@@ -9,13 +9,22 @@ A mount also serves from the kernel's caches, so there is no upgrade beside one.
 from pathlib import Path
 
 from sharedosfs.errors import Busy, SharedOSError
+from sharedosfs.policy.addresses import OWNER
+from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine, Reader
+from sharedosfs.store.grants import grants_with_exclusions
+from sharedosfs.store.hiding.book import Source, read_book
+from sharedosfs.store.hiding.preparing import prepare
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
+from sharedosfs.store.transaction import transacting
+from sharedosfs.text.labels import LABELS_VERSION
 
 #: A key of `meta` that is there while a copy fills the catalog.
 UNFINISHED_COPY = b"copying"
+#: The version of the parser by which notes were last judged.
+_JUDGED_BY = b"labels"
 
 
 def format_of(reader: Reader, folder: Path) -> int:
@@ -43,3 +52,24 @@ def upgrade_catalog(engine: Engine, folder: Path) -> None:
         writer.put("meta", b"format", pack(FORMAT))
     # For a mount that was starting just then.
     engine.peers.tell_grants()
+
+
+def judge_again_if_outdated(engine: Engine) -> None:
+    """Make the marks that an earlier format lacks, or that an earlier parser may have missed."""
+    with engine.read() as reader:
+        judged_by = reader.get("meta", _JUDGED_BY)
+        if judged_by and unpack(judged_by) >= LABELS_VERSION:
+            return
+        if judged_by:
+            sources = read_book(reader).sources.of_content
+        else:
+            grants = (stored.grant for stored in grants_with_exclusions(reader))
+            sources = [Source.of_exclusion(each) for each in {s for g in grants for s in selectors_of(g)}]
+    survey = prepare(engine, sources) if sources else None
+    with transacting(engine, str(OWNER), durable=True) as transaction:
+        if survey:
+            transaction.hiding.exclusions_changed = True
+            transaction.hiding.add_survey(survey)
+        transaction.writer.put("meta", _JUDGED_BY, pack(LABELS_VERSION))
+    if survey:
+        engine.peers.tell_grants()

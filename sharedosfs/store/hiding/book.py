@@ -109,6 +109,12 @@ class BookEditor:
             return stored
         return {source: mark for source, mark in {**stored, **self._changed[path]}.items() if mark}
 
+    def new_sources(self) -> list[Source]:
+        known = self._book.sources
+        if self.sources is known:
+            return []
+        return [source for source in self.sources.by_id.values() if source.id not in known.by_id]
+
     def marked_paths(self) -> set[StorePath]:
         return {*self._book.marks_by_path, *self._changed}
 

@@ -54,6 +54,10 @@ class ChangingTree(PlainTree):
             return None
         return descriptor
 
+    def open_draft(self, name: str) -> int | None:
+        draft = self._drafts.reopen(name)
+        return draft.descriptor if draft else None
+
     def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
         self._steps.prepare_draft(draft, path)
 

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
+from typing import NamedTuple
 
 from sharedosfs.errors import Busy, Damaged
 from sharedosfs.platform.files import PLACE_ONLY
@@ -12,6 +13,9 @@ from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING, Engine
+from sharedosfs.store.hiding.book import BookEditor, read_book
+from sharedosfs.store.hiding.contents import note_name, read_ahead
+from sharedosfs.store.hiding.sketches import hidden_path_of_inode
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
 from sharedosfs.store.local.scan import Difference, Scan
 from sharedosfs.store.open_files import OpenFile
@@ -20,7 +24,17 @@ from sharedosfs.store.settings import MAX_KEPT_SIZE, Settings
 from sharedosfs.store.transaction import PERMISSION_BITS, Content, Transaction, new_entry, transacting
 
 _BATCH_FILES, _BATCH_BYTES = 1000, 16 << 20
-_MOST_FULL_SCANS = 3
+
+
+class _Read(NamedTuple):
+    """A plain file that differs from the catalog, as it was read."""
+
+    before: Entry | None
+    #: Its attributes.
+    like: Entry
+    #: None if only those have changed.
+    content: Content | None = None
+    operation: Operation | None = None
 
 
 class OutsideEdits:
@@ -34,16 +48,17 @@ class OutsideEdits:
         found = self._scan(paths, depth)
         if not found:
             return False
+        if self._may_be_half_a_rename(found.values(), complete) and not (() in paths and depth == EVERYTHING):
+            found = self._scan([()], EVERYTHING)
         # What we saw may have been another process in mid-commit.
         with self._engine.tree.locked():
-            found = self._scan(found, 0)
-            if self._may_be_half_a_rename(found.values(), complete):
-                looked_everywhere = () in paths and depth == EVERYTHING
-                for _ in range(_MOST_FULL_SCANS if self._has_exclusions() else int(not looked_everywhere)):
-                    earlier, found = found, self._scan([()], EVERYTHING)
-                    if earlier.keys() == found.keys():
-                        break
-            self._record_files(self._record_structure(sorted(found.values(), key=lambda item: item.path)))
+            found = self._scan({*found, *self._last_places_of_hidden(found.values())}, 0)
+            files = self._record_structure(sorted(found.values(), key=lambda item: item.path))
+        # Reading is the slow part, so it goes without the lock, but for files that were overtaken meanwhile.
+        if overtaken := self._record_files(self._hidden_first(files)):
+            with self._engine.tree.locked():
+                again = sorted(self._scan(overtaken, 0).values(), key=lambda item: item.path)
+                self._record_files(self._record_structure(again))
         return bool(found)
 
     def _scan(self, paths: Iterable[StorePath], depth: int) -> dict[StorePath, Difference]:
@@ -59,15 +74,25 @@ class OutsideEdits:
                     found.pop(claim.path, None)
         return found
 
-    def _has_exclusions(self) -> bool:
-        with self._engine.read() as reader:
-            return reader.get("meta", b"exclusions") is not None
-
     def _may_be_half_a_rename(self, found: Collection[Difference], complete: bool) -> bool:
-        # An exclusion that lost track of its file would widen access, so then every new inode counts.
-        if self._has_exclusions():
-            return not all(item.same_inode for item in found)
-        return not complete and not all(item.entry and item.status for item in found)
+        """A file that has only replaced another is how editors save, so it is worth no wider look."""
+        return not complete and not all(
+            item.entry and item.status and (item.same_inode or (item.same_kind and item.entry.kind != FOLDER))
+            for item in found
+        )
+
+    def _last_places_of_hidden(self, found: Iterable[Difference]) -> set[StorePath]:
+        """Where those of the new inodes were that are hidden files', and the folders above."""
+        inodes = [item.status.st_ino for item in found if item.status and not item.same_inode]
+        with self._engine.read() as reader:
+            places = list(filter(None, (hidden_path_of_inode(reader, inode) for inode in inodes)))
+        return {place[:depth] for place in places for depth in range(2, len(place) + 1)}
+
+    def _hidden_first(self, paths: list[StorePath]) -> list[StorePath]:
+        """A copy can only be recognised once its original has been recorded."""
+        with self._engine.read() as reader:
+            book = BookEditor(read_book(reader))
+        return sorted(paths, key=lambda path: not book.hiders_of(path)) if book.sources.by_id else paths
 
     def _transacting(self) -> AbstractContextManager[Transaction]:
         return transacting(self._engine, str(EXTERNAL), plain_is_done=True)
@@ -92,7 +117,7 @@ class OutsideEdits:
             for path, source in arrivals.items():
                 parent = arrivals.get(path[:-1])
                 if parent is None or (*parent.path, path[-1]) != source.path:
-                    transaction.follow_exclusions(source.path, path)
+                    transaction.follow_rename(source.path, path)
             moved = {entry.path for entry in moves.values()}
             for item in reversed(found):
                 if item.entry and not item.same_kind and item.path not in moved:
@@ -130,19 +155,26 @@ class OutsideEdits:
             like, target
         )
 
-    def _record_files(self, paths: list[StorePath]) -> None:
-        pending = iter(paths)
+    def _record_files(self, paths: list[StorePath]) -> list[StorePath]:
+        """Returns those that were replaced, or changed in the catalog, after they were read."""
+        pending, overtaken = iter(paths), []
         while batch := list(self._read_batch(pending)):
-            with self._transacting() as transaction:
-                for like, content, operation in batch:
-                    if content is None:
-                        transaction.restamp(like)
-                    else:
-                        transaction.write(like.path, content, like=like, operation=operation)
+            with self._engine.tree.locked():
+                differing = self._scan([read.like.path for read in batch], 0)
+                with self._transacting() as transaction:
+                    for read in batch:
+                        path = read.like.path
+                        if path not in differing:
+                            continue
+                        if not _is_as_read(read, differing[path]) or transaction.entry(path[:-1]) is None:
+                            overtaken.append(path)
+                        elif read.content is None:
+                            transaction.restamp(read.like)
+                        else:
+                            transaction.write(path, read.content, like=read.like, operation=read.operation)
+        return overtaken
 
-    def _read_batch(
-        self, paths: Iterator[StorePath]
-    ) -> Iterator[tuple[Entry, Content | None, Operation | None]]:
+    def _read_batch(self, paths: Iterator[StorePath]) -> Iterator[_Read]:
         files = size = 0
         for path in paths:
             with self._engine.read() as reader:
@@ -150,14 +182,11 @@ class OutsideEdits:
             with suppress(FileNotFoundError, NotADirectoryError, Busy):
                 if read := self._read_file(path, before):
                     yield read
-                    files, size = files + 1, size + (read[1].size if read[1] else 0)
+                    files, size = files + 1, size + (read.content.size if read.content else 0)
             if files >= _BATCH_FILES or size >= _BATCH_BYTES:
                 return
 
-    def _read_file(
-        self, path: StorePath, before: Entry | None
-    ) -> tuple[Entry, Content | None, Operation | None] | None:
-        """The attributes; the content, unless it is unchanged; and the operation, if it is an append."""
+    def _read_file(self, path: StorePath, before: Entry | None) -> _Read | None:
         try:
             descriptor = self._plain.open(path, os.O_RDONLY)
         except PermissionError:
@@ -175,14 +204,17 @@ class OutsideEdits:
             keepable = readable and file.size <= MAX_KEPT_SIZE
             if not (keepable and self._settings.keeps_history(path, file.size, before)):
                 same = before and before.stamp[1:3] == like.stamp[1:3]
-                return like, None if same else Content(file.size, False, None), None
+                return _Read(before, like, None if same else Content(file.size, versioned=False, blob=None))
             grown = bool(before and before.blob and self._starts_with(file, before.blob, before.size))
             if grown and before and before.size == file.size:
-                return like, None, None
+                return _Read(before, like)
             blob = blobs.prepare(self._engine, file)
+            if note_name(path):
+                read_ahead(self._engine, file)
             # Only a file that grew in place is an append: `tail -f` must keep its inode.
             appended = grown and before is not None and before.stamp[:1] == like.stamp[:1]
-            return like, Content(blob.size, True, blob), Operation.APPEND if appended else None
+            content = Content(blob.size, versioned=True, blob=blob)
+            return _Read(before, like, content, Operation.APPEND if appended else None)
 
     def _starts_with(self, file: OpenFile, blob: bytes, size: int) -> bool:
         if file.size < size:
@@ -193,6 +225,11 @@ class OutsideEdits:
             return blobs.starts_with(file, blobs.Blob(self._engine, blob))
         except Damaged:
             return False
+
+
+def _is_as_read(read: _Read, now: Difference) -> bool:
+    """The file may have grown since: its stamp is then out of date, and it is read again next time."""
+    return now.entry == read.before and now.status is not None and now.status.st_ino == read.like.stamp[0]
 
 
 def _as_found(entry: Entry, status: os.stat_result) -> Entry:

@@ -10,9 +10,9 @@ from sharedosfs.policy.paths import StorePath, name_from_bytes
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING, Engine, Tree, Watch
 from sharedosfs.store.local.outside import OutsideEdits
-from sharedosfs.store.local.plain import PlainFolders, holds_content_of, matches, stamp_of
+from sharedosfs.store.local.plain import PlainFolders, holds_content_of, kind_of, matches, stamp_of
 from sharedosfs.store.local.scan import Scan
-from sharedosfs.store.records import Entry
+from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Settings
 
 _COARSEST_TICK_NS = 2_000_000_000
@@ -80,6 +80,16 @@ class PlainTree(Tree):
         status = os.fstat(descriptor)
         # A file without history is written in place, so whatever its inode holds now is all there is.
         if holds_content_of(entry, status) or (entry.blob is None and entry.stamp[:1] == (status.st_ino,)):
+            return descriptor
+        os.close(descriptor)
+        return None
+
+    def open_path(self, path: StorePath) -> int | None:
+        try:
+            descriptor = self._plain.open(path, os.O_RDONLY)
+        except (OSError, KeyError):
+            return None
+        if kind_of(os.fstat(descriptor)) == FILE:
             return descriptor
         os.close(descriptor)
         return None

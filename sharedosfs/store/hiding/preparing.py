@@ -1,0 +1,68 @@
+"""The slow part of adding a rule or an exclusion: reading every file, which holds up no writer."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.engine import Engine
+from sharedosfs.store.hiding import sketches
+from sharedosfs.store.hiding.book import BookEditor, Source, read_book
+from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.sketches import Sketch
+from sharedosfs.store.hiding.survey import Survey
+from sharedosfs.store.records import Entry, pack
+
+_FILES_A_COMMIT = 200
+
+
+def survey(engine: Engine, sources: Sequence[Source]) -> Survey:
+    """What the sources cover now. Changes nothing."""
+    found = Survey(sources)
+    with engine.read() as reader:
+        found.catch_up(Catalog(reader), Contents(reader, engine.tree))
+    return found
+
+
+def prepare(engine: Engine, sources: Sequence[Source]) -> Survey:
+    """Survey the sources, and sample the files that lack it. Give the result to the commit that adds them."""
+    found = survey(engine, sources)
+    with engine.read() as reader:
+        catalog = Catalog(reader)
+        covered = {entry.path for _, entry in found.covered(catalog)}
+        head = catalog.head()
+        waiting = iter(covered | {change.path for change in catalog.changes(sketches.cursor(reader))})
+    while batch := list(islice(waiting, _FILES_A_COMMIT)):
+        _sample(engine, batch, covered)
+    with engine.write() as writer:
+        writer.put(sketches.TABLE, sketches.CURSOR, pack(head))
+    return found
+
+
+def _sample(engine: Engine, paths: Sequence[StorePath], covered: set[StorePath]) -> None:
+    sampled: list[tuple[Entry, Sketch, bool]] = []
+    gone = []
+    with engine.read() as reader:
+        catalog, contents, book = (
+            Catalog(reader),
+            Contents(reader, engine.tree),
+            BookEditor(read_book(reader)),
+        )
+        for path in paths:
+            entry = catalog.entry(path)
+            if entry is None or not sketches.is_compared(entry):
+                gone.append(path)
+                continue
+            hidden = path in covered or bool(book.hiders_of(path))
+            known = sketches.sketch_at(reader, sketches.HIDDEN if hidden else sketches.VISIBLE, path)
+            if not (known and known.revision == entry.revision) and (
+                hidden or not sketches.is_tools_copy(path)
+            ):
+                sampled.append((entry, Sketch.of(entry, contents.prints(entry), hidden=hidden), hidden))
+    with engine.write() as writer:
+        catalog = Catalog(writer)
+        for path in gone:
+            sketches.drop_visible(writer, path)
+        for entry, sketch, hidden in sampled:
+            if (now := catalog.entry(entry.path)) and now.revision == entry.revision:
+                (sketches.put_hidden if hidden else sketches.put_visible)(writer, sketch)
