@@ -1,6 +1,6 @@
 """Measure sharedosfs beside its contenders, in one run, and print a table of ratios.
 
-python -m bench [files] [searching] [growth] [--plot FILE.png]
+python -m bench [files] [searching] [growth] [stalls] [--plot FILE.png]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import re
 import tempfile
 from pathlib import Path
 
-GROUPS = ("files", "searching", "growth")
+GROUPS = ("files", "searching", "growth", "stalls")
 
 
 def amount(value, unit):
@@ -75,7 +75,7 @@ def main():
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             for row in importlib.import_module(f"bench.{group}").measure(Path(folder)):
                 print_row(row)
-                drawn += [row] if group != "growth" and row.unit == "s" else []
+                drawn += [row] if group in ("files", "searching") and row.unit == "s" else []
     if arguments.plot:
         plot(drawn, arguments.plot)
 

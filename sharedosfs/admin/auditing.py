@@ -107,6 +107,7 @@ class Log:
 
     def more(self) -> Iterator[Logged]:
         """Oldest first. No transaction stays open while the caller waits, as it may on a pager."""
+        self._store.store_spooled_audit()
         while True:
             with self._store.read() as catalog:
                 page = list(islice(audit.search(catalog.reader, self._wanted, self._cursor), _PAGE))
@@ -123,6 +124,7 @@ def events(store: Store, **filters: Any) -> list[dict[str, Any]]:
 
 def verify(store: Store) -> dict[str, Any]:
     """The length and head of the chain. Raises Damaged if a record was changed or removed."""
+    store.store_spooled_audit()
     with store.read() as catalog:
         seq, digest = audit.verify(catalog.reader)
     return {"records": seq, "hash": digest.hex()}

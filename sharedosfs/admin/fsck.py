@@ -54,6 +54,7 @@ def check(store: Store, repair: bool = False) -> list[Problem]:
             pass
         recovery.finish_dead_saves(store)
         store.notice_outside_edits()
+        store.store_spooled_audit()
     with keeping_content(store.state):
         faults = _faults(store)
         if repair and any(fault.repair for fault in faults):

@@ -17,6 +17,7 @@ from sharedosfs.policy.times import format_instant
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
 from sharedosfs.store.engine import EVERYTHING, Peer
 from sharedosfs.store.grants import StoredGrant, load_grants, next_number, uses_of
+from sharedosfs.store.space import using_reserve
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
 
@@ -105,7 +106,7 @@ def delegate(
 def revoke(store: Store, grant_id: str) -> list[Peer]:
     """End a grant and all derived from it. Returns the mounts that did not confirm in time."""
     wait_for_closed_saves(store, LAST_SAVES_WAIT)
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with using_reserve(store.state), store.transaction(str(OWNER), durable=True, tell=False) as transaction:
         stored = _find({each.grant.id: each for each in load_grants(transaction.reader)}, grant_id)
         if not (stored.ended and stored.grant.revoked_at):
             revoked = stored.grant._replace(revoked_at=format_instant(transaction.now_ns // 10**6))

@@ -76,6 +76,7 @@ def copy_store(source: Store, folder: Path) -> Copied:
             f"the root {offline[0]} is offline; bring its folder back, so that it is copied too"
         )
     source.notice_outside_edits()
+    source.store_spooled_audit()
     old = load_settings(folder)
     settings = _settings_for(source.settings, old, folder)
     with closing(open_engine(folder, old)) as engine:

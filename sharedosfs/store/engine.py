@@ -82,6 +82,9 @@ class Writer(Reader, Protocol):
 
     def put(self, table: str, key: bytes, value: bytes) -> None: ...
 
+    def put_many(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
+        """Quicker than a `put` for each. The rows are in the order of their keys, and none is a claim."""
+
     def delete(self, table: str, key: bytes) -> None: ...
 
     def put_object(self, digest: bytes, data: bytes) -> None:

@@ -17,6 +17,7 @@ from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import audit, blobs
+from sharedosfs.store.audit_spool import AuditSpool
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.drafts import Draft, Drafts
@@ -76,6 +77,7 @@ class Store:
         self.engine = engine
         self.shared_vectors = engine.shared_vectors
         self.drafts = Drafts(self.state / "drafts")
+        self.audit_spool = AuditSpool(self.state / "spool")
         self.catalog_cache = CatalogCache(engine, self.drafts.holder)
         #: The search layer keeps its state here, so that the two are dropped together.
         self.search_service: object = None
@@ -192,9 +194,20 @@ class Store:
             tree.catch_up(paths)
             noticed += [tree.notice(path, depth) for path in paths]
             with transacting(self.engine, author, durable=durable) as transaction:
+                spooled = self.audit_spool.take(transaction.writer)
+                transaction.audit += spooled.records
                 yield transaction
+            self.audit_spool.remove(spooled.names)
         if any(noticed) or (tell and transaction.changed):
             self.engine.peers.tell_changed()
+
+    def store_spooled_audit(self) -> None:
+        """Before reading the audit log: add the records that wait on this machine."""
+        waiting = set(self.audit_spool.names())
+        for _ in range(len(waiting)):
+            if not waiting.isdisjoint(self.audit_spool.names()):
+                with self.transaction(str(OWNER)):
+                    pass
 
     def notice_outside_edits(self, path: StorePath = (), depth: int = EVERYTHING) -> bool:
         noticed = self.engine.tree.notice(path, depth)

@@ -185,6 +185,10 @@ class Transaction(Catalog):
             self.writer.put("meta", b"exclusions", pack(True))
         self.grants_changed()
 
+    def count_changes(self, count: int) -> None:
+        """So many have been written to the feed directly, as a rehearsal's are."""
+        self._counters = self._counters._replace(changes=self._counters.changes + count)
+
     def grants_changed(self) -> None:
         self._counters = self._counters._replace(grants=self._counters.grants + 1)
 

@@ -27,7 +27,7 @@ def mountctl(world, *arguments):
 
 
 @pytest.mark.parametrize("free", [0, 1 << 20])
-@pytest.mark.parametrize("command", ["gc --keep-days 0", "purge --yes Wiki/large"])
+@pytest.mark.parametrize("command", ["gc --keep-days 0", "purge --yes Wiki/large", "revoke"])
 def test_the_owner_can_act_on_a_full_disk(tmp_path, small_disk, command, free):
     disk = small_disk("24m")
     with World.on("local", tmp_path, store_folder=disk / "store") as world:

@@ -1,6 +1,6 @@
 """LMDB transactions, with objects kept in pack files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import Any, NamedTuple, Self
 
@@ -119,6 +119,13 @@ class LmdbWriter(LmdbReader):
         database, self.changed_tables = self._tables[table], True
         if not (table in _GROWING and self.transaction.put(key, value, append=True, db=database)):
             self.transaction.put(key, value, db=database)
+
+    def put_many(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
+        if rows:
+            self.changed_tables = True
+            cursor = self.transaction.cursor(self._tables[table])
+            first_key, _ = rows[0]
+            cursor.putmulti(rows, append=table in _GROWING and not cursor.set_range(first_key))
 
     def delete(self, table: str, key: bytes) -> None:
         if is_in_claims_file(table, key):

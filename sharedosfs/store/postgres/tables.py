@@ -5,7 +5,7 @@ lays over them what later commits say that they replaced. A writer lays its own 
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from sharedosfs.errors import Busy
@@ -158,6 +158,10 @@ class PostgresWriter(PostgresReader):
     def put(self, table: str, key: bytes, value: bytes) -> None:
         self._keep_lock()
         self._overlay.put(_full_key(table, key), value)
+
+    def put_many(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
+        for key, value in rows:
+            self.put(table, key, value)
 
     def delete(self, table: str, key: bytes) -> None:
         self._keep_lock()
