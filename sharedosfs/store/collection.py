@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sharedosfs.errors import Busy, Damaged
-from sharedosfs.store import blobs
+from sharedosfs.store import blobs, reviews
 from sharedosfs.store.blobs import COLLECTION, SPARED, UNDER_WAY
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine, Reader, Writer
@@ -73,6 +73,7 @@ def _content_in_use(catalog: Catalog, without: set[int]) -> Iterator[tuple[bytes
     holders: Iterable[Change | Entry | Rescue] = chain(changes, catalog.walk(()), catalog.rescues())
     yield from ((holder.blob, holder.size) for holder in holders if holder.blob)
     yield from ((snapshot.manifest, None) for snapshot in catalog.snapshots())
+    yield from ((blob, None) for decision in reviews.all_decisions(catalog.reader) for blob in decision.blobs)
 
 
 class Collection:

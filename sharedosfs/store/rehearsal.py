@@ -22,7 +22,9 @@ Row = tuple[bytes, bytes]
 _BY_PATH = ("entries", "history")
 _PATH_KEY_BYTES = len(path_key(()))
 #: The rows of these hold no change's `seq`, or are renumbered here. Any other must be written under the lock.
-_WRITABLE = frozenset({*_BY_PATH, "changes", "meta", "grants", "rules", "hidden", "prints"})
+_WRITABLE = frozenset(
+    {*_BY_PATH, "changes", "meta", "grants", "rules", "hidden", "prints", "reviews", "authorship"}
+)
 _COUNTERS = (b"counters", b"claims")
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sharedosfs.errors import NotAFolder, NotFound
 from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes, show_path
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit, blobs, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
@@ -300,6 +300,7 @@ class Transaction(Catalog):
             self.writer.put(
                 "history", history_key(entry.path, entry.revision, change.ends_path), pack(change.seq)
             )
+            reviews.note_revision(self.writer, change)
 
 
 @contextmanager

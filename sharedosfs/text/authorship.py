@@ -28,6 +28,11 @@ class Authorship(Generic[Origin]):
         #: The origins of lines that are gone, by their text; the last to go comes last.
         self.gone: dict[str, list[Origin]] = {}
 
+    def learn(self, other: "Authorship[Origin]") -> None:
+        """Count another file's lines as seen, before a version that takes them over."""
+        for line, origin in zip(reversed(other.lines), reversed(other.origins), strict=True):
+            self.gone.setdefault(line, []).append(origin)
+
     def advance(self, lines: list[str], origin: Origin, credit: Credit = Credit.ALL) -> None:
         """Go on to the next version. Lines that it leaves alone keep their origins."""
         edits = diff(self.lines, lines)

@@ -40,7 +40,7 @@ class Lines:
 
 def split_lines(content: bytes) -> Lines | None:
     """None for a file that goes whole: one that is binary, or too large."""
-    if len(content) > MAX_DIFF_BYTES or content.startswith(b"%PDF-"):
+    if len(content) > MAX_DIFF_BYTES:
         return None
     marked_as = _PLAIN
     if content.startswith(_ANY_MARK):
@@ -51,10 +51,17 @@ def split_lines(content: bytes) -> Lines | None:
                 content = content.decode(marked_as).encode()
             except UnicodeError:
                 return None
-    # One stray NUL must not let a writer pass a note off as binary, and so hide its lines from review.
-    if b"\0" in content and (content.count(0) > 1 + len(content) // 1000 or not is_utf8(content)):
+    if not goes_by_lines(content):
         return None
     return Lines(marked_as, content.splitlines(keepends=True), content.splitlines())
+
+
+def goes_by_lines(content: bytes) -> bool:
+    """Whether content that is in no wide encoding is text, and small enough."""
+    if len(content) > MAX_DIFF_BYTES or content.startswith(b"%PDF-"):
+        return False
+    # One stray NUL must not let a writer pass a note off as binary, and so hide its lines from review.
+    return b"\0" not in content or (content.count(0) <= 1 + len(content) // 1000 and is_utf8(content))
 
 
 def join_lines(lines: Iterable[bytes], marked_as: str) -> bytes:
@@ -63,6 +70,11 @@ def join_lines(lines: Iterable[bytes], marked_as: str) -> bytes:
     if marked_as == _PLAIN:
         return content
     return _MARKS[marked_as] + (content if marked_as == "utf-8" else content.decode().encode(marked_as))
+
+
+def emptied(content: bytes) -> bytes:
+    """The file without any lines: its byte order mark, if it has one."""
+    return next((mark for mark in _ANY_MARK if content.startswith(mark)), b"")
 
 
 def is_utf8(content: bytes) -> bool:

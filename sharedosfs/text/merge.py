@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from sharedosfs.text.diff import Edit, diff, unchanged
-from sharedosfs.text.lines import Lines, is_utf8, join_lines, split_lines
+from sharedosfs.text.lines import Lines, emptied, goes_by_lines, is_utf8, join_lines, split_lines
 
 T = TypeVar("T")
 
@@ -30,14 +30,18 @@ class Merged:
     conflict: bool = False
     #: Empty for a conflict of whole files: binary or too large ones, or encodings that cannot be joined.
     clashes: tuple[Clash, ...] = ()
+    #: Whether both sides removed some line, which is no conflict.
+    overlapped: bool = False
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
     """Apply to `ours` what turned `base` into `theirs`. Where both insert at one place, ours comes first."""
     if theirs in (base, ours):
-        return Merged(ours)
+        return Merged(ours, overlapped=theirs != base)
     if ours == base:
         return Merged(theirs)
+    if _only_appended(base, ours, theirs):
+        return Merged(theirs + ours[len(base) :])
     base_lines, our_lines, their_lines = split_lines(base), split_lines(ours), split_lines(theirs)
     if base_lines is None or our_lines is None or their_lines is None:
         return Merged(ours, conflict=True)
@@ -50,7 +54,17 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
         content = join_lines(lines, marked_as)
     except UnicodeError:
         return Merged(ours, conflict=True)
-    return Merged(content, conflict=bool(merging.clashes), clashes=tuple(merging.clashes))
+    return Merged(content, bool(merging.clashes), tuple(merging.clashes), merging.overlapped)
+
+
+def _only_appended(base: bytes, ours: bytes, theirs: bytes) -> bool:
+    """A short cut for a plain log that many write to: ours added whole lines, and theirs has fewer."""
+    if not (ours.startswith(base) and base.endswith(b"\n") and theirs.endswith(b"\n")):
+        return False
+    if b"\r" in ours or b"\r" in theirs or emptied(ours) or emptied(theirs) or not goes_by_lines(ours):
+        return False
+    remaining = iter(base.split(b"\n"))
+    return all(line in remaining for line in theirs.split(b"\n"))
 
 
 def _changed_one(base: T, ours: T, theirs: T) -> T:
@@ -94,6 +108,9 @@ class _Merging:
         self.base = base
         self.ours, self.theirs = _Side(base, ours), _Side(base, theirs)
         self.clashes: list[Clash] = []
+        self.overlapped = any(
+            i not in self.ours.kept and i not in self.theirs.kept for i in range(len(base.bare))
+        )
         base_ends = base.ends()
         usual = _changed_one(base_ends, self.ours.ends, self.theirs.ends)
         self._usual_end = max(usual or base_ends or {b"\n"}, key=lambda end: (len(end), end == b"\n"))
