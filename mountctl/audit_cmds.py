@@ -16,8 +16,8 @@ from sharedosfs.store.store import Store
 
 @click.command()
 @click.option("--actor", type=ACTOR, help="Only this actor's calls.")
-@click.option("--path", type=PATH, help="Only calls at or below this path.")
-@click.option("--denied", is_flag=True, help="Only denials.")
+@click.option("--path", type=PATH, help="Only calls at or below this path, or that disclosed a file there.")
+@click.option("--denied", is_flag=True, help="Only denials. Tools' routine probes are summed up at the end.")
 @click.option("--since", type=TIME, help="Only since a date, a timestamp, or a span ago such as 1h.")
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), metavar="N", help="Only the last N records.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing records as they come.")
@@ -48,10 +48,12 @@ def audit(
         return
     since_ms = since.ago(store.now_ms()) if since else 0
     log = auditing.Log(store, actor=actor, path=path, denied=denied, since_ms=since_ms)
+    probes = auditing.Probes()
     for is_first in rounds(follow):
         for logged in deque(log.more(), limit) if is_first and limit is not None else log.more():
             if as_json:
                 events = (event for event in logged.events() if event["outcome"] == "denied" or not denied)
                 sys.stdout.writelines(json.dumps(event) + "\n" for event in events)
-            else:
+            elif not (denied and probes.take(logged)):
                 sys.stdout.write(logged.to_text() + "\n")
+        sys.stdout.writelines(line + "\n" for line in probes.summaries())

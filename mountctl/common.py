@@ -117,7 +117,8 @@ def _parse_path(text: str) -> StorePath:
     return parse_path(text)
 
 
-#: These give a StorePath, an Address, a tuple of actions and a Moment.
+#: These give text, a StorePath, an Address, a tuple of actions and a Moment.
+TEXT = _Parsed("text", str)
 PATH = _Parsed("path", _parse_path)
 ACTOR = _Parsed("actor", parse_address)
 ACTIONS = _Parsed("actions", parse_actions)

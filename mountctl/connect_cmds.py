@@ -31,7 +31,14 @@ name_option = click.option("--as", "actor", type=ACTOR, help="The agent's name. 
 @click.argument("paths", metavar="[PATH]...", type=PATH, nargs=-1)
 @name_option
 @click.option("--actions", type=ACTIONS, help="What it may do. Default: reader,create,replace,append.")
-@click.option("--except", "exclude", type=PATH, multiple=True, help="Hide this path. May be repeated.")
+@click.option(
+    "--except",
+    "exclude",
+    type=common.TEXT,
+    metavar="SELECTOR",
+    multiple=True,
+    help="Leave out this path, pattern, tag:T or property:K=V. May be repeated.",
+)
 @click.option("--url", help=f"Use this `mcp --http` server. Its token comes from stdin or ${TOKEN_VARIABLE}.")
 @click.option("--write", is_flag=True, help="Add the server to the client's configuration file.")
 @click.option("--file", type=click.Path(dir_okay=False), help="That file, if not the client's usual one.")
@@ -41,7 +48,7 @@ def connect(
     paths: tuple[StorePath, ...],
     actor: Address | None,
     actions: tuple[str, ...] | None,
-    exclude: tuple[StorePath, ...],
+    exclude: tuple[str, ...],
     url: str | None,
     write: bool,
     file: str | None,
@@ -199,14 +206,16 @@ def _grant(
     actor: Address,
     paths: Sequence[StorePath],
     actions: tuple[str, ...] | None,
-    exclude: Sequence[StorePath],
+    exclude: Sequence[str],
 ) -> list["Grant"]:
     """The actor's live grants afterwards. Asking again for one that it has adds nothing."""
-    from sharedosfs.admin import explaining, granting
-    from sharedosfs.gateway.session import Session
+    from sharedosfs.admin import granting
+    from sharedosfs.admin.grant_warnings import warnings_for
+    from sharedosfs.admin.selecting import read_exclusions
     from sharedosfs.policy.actions import READER
-    from sharedosfs.policy.exclusions import exclusions_of
+    from sharedosfs.policy.exclusions import selectors_of
     from sharedosfs.policy.grants import Capability, Constraints, Resource
+    from sharedosfs.policy.selectors import SelectorKind
 
     held = live_grants(store, actor)
     if not paths and (actions or exclude or not held):
@@ -217,27 +226,20 @@ def _grant(
             raise InvalidInput(
                 f"there is no root {show_path(path[:1])}; the roots are {', '.join(store.roots)}"
             )
-    for excluded in exclude:
+    exclusions = read_exclusions(store, exclude)
+    excluded_paths = [each.path for each in exclusions if each.kind == SelectorKind.PATH]
+    for excluded in excluded_paths:
         if not any(is_within(excluded[:-1], path) for path in paths) or not excluded:
             raise InvalidInput(
                 f"cannot exclude {show_path(excluded)}: it is not below a PATH that is granted"
             )
     for path in dict.fromkeys(paths):
-        if any(is_within(path, excluded) for excluded in exclude):
+        if any(is_within(path, excluded) for excluded in excluded_paths):
             continue
-        below = tuple(dict.fromkeys(each for each in exclude if is_within(each, path)))
-        wanted = ((Capability(Resource("files", path), actions),), Constraints(), below)
-        if not any((each.capabilities, each.constraints, exclusions_of(each)) == wanted for each in held):
+        below = [each for each in exclusions if each.kind != SelectorKind.PATH or is_within(each.path, path)]
+        wanted = ((Capability(Resource("files", path), actions),), Constraints(), set(below))
+        if not any((each.capabilities, each.constraints, set(selectors_of(each))) == wanted for each in held):
             held.append(granting.issue(store, actor, path, actions, exclude=below))
-            for warning in explaining.warnings_for(store, held[-1]):
+            for warning in warnings_for(store, held[-1]):
                 warn(f"warning: {warning}")
-    with Session(store, actor) as session:
-        for excluded in exclude:
-            for grant in {
-                each.id for grants in session.access.at(excluded).grants.values() for each in grants
-            }:
-                warn(
-                    f"warning: {actor} still reaches {show_path(excluded)} through an earlier grant; "
-                    f"run `mountctl revoke {grant}`"
-                )
     return held

@@ -10,14 +10,17 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import ACTIONS, ACTOR, PATH, TIME, Body, Moment, json_option, with_store
-from mountctl.printing import print_json, print_table, warn
-from sharedosfs.admin import explaining, grant_files, granting
+from mountctl.common import ACTIONS, ACTOR, PATH, TEXT, TIME, Body, Moment, json_option, with_store
+from mountctl.printing import counted, print_json, print_table, warn
+from sharedosfs.admin import explaining, grant_files, granting, overview
+from sharedosfs.admin.grant_warnings import warnings_for
+from sharedosfs.admin.rules import list_rules
+from sharedosfs.admin.selecting import read_exclusions
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.policy.actions import ACTIONS as ALL_ACTIONS
 from sharedosfs.policy.actions import EDITOR, READER
 from sharedosfs.policy.addresses import OWNER, Address
-from sharedosfs.policy.exclusions import exclusions_of
+from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, format_path, printable, show_path
 from sharedosfs.policy.wire import decide_json, grant_to_json
@@ -39,7 +42,12 @@ def _terms(body: Body) -> Body:
         click.argument("actions", type=ACTIONS),
         click.option("--exact", is_flag=True, help="Cover PATH alone, and nothing below it."),
         click.option(
-            "--except", "exclude", type=PATH, multiple=True, help="Hide this path. May be repeated."
+            "--except",
+            "exclude",
+            type=TEXT,
+            metavar="SELECTOR",
+            multiple=True,
+            help="Leave out this path, pattern, tag:T or property:K=V. May be repeated.",
         ),
         click.option("--expires", type=TIME, help="End after a span such as 2h, or at a date or timestamp."),
         click.option(
@@ -61,14 +69,17 @@ def _terms(body: Body) -> Body:
 @click.command(epilog=_ACTIONS_HELP)
 @_terms
 @with_store
-def grant(store: Store, expires: Moment | None, as_json: bool, **terms: Any) -> None:
+def grant(
+    store: Store, exclude: tuple[str, ...], expires: Moment | None, as_json: bool, **terms: Any
+) -> None:
     """Let ACTOR do ACTIONS at and below PATH. Prints the grant's id.
 
     \b
       mountctl grant agent:scout Wiki reader --except Wiki/Diary
       mountctl grant agent:scout Memory/log.md read,append --expires 2h
     """
-    _report(store, granting.issue(store, expires_ms=_expiry(store, expires), **terms), as_json)
+    terms |= {"exclude": read_exclusions(store, exclude), "expires_ms": _expiry(store, expires)}
+    _report(store, granting.issue(store, **terms), as_json)
 
 
 @click.command(epilog=_ACTIONS_HELP)
@@ -78,13 +89,20 @@ def grant(store: Store, expires: Moment | None, as_json: bool, **terms: Any) -> 
     "--as", "by", type=ACTOR, default=str(OWNER), help="Who delegates: the grant's holder or owner."
 )
 @with_store
-def delegate(store: Store, parent_id: str, expires: Moment | None, as_json: bool, **terms: Any) -> None:
+def delegate(
+    store: Store,
+    parent_id: str,
+    exclude: tuple[str, ...],
+    expires: Moment | None,
+    as_json: bool,
+    **terms: Any,
+) -> None:
     """Pass on part of grant ID. Prints the new grant's id.
 
     The new grant can only be narrower, and it ends when ID does.
     """
-    child = granting.delegate(store, parent_id.strip(), expires_ms=_expiry(store, expires), **terms)
-    _report(store, child, as_json)
+    terms |= {"exclude": read_exclusions(store, exclude), "expires_ms": _expiry(store, expires)}
+    _report(store, granting.delegate(store, parent_id.strip(), **terms), as_json)
 
 
 def _expiry(store: Store, expires: Moment | None) -> int | None:
@@ -96,19 +114,27 @@ def _expiry(store: Store, expires: Moment | None) -> int | None:
 
 def _report(store: Store, issued: Grant, as_json: bool) -> None:
     click.echo(json.dumps(grant_to_json(issued)) if as_json else issued.id)
-    for warning in explaining.warnings_for(store, issued):
+    for warning in warnings_for(store, issued):
         warn(f"warning: {warning}")
 
 
 @click.command()
-@click.argument("grant_id", metavar="ID")
+@click.argument("grant_id", metavar="[ID]", required=False)
+@click.option("--actor", type=ACTOR, help="End all of this actor's grants, and print their ids.")
 @with_store
-def revoke(store: Store, grant_id: str) -> None:
+def revoke(store: Store, grant_id: str | None, actor: Address | None) -> None:
     """End a grant and all derived from it, on open files too.
 
     Waits up to 5 seconds for every mount to drop its caches, and fails if one does not.
     """
-    require_confirmed(granting.revoke(store, grant_id.strip()))
+    if grant_id is not None and actor is None:
+        require_confirmed(granting.revoke(store, grant_id.strip()))
+    elif actor is not None and grant_id is None:
+        revoked = granting.revoke_actor(store, actor)
+        sys.stdout.writelines(f"{printable(each)}\n" for each in revoked.grant_ids)
+        require_confirmed(revoked.silent)
+    else:
+        raise click.UsageError("Give either a grant's ID or --actor ACTOR.")
 
 
 def require_confirmed(silent: list[Peer]) -> None:
@@ -141,7 +167,7 @@ def grants(ctx: click.Context, actor: Address | None, live: bool, as_json: bool)
     print_table(
         ("id", "actor", "state", "actions", "path", "limits"),
         (
-            (each.grant.id, each.grant.subject, each.state, _brief(actions), where, _limits(each))
+            (each.grant.id, each.grant.subject, each.state, brief_actions(actions), where, _limits(each))
             for each in listed
             for resource, actions, scope in each.grant.capabilities
             for where in [format_path(resource.path) + (" (exact)" if scope == "exact" else "")]
@@ -149,7 +175,7 @@ def grants(ctx: click.Context, actor: Address | None, live: bool, as_json: bool)
     )
 
 
-def _brief(actions: tuple[str, ...]) -> str:
+def brief_actions(actions: tuple[str, ...]) -> str:
     for name, group in (("*", ALL_ACTIONS), ("editor", EDITOR), ("reader", READER)):
         if set(group) <= set(actions):
             return ",".join((name, *(action for action in actions if action not in group)))
@@ -159,7 +185,7 @@ def _brief(actions: tuple[str, ...]) -> str:
 def _limits(listed: granting.Listed) -> str:
     limits, link = listed.grant.constraints, listed.grant.delegation
     parts = [
-        *(f"except {format_path(path)}" for path in exclusions_of(listed.grant)),
+        *(f"except {selector}" for selector in selectors_of(listed.grant)),
         limits.purposes and f"for {' or '.join(limits.purposes)}",
         limits.not_before and f"from {limits.not_before}",
         limits.expires_at and f"until {limits.expires_at}",
@@ -179,10 +205,15 @@ def export_grants(store: Store, file: str) -> None:
     exported = grant_files.export_grants(store)
     with click.open_file(file, "w") as output:
         click.echo(json.dumps(list(map(grant_to_json, exported)), indent=2), output)
-    if narrowed := [each.id for each in exported if exclusions_of(each)]:
+    if narrowed := [each.id for each in exported if selectors_of(each)]:
         warn(
             "warning: SharedOS ignores exclusions, and would allow the excluded paths of: "
             + ", ".join(narrowed)
+        )
+    if rules := list_rules(store):
+        warn(
+            f"warning: SharedOS knows no rules, so the {counted(len(rules), 'rule')} of this store would not "
+            "limit these grants there; `mountctl rules` lists them"
         )
 
 
@@ -273,13 +304,19 @@ def _decide_lines(file: str) -> Iterator[dict[str, object]]:
 @click.argument("actor", type=ACTOR)
 @common.purpose_option
 @click.option("--depth", type=click.IntRange(1), metavar="N", help="Draw only N levels.")
+@click.option("--hidden", is_flag=True, help="List instead what is kept from ACTOR, and why.")
 @json_option
 @with_store
-def access(store: Store, actor: Address, purpose: str, depth: int | None, as_json: bool) -> None:
+def access(
+    store: Store, actor: Address, purpose: str, depth: int | None, hidden: bool, as_json: bool
+) -> None:
     """Draw the tree that ACTOR sees, with its actions.
 
     Actions are shown where they differ from those of the folder above.
     """
+    if hidden:
+        _print_hidden(actor, overview.hidden_from(store, actor, purpose), as_json)
+        return
     top = explaining.access_tree(store, actor, purpose, depth or EVERYTHING)
     if as_json:
         print_json(top.to_json())
@@ -287,6 +324,18 @@ def access(store: Store, actor: Address, purpose: str, depth: int | None, as_jso
         click.echo("\n".join(["/" + _label(top.actions, ()), *_draw(top, "")]))
     else:
         click.echo(f"{actor} sees nothing; `mountctl grant` gives it access")
+
+
+def _print_hidden(actor: Address, files: list[overview.HiddenFile], as_json: bool) -> None:
+    if as_json:
+        print_json(files)
+    elif files:
+        rows = (
+            (each["path"] + ("/" if each["kind"] == "folder" else ""), each["explanation"]) for each in files
+        )
+        print_table(("path", "hidden by"), rows)
+    else:
+        click.echo(f"nothing that its grants cover is hidden from {actor}")
 
 
 def _draw(folder: explaining.Seen, indent: str) -> Iterator[str]:
@@ -300,4 +349,8 @@ def _draw(folder: explaining.Seen, indent: str) -> Iterator[str]:
 
 
 def _label(actions: tuple[str, ...], above: tuple[str, ...]) -> str:
-    return "" if actions == above else "  " + click.style(f"[{_brief(actions) or 'name only'}]", fg="green")
+    return (
+        ""
+        if actions == above
+        else "  " + click.style(f"[{brief_actions(actions) or 'name only'}]", fg="green")
+    )

@@ -15,6 +15,7 @@ _INTERRUPTED = 130
 _SECTIONS = {
     "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
     "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
+    "Rules": {"rule_cmds": "hide unhide rules who seen"},
     "Agents": {
         "connect_cmds": "connect",
         "launch_cmds": "launch",
@@ -27,7 +28,7 @@ _SECTIONS = {
     "Files": {"file_cmds": "ls stat read create replace append delete move"},
     "Search": {"search_cmds": "search grep links commits index"},
     "History": {"history_cmds": "log diff changes restore undo snapshot recover"},
-    "Upkeep": {"upkeep_cmds": "status doctor fsck gc purge", "engine_cmds": "store"},
+    "Upkeep": {"upkeep_cmds": "status doctor fsck gc purge", "root_cmds": "root", "engine_cmds": "store"},
 }
 _MODULES = {
     name: module

@@ -1,6 +1,7 @@
 """Reading the audit log, as SharedOS events or as lines for a person."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -8,14 +9,17 @@ from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import NAMESPACE
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.grants import Resource
-from sharedosfs.policy.paths import StorePath, format_path, printable
+from sharedosfs.policy.paths import StorePath, fold_name, format_path, is_within, printable
 from sharedosfs.policy.times import format_instant
+from sharedosfs.policy.tool_names import PROBED_NAMES, is_temporary, originals_of
 from sharedosfs.policy.wire import present, resource_to_json
 from sharedosfs.store import audit
 from sharedosfs.store.store import Store
 
 _PAGE = 4096
+_FILES_NAMED = 3
 _DECISION = "authorization.checked"
+_DISCLOSED = "content.disclosed"
 _RESULTS = ("resource.invoked", "tool.invoked")
 
 
@@ -23,6 +27,8 @@ class Logged(NamedTuple):
     """One stored record. An operation's record is two events: its decision, then its result."""
 
     link: audit.Link
+    #: The files that were asked about, if the record is only of interest for having disclosed them.
+    disclosed: tuple[StorePath, ...] = ()
 
     def events(self) -> list[dict[str, Any]]:
         seq, previous, digest, record = self.link
@@ -70,6 +76,12 @@ class Logged(NamedTuple):
             operation = operation or (f"{record.trace_id}-{seq}" if kind in _RESULTS else None)
             fields = {"operationId": operation, "tool": tool, "reason": record.reason, "metadata": metadata}
             events.append(event(kind, record.outcome, **fields))
+        for path in self.disclosed:
+            file = resource_to_json(Resource(NAMESPACE, path, OWNER))
+            events.append(
+                event(_DISCLOSED, record.outcome, operationId=operation, metadata=metadata)
+                | {"resource": file}
+            )
         return events
 
     def to_text(self) -> str:
@@ -82,11 +94,48 @@ class Logged(NamedTuple):
             record.revision and f"revision {record.revision}",
             extra.get("count", 1) != 1 and f"{extra['count']} times",
             "subject" in extra and f"grant {record.grant_id} for {extra['subject']}",
+            "ruleId" in extra and f"rule {extra['ruleId']}: {extra['rule']} {extra['selector']}",
+            _disclosure_note(self.disclosed or audit.disclosed_by(extra)),
             extra.get("tool") or record.command,
         ]
         line = f"{format_instant(record.time_ms)} {record.actor} {record.outcome} {what or '-'} {path}"
         remarks = ", ".join(str(note) for note in notes if note)
         return printable(line + (f" ({remarks})" if remarks else ""))
+
+
+def _disclosure_note(files: Sequence[StorePath]) -> str:
+    more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
+    return f"disclosed {', '.join(map(format_path, files[:_FILES_NAMED]))}{more}" if files else ""
+
+
+class Probes:
+    """Gathers the denials that tools cause wherever they go, so that a real attempt stands out."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, Counter[str]] = {}
+
+    def take(self, logged: Logged) -> bool:
+        """Whether this is such a denial."""
+        record = logged.link.record
+        extra, name = record.extra or {}, record.path[-1] if record.path else ""
+        is_probed = bool(extra.get("lookup")) and fold_name(name) in PROBED_NAMES
+        # A swap file's name shows that an editor was opened on the hidden file.
+        if not (is_probed or (is_temporary(name) and not originals_of(fold_name(name)))):
+            return False
+        counts = self._counts.setdefault(record.actor, Counter())
+        counts[name if is_probed else "temporary names"] += extra.get("count", 1)
+        return True
+
+    def summaries(self) -> list[str]:
+        """One line for each actor, of what has been taken since the last call."""
+        taken, self._counts = self._counts, {}
+        return [
+            printable(
+                f"{actor} denied {counts.total():,} routine probes by tools: "
+                + ", ".join(f"{name} ({count:,})" for name, count in counts.most_common())
+            )
+            for actor, counts in taken.items()
+        ]
 
 
 class Log:
@@ -112,9 +161,15 @@ class Log:
             with self._store.read() as catalog:
                 page = list(islice(audit.search(catalog.reader, self._wanted, self._cursor), _PAGE))
                 self._cursor = page[-1].seq if len(page) == _PAGE else audit.head(catalog.reader)[0]
-            yield from map(Logged, page)
+            yield from map(self._logged, page)
             if len(page) < _PAGE:
                 return
+
+    def _logged(self, link: audit.Link) -> Logged:
+        path, record = self._wanted.path, link.record
+        if not path or (record.path is not None and is_within(record.path, path)):
+            return Logged(link)
+        return Logged(link, tuple(each for each in audit.disclosed_by(record.extra) if is_within(each, path)))
 
 
 def events(store: Store, **filters: Any) -> list[dict[str, Any]]:

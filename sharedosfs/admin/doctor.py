@@ -1,6 +1,7 @@
 """Finding what is wrong with a store, and saying what to do about it."""
 
 import os
+import shlex
 import stat
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -9,9 +10,11 @@ from typing import Any, NamedTuple
 
 from sharedosfs.admin import granting, indexing
 from sharedosfs.admin.health import enforcement, engine_name
+from sharedosfs.admin.roots import where_it_went
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.policy.paths import show_path
+from sharedosfs.store.records import FORMAT
 from sharedosfs.store.store import Store
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
@@ -47,6 +50,11 @@ def examine(folder: Path) -> list[Finding]:
 
 def _check_store(store: Store) -> Iterator[tuple[str, str]]:
     yield OK, f"{store.folder}, on the {engine_name(store)} engine"
+    if store.format() < FORMAT:
+        yield (
+            WARNING,
+            f"it has format {store.format()}; the next command that uses it upgrades it to {FORMAT}",
+        )
     if store.state.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         yield PROBLEM, f"other users can open {store.state}, which holds all history; give it mode 700"
     disk = os.statvfs(store.state)
@@ -57,7 +65,10 @@ def _check_store(store: Store) -> Iterator[tuple[str, str]]:
 def _check_roots(store: Store) -> Iterator[tuple[str, str]]:
     offline = store.engine.tree.offline_roots()
     for name in offline:
-        yield PROBLEM, f"{name} is offline; bring back its folder, {store.roots[name].folder}"
+        found = where_it_went(store, name)
+        command = shlex.join(["mountctl", "root", "move", name, str(found or "FOLDER")])
+        old = store.roots[name].folder
+        yield PROBLEM, f"{name} is offline; bring back its folder, {old}, or if you moved it, run `{command}`"
     if online := [name for name in store.roots if name not in offline]:
         yield OK, ", ".join(online)
     strays = store.engine.tree.strays()

@@ -13,11 +13,11 @@ from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import NAMESPACE, check_actions
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, parse_address
 from sharedosfs.policy.delegation import DelegationRefused, DelegationRequest, derive
-from sharedosfs.policy.exclusions import METADATA_KEY, exclusions_of, with_exclusions
+from sharedosfs.policy.exclusions import METADATA_KEY, SELECTORS_KEY, selectors_of, with_exclusions
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.times import parse_instant
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
-from sharedosfs.store.engine import EVERYTHING, Peer
+from sharedosfs.store.engine import Peer
 from sharedosfs.store.grants import StoredGrant, load_grants
 from sharedosfs.store.store import Store
 
@@ -88,9 +88,10 @@ def import_grants(store: Store, grants: Sequence[Grant]) -> Imported:
             _check_applies_here(grant)
         except InvalidInput as error:
             raise InvalidInput(f"grant {grant.id!r}: {error}") from None
+    survey = granting.survey_exclusions(store, [each for grant in grants for each in selectors_of(grant)])
     wait_for_closed_saves(store, granting.LAST_SAVES_WAIT)
-    noticed = [()] if any(map(exclusions_of, grants)) else []
-    with store.transaction(str(OWNER), *noticed, depth=EVERYTHING, durable=True, tell=False) as transaction:
+    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        transaction.hiding.add_survey(survey)
         stored = {each.grant.id: each for each in load_grants(transaction.reader)}
         known = {grant.id: grant for grant in grants} | {key: each.grant for key, each in stored.items()}
         for grant in grants:
@@ -132,7 +133,7 @@ def _check_applies_here(grant: Grant) -> None:
         if resource.owner not in (None, OWNER):
             raise InvalidInput(f"a resource's owner must be {OWNER}, not {str(resource.owner)!r}")
         check_actions(actions)
-    if len(exclusions_of(grant)) > granting.MAX_EXCLUSIONS:
+    if len(selectors_of(grant)) > granting.MAX_EXCLUSIONS:
         raise InvalidInput(f"a grant has at most {granting.MAX_EXCLUSIONS:,} exclusions")
 
 
@@ -163,14 +164,18 @@ def _merged(stored: StoredGrant, incoming: Grant, now: int) -> StoredGrant:
             f"grant {held.id!r}: the store has it with another {field!r}; revoke it, and use a new id"
         )
     revocations = filter(None, (held.revoked_at, incoming.revoked_at))
-    grant = with_exclusions(held, exclusions_of(incoming))._replace(
+    grant = with_exclusions(held, selectors_of(incoming))._replace(
         revoked_at=min(revocations, key=lambda text: parse_instant(text) or 0, default=None)
     )
     return stored._replace(grant=grant, ended=stored.ended or grant.window()[1] <= now)
 
 
 def _lasting_part(grant: Grant) -> Grant:
-    metadata = {key: value for key, value in (grant.metadata or {}).items() if key != METADATA_KEY}
+    metadata = {
+        key: value
+        for key, value in (grant.metadata or {}).items()
+        if key not in (METADATA_KEY, SELECTORS_KEY)
+    }
     return grant._replace(revoked_at=None, metadata=metadata)
 
 

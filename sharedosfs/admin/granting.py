@@ -10,13 +10,17 @@ from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, hiding_of, l
 from sharedosfs.policy.actions import NAMESPACE, check_actions
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
 from sharedosfs.policy.delegation import DelegationRequest, derive
-from sharedosfs.policy.exclusions import exclusions_of, selectors_of, with_exclusions
+from sharedosfs.policy.exclusions import as_selector, selectors_of, with_exclusions
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
-from sharedosfs.policy.paths import StorePath, check_path, fold_path, format_path, is_within, show_path
+from sharedosfs.policy.paths import StorePath, check_path, fold_path, is_within, show_path
+from sharedosfs.policy.selectors import Selector, SelectorKind
 from sharedosfs.policy.times import format_instant
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
-from sharedosfs.store.engine import EVERYTHING, Peer
+from sharedosfs.store.engine import Peer
 from sharedosfs.store.grants import StoredGrant, load_grants, next_number, uses_of
+from sharedosfs.store.hiding import preparing
+from sharedosfs.store.hiding.book import Source, read_book
+from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.space import using_reserve
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
@@ -40,6 +44,12 @@ class Listed(NamedTuple):
         return {**grant_to_json(self.grant), "state": self.state, "uses": self.uses}
 
 
+class Revoked(NamedTuple):
+    grant_ids: list[str]
+    #: The mounts that did not confirm in time.
+    silent: list[Peer]
+
+
 def issue(
     store: Store,
     actor: Address,
@@ -47,21 +57,22 @@ def issue(
     actions: tuple[str, ...],
     *,
     exact: bool = False,
-    exclude: Sequence[StorePath] = (),
+    exclude: Sequence[StorePath | Selector] = (),
     expires_ms: int | None = None,
     purposes: Sequence[str] = (),
     max_uses: int | None = None,
     delegable: int | None = None,
 ) -> Grant:
-    capability = _capability(path, actions, exact, exclude)
+    exclusions = list(map(as_selector, exclude))
+    capability = _capability(path, actions, exact, exclusions)
     constraints = _constraints(expires_ms, purposes, max_uses, delegable)
-    with store.transaction(
-        str(OWNER), *_to_notice(exclude), depth=EVERYTHING, durable=True, tell=False
-    ) as transaction:
+    survey = survey_exclusions(store, exclusions)
+    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
         now = format_instant(transaction.now_ns // 10**6)
         grant = Grant(new_id(), NAMESPACE_ID, actor, OWNER, (capability,), constraints, now)
-        grant = _storable(with_exclusions(grant, exclude))
+        grant = _storable(with_exclusions(grant, exclusions))
         add(store, transaction, [grant])
+        transaction.hiding.add_survey(survey)
     store.engine.peers.tell_grants()
     return grant
 
@@ -74,7 +85,7 @@ def delegate(
     actions: tuple[str, ...],
     *,
     exact: bool = False,
-    exclude: Sequence[StorePath] = (),
+    exclude: Sequence[StorePath | Selector] = (),
     expires_ms: int | None = None,
     purposes: Sequence[str] = (),
     max_uses: int | None = None,
@@ -82,10 +93,13 @@ def delegate(
     by: Address = OWNER,
 ) -> Grant:
     """Derive a narrower grant. `by` must be the parent's subject, or the owner acting for it."""
-    capability = _capability(path, actions, exact, exclude)
+    exclusions = list(map(as_selector, exclude))
+    capability = _capability(path, actions, exact, exclusions)
     constraints = _constraints(expires_ms, purposes, max_uses, delegable)
     # The parent may have exclusions, which must have followed outside renames before they are compared.
-    with store.transaction(str(by), (), depth=EVERYTHING, durable=True, tell=False) as transaction:
+    store.notice_outside_edits()
+    survey = survey_exclusions(store, exclusions)
+    with store.transaction(str(by), durable=True, tell=False) as transaction:
         now = transaction.now_ns // 10**6
         stored = {each.grant.id: each for each in load_grants(transaction.reader)}
         parent = _find(stored, parent_id).grant
@@ -97,8 +111,9 @@ def delegate(
         if hiding_of([each for link in line for each in selectors_of(link)], (), {}).hidden_part(path):
             raise Denied(f"cannot delegate: {show_path(path)} is excluded from grant {parent_id}")
         request = DelegationRequest(new_id(), actor, (capability,), constraints, format_instant(now))
-        grant = _storable(with_exclusions(derive(parent, request), (*exclusions_of(parent), *exclude)))
+        grant = _storable(with_exclusions(derive(parent, request), (*selectors_of(parent), *exclusions)))
         add(store, transaction, [grant], by)
+        transaction.hiding.add_survey(survey)
     store.engine.peers.tell_grants()
     return grant
 
@@ -109,10 +124,39 @@ def revoke(store: Store, grant_id: str) -> list[Peer]:
     with using_reserve(store.state), store.transaction(str(OWNER), durable=True, tell=False) as transaction:
         stored = _find({each.grant.id: each for each in load_grants(transaction.reader)}, grant_id)
         if not (stored.ended and stored.grant.revoked_at):
-            revoked = stored.grant._replace(revoked_at=format_instant(transaction.now_ns // 10**6))
-            transaction.put_grant(stored._replace(grant=revoked, ended=True))
-            log_change(store, transaction, "grant.revoked", revoked)
+            _end(store, transaction, stored)
     return store.engine.peers.tell_grants()
+
+
+def revoke_actor(store: Store, actor: Address) -> Revoked:
+    """End every grant of an actor, and all derived from them, in one commit."""
+    if actor == OWNER:
+        raise InvalidInput(f"that would lock {OWNER} out; if you mean it, revoke its grants by their ids")
+    wait_for_closed_saves(store, LAST_SAVES_WAIT)
+    with using_reserve(store.state), store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        own = [each for each in load_grants(transaction.reader) if each.grant.subject == actor]
+        if not own:
+            raise NotFound(f"{actor} has never had a grant; `mountctl grants` lists the actors")
+        ending = [each for each in own if not each.ended]
+        for stored in ending:
+            _end(store, transaction, stored)
+    return Revoked([each.grant.id for each in ending], store.engine.peers.tell_grants())
+
+
+def _end(store: Store, transaction: Transaction, stored: StoredGrant) -> None:
+    revoked = stored.grant._replace(revoked_at=format_instant(transaction.now_ns // 10**6))
+    transaction.put_grant(stored._replace(grant=revoked, ended=True))
+    log_change(store, transaction, "grant.revoked", revoked)
+
+
+def survey_exclusions(store: Store, exclusions: Sequence[Selector]) -> Survey:
+    """Read the files that new exclusions concern, before the commit that adds them takes the lock."""
+    with store.read() as catalog:
+        new = set(exclusions) - read_book(catalog.reader).sources.exclusions
+    if exclusions:
+        # An exclusion follows a rename only if the catalog knows the file first.
+        store.notice_outside_edits()
+    return preparing.prepare(store.engine, list(map(Source.of_exclusion, new))) if new else Survey(())
 
 
 def list_grants(store: Store) -> list[Listed]:
@@ -158,13 +202,20 @@ def log_change(store: Store, transaction: Transaction, event: str, grant: Grant,
     extra: dict[str, Any] = {"type": event, "subject": str(grant.subject)}
     if not others:
         extra |= {"actions": list(first.actions), "scope": first.scope}
-    if excluded := exclusions_of(grant):
-        extra["except"] = list(map(format_path, excluded))
+    if excluded := selectors_of(grant):
+        extra["except"] = list(map(str, excluded))
     if grant.delegation:
         extra["parentGrantId"] = grant.delegation.parent_id
     path = None if others else first.resource.path
     transaction.audit.append(
         AuditBuffer(store, by, DEFAULT_PURPOSE).record("succeeded", None, path, grant, extra=extra)
+    )
+
+
+def log_event(store: Store, transaction: Transaction, path: StorePath | None, extra: dict[str, Any]) -> None:
+    """Audit something that the administrator did. `extra` has its `type`."""
+    transaction.audit.append(
+        AuditBuffer(store, OWNER, DEFAULT_PURPOSE).record("succeeded", None, path, extra=extra)
     )
 
 
@@ -174,13 +225,8 @@ def _find(stored: Mapping[str, StoredGrant], grant_id: str) -> StoredGrant:
     return stored[grant_id]
 
 
-def _to_notice(exclude: Sequence[StorePath]) -> list[StorePath]:
-    """An exclusion follows a rename only if the catalog knows the file first."""
-    return [()] if exclude else []
-
-
 def _capability(
-    path: StorePath, actions: Iterable[str], exact: bool, exclude: Sequence[StorePath]
+    path: StorePath, actions: Iterable[str], exact: bool, exclude: Sequence[Selector]
 ) -> Capability:
     actions = tuple(actions)
     check_actions(actions)
@@ -188,7 +234,7 @@ def _capability(
         raise InvalidInput(f"a grant has at most {MAX_EXCLUSIONS:,} exclusions; exclude a folder instead")
     if exact and exclude:
         raise InvalidInput("an exact grant covers one path, so there is nothing to exclude from it")
-    for excluded in map(check_path, exclude):
+    for excluded in (check_path(each.path) for each in exclude if each.kind == SelectorKind.PATH):
         if len(excluded) <= len(path) or not is_within(fold_path(excluded), fold_path(path)):
             raise InvalidInput(
                 f"cannot exclude {show_path(excluded)}: it is not below {show_path(path)}; "

@@ -124,14 +124,17 @@ _Fate = bool | HiddenNames | None
 class _Shared:
     """All of a Permissions that does not depend on the path's own spelling."""
 
-    def __init__(self, reaches: list[Reach], listed: bool, memory: _Memory) -> None:
+    def __init__(
+        self, reaches: list[Reach], listed: bool, memory: _Memory, absent: frozenset[str] = frozenset()
+    ) -> None:
+        self.absent = absent
         self.reaches = reaches
         self.memory = memory
         self.grants = _by_action(reach for reach in reaches if not reach.path)
         self.named = frozenset(reach.path[0] for reach in reaches if reach.path)
         self.visible = listed or bool(reaches)
         self.shows_attributes = any(action in self.grants for action in _SHOWS_ATTRIBUTES)
-        self.lists_everything = any(map(_lists_everything, reaches))
+        self.lists_everything = not absent and any(map(_lists_everything, reaches))
         self.hiders = {
             id(reach.hiding): (reach.hiding, reach.names)
             for reach in reaches
@@ -141,7 +144,7 @@ class _Shared:
         #: Whether all below here stands as this does.
         self.is_uniform = (
             bool(reaches)
-            and not self.hiders
+            and not (self.hiders or absent)
             and all(reach.descendants and not reach.path for reach in reaches)
         )
         self._below: dict[tuple[str | None, tuple[_Fate, ...]], _Shared] = {}
@@ -155,6 +158,8 @@ class _Shared:
         )
 
     def below(self, name: str, fates: tuple[_Fate, ...]) -> "_Shared":
+        if name in self.absent:
+            return _Shared([], False, self.memory)
         key = (name if name in self.named else None, fates)
         try:
             return self._below[key]
@@ -173,7 +178,7 @@ class _Shared:
             if reach.path[0] == name if reach.path else reach.descendants:
                 hiding = reach.hiding if fate or (reach.hiding and reach.hiding.is_open_ended) else None
                 reaches.append(reach._replace(path=reach.path[1:], hiding=hiding, names=fate or None))
-        if reaches == self.reaches and self.visible == (listed or bool(reaches)):
+        if not self.absent and reaches == self.reaches and self.visible == (listed or bool(reaches)):
             return self
         return _Shared(reaches, listed, self.memory)
 
@@ -202,8 +207,10 @@ class Access:
         now: int,
         rules: Sequence[Rule] = (),
         marks: Marks = _NO_MARKS,
+        removed_roots: frozenset[str] = frozenset(),
     ) -> None:
         """`grants` holds the actor's grants and their ancestors by id, oldest first."""
+        self.removed_roots = removed_roots
         own = [grant for grant in grants.values() if grant.subject == actor]
         self.grants = tuple(
             grant
@@ -230,7 +237,7 @@ class Access:
     def _set_reaches(self, reaches: list[Reach]) -> None:
         self.rules = reaches
         placed = [reach._replace(names=reach.hiding.names if reach.hiding else None) for reach in reaches]
-        self.top = _Shared(placed, True, _Memory()).permissions
+        self.top = _Shared(placed, True, _Memory(), self.removed_roots).permissions
 
     def without(self, grant_ids: Collection[str]) -> "Access":
         if not grant_ids:
@@ -242,7 +249,9 @@ class Access:
 
     def includes(self, other: "Access") -> bool:
         """Whether every grant of `other` is still here, with the same hidden from it."""
-        return self is other or all(reach in self.rules for reach in other.rules)
+        if self is other:
+            return True
+        return self.removed_roots <= other.removed_roots and all(reach in self.rules for reach in other.rules)
 
     def at(self, path: StorePath) -> Permissions:
         permissions = self.top

@@ -40,9 +40,12 @@ def selectors_of(grant: Grant) -> tuple[Selector, ...]:
     return (*map(Selector.of_path, exclusions_of(grant)), *others)
 
 
+def as_selector(exclusion: StorePath | Selector) -> Selector:
+    return exclusion if isinstance(exclusion, Selector) else Selector.of_path(check_path(exclusion))
+
+
 def with_exclusions(grant: Grant, more: Iterable[StorePath | Selector]) -> Grant:
-    added = (each if isinstance(each, Selector) else Selector.of_path(each) for each in more)
-    selectors = dict.fromkeys((*selectors_of(grant), *added))
+    selectors = dict.fromkeys((*selectors_of(grant), *map(as_selector, more)))
     lists = {
         METADATA_KEY: [list(each.path) for each in selectors if each.kind == SelectorKind.PATH],
         SELECTORS_KEY: [f"{each.kind}:{each.text}" for each in selectors if each.kind != SelectorKind.PATH],

@@ -56,7 +56,7 @@ class Selector(NamedTuple):
 
     @property
     def path(self) -> StorePath:
-        return tuple(self.text.split("/"))
+        return tuple(filter(None, self.text.split("/")))
 
     @property
     def word(self) -> str:

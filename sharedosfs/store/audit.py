@@ -16,6 +16,8 @@ _BLOCK = 256
 _START = bytes(32)
 _COMPRESS_FROM = 4
 _DENIED = "denied"
+#: A key of a record's `extra`: a list of paths, as text.
+DISCLOSED = "disclosed"
 
 
 class Record(NamedTuple):
@@ -61,7 +63,7 @@ class Filter(NamedTuple):
             record.time_ms >= self.since_ms
             and self.actor in (None, record.actor)
             and (not self.denied or record.outcome == _DENIED)
-            and (not self.path or (record.path is not None and is_within(record.path, self.path)))
+            and (not self.path or any(is_within(each, self.path) for each in _paths_of(record)))
         )
 
     def terms(self) -> list[bytes]:
@@ -71,6 +73,15 @@ class Filter(NamedTuple):
             "/" + "/".join(self.path) if self.path else None,
         ]
         return [_term(text) for text in wanted if text]
+
+
+def disclosed_by(extra: Mapping[str, Any] | None) -> list[StorePath]:
+    """The files of which a call returned some content, besides its own path."""
+    return [tuple(text.split("/")) for text in extra.get(DISCLOSED, ())] if extra else []
+
+
+def _paths_of(record: Record) -> list[StorePath]:
+    return [*([] if record.path is None else [record.path]), *disclosed_by(record.extra)]
 
 
 def head(reader: Reader) -> tuple[int, bytes]:
@@ -149,12 +160,15 @@ def _links(reader: Reader, after: int, last: int | None) -> Iterator[Link]:
                 yield Link(seq, previous, digest, record)
 
 
-_TIME, _ACTOR, _OUTCOME, _PATH = map(Record._fields.index, ("time_ms", "actor", "outcome", "path"))
+_TIME, _ACTOR, _OUTCOME, _PATH, _EXTRA = map(
+    Record._fields.index, ("time_ms", "actor", "outcome", "path", "extra")
+)
 
 
 def _summary(block: Iterable[tuple[Any, ...]]) -> bytes:
     columns = list(zip(*block, strict=False))
     paths = {path for path in columns[_PATH] if path}
+    paths.update(path for extra in columns[_EXTRA] if extra for path in disclosed_by(extra))
     paths |= {
         folder[:depth] for folder in {path[:-1] for path in paths} for depth in range(1, len(folder) + 1)
     }

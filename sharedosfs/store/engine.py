@@ -8,6 +8,7 @@ the change feed and the audit chain have no gaps.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from sharedosfs.errors import Unavailable
@@ -185,6 +186,9 @@ class Tree:
     def watch(self) -> Watch | None:
         """Notice all outside edits so far, and start listening for more."""
         return None
+
+    def set_roots(self, folders: Mapping[str, Path]) -> None:
+        pass
 
     def offline_roots(self) -> list[str]:
         return []

@@ -1,17 +1,23 @@
 """`settings.json`: a store's roots, pattern lists, model and engine. People may edit it."""
 
+import fcntl
 import fnmatch
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sharedosfs.errors import InvalidInput, SharedOSError, TooLarge
 from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.tool_names import DATABASES as DATABASES
+from sharedosfs.policy.tool_names import EDITOR_STATE, GENERATED_FOLDERS
 from sharedosfs.policy.wire import path_from_json
 from sharedosfs.store.records import FORMAT, Entry
+
+T = TypeVar("T")
 
 STATE_FOLDER = ".sharedosfs"
 LOCAL_ENGINE = "local"
@@ -25,10 +31,10 @@ MAX_KEPT_SIZE = 2 << 30
 #: The largest file that can be written, holes included.
 MAX_FILE_SIZE = 64 << 30
 
-DATABASES = ("*.db", "*.sqlite", "*.sqlite3", "*.db-journal", "*.sqlite*-journal", "*-wal", "*-shm")
-_EDITOR_STATE = (".*.sw?", ".#*", "#*#", "4913", ".DS_Store", ".obsidian/workspace*.json")
-DEFAULT_NO_HISTORY = (".git/", "node_modules/", "__pycache__/", ".venv/", *DATABASES, *_EDITOR_STATE)
+DEFAULT_NO_HISTORY = (*(f"{name}/" for name in GENERATED_FOLDERS), *DATABASES, *EDITOR_STATE)
 DEFAULT_NO_INDEX = (*DEFAULT_NO_HISTORY, ".obsidian/", ".trash/")
+
+_JSON_KINDS: dict[type, str] = {int: "a number", str: "text in quotes", list: "a list", dict: "an object"}
 
 
 class Patterns:
@@ -129,28 +135,56 @@ def check_format(found: object, store: Path) -> int:
 def load_settings(store: Path) -> Settings:
     file = settings_file(store)
     try:
-        data = json.loads(file.read_bytes())
-        found = check_format(data["format"], store)
-        roots = {
-            name: Root(root["role"], store / root["folder"] if root.get("folder") else None)
-            for name, root in data["roots"].items()
-        }
-        lists = (data["no_history"], data["no_index"])
-        if not all(isinstance(patterns, list) for patterns in lists):
-            raise TypeError("no_history and no_index must be lists")
-        settings = Settings(
-            data["engine"], roots, Patterns(lists[0]), Patterns(lists[1]), dict(data["model"]), found
-        )
+        settings = _settings_from(json.loads(file.read_bytes()), store)
     except (FileNotFoundError, NotADirectoryError):
         raise SharedOSError(
             f"there is no store at {store}; make one with `mountctl init`, or name another with --store"
         ) from None
     except OSError as error:
         raise SharedOSError(f"cannot read {file}: {error.strerror}; act as the store's owner") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SharedOSError(f"{file} is malformed ({type(error).__name__}: {error}); correct it") from None
-    check_roots(store, roots)
+    except (ValueError, RecursionError) as error:
+        raise SharedOSError(f"{file} is malformed: {error}; correct it") from None
+    check_roots(store, settings.roots)
     return settings
+
+
+def _settings_from(data: object, store: Path) -> Settings:
+    """Raises a ValueError that names the field."""
+    if not isinstance(data, dict):
+        raise ValueError("it must hold a JSON object")
+    if _field(data, "format", int) < 1:
+        raise ValueError('"format" must be 1 or more')
+    found = check_format(data["format"], store)
+    engine, roots = _field(data, "engine", str), {}
+    for name in _field(data, "roots", dict):
+        root, within = _field(data["roots"], name, dict, "roots."), f"roots.{name}."
+        folder = _field(root, "folder", str, within) if engine == LOCAL_ENGINE else None
+        if folder is not None and (not folder or "\0" in folder):
+            raise ValueError(f'"{within}folder" must name a folder')
+        place = store / os.path.expanduser(folder) if folder else None
+        roots[name] = Root(_field(root, "role", str, within), place)
+    for key in ("no_history", "no_index"):
+        if not all(isinstance(pattern, str) for pattern in _field(data, key, list)):
+            raise ValueError(f'"{key}" must be a list of texts in quotes')
+    no_history, no_index = Patterns(data["no_history"]), Patterns(data["no_index"])
+    return Settings(engine, roots, no_history, no_index, _field(data, "model", dict), found)
+
+
+def _field(data: Mapping[str, object], key: str, kind: type[T], within: str = "") -> T:
+    if key not in data:
+        raise ValueError(f'"{within}{key}" is missing')
+    value = data[key]
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise ValueError(f'"{within}{key}" must be {_JSON_KINDS[kind]}, not {json.dumps(value)[:40]}')
+    return value
+
+
+@contextmanager
+def changing_settings(store: Path) -> Iterator[None]:
+    """Keeps two commands from each saving the settings without the other's change."""
+    with open(settings_file(store).with_suffix(".lock"), "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def save_settings(store: Path, settings: Settings) -> None:
@@ -176,4 +210,7 @@ def save_settings(store: Path, settings: Settings) -> None:
         output.write(json.dumps(data, indent=2) + "\n")
         output.flush()
         os.fsync(output.fileno())
+    with suppress(FileNotFoundError):
+        # It may hold a database's password.
+        temporary.chmod(file.stat().st_mode)
     temporary.replace(file)

@@ -21,11 +21,13 @@ from sharedosfs.store.audit_spool import AuditSpool
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.drafts import Draft, Drafts
-from sharedosfs.store.engine import EVERYTHING, Engine, Writer
+from sharedosfs.store.engine import EVERYTHING, Engine, Reader
 from sharedosfs.store.grants import StoredGrant
 from sharedosfs.store.hiding.contents import read_ahead
 from sharedosfs.store.open_files import OpenFile, PlainRevision
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
+from sharedosfs.store.roots import have_changed, record_roots, served_roots
+from sharedosfs.store.roots import share_settings as share_settings
 from sharedosfs.store.settings import (
     LOCAL_ENGINE,
     STATE_FOLDER,
@@ -82,6 +84,9 @@ class Store:
         #: The search layer keeps its state here, so that the two are dropped together.
         self.search_service: object = None
         self._users = 0
+        #: How `settings.json` looked when it was last read, and the roots that it had.
+        self._settings_stamp: tuple[int, ...] = ()
+        self._listed_roots = settings.roots
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str], *, upgrade: bool = True) -> "Store":
@@ -100,6 +105,7 @@ class Store:
                 store.update_settings(store.settings._replace(format=FORMAT))
             if upgrade:
                 judge_again_if_outdated(store.engine)
+                store.follow_settings()
         except BaseException:
             store.close()
             raise
@@ -170,7 +176,36 @@ class Store:
 
     def update_settings(self, settings: Settings) -> None:
         save_settings(self.folder, settings)
-        self.settings = settings
+        self._adopt_settings(settings)
+
+    def reload_settings(self, reader: Reader) -> bool:
+        """Catch up with `settings.json`. False if it cannot be read now, and the old settings stay."""
+        try:
+            status = settings_file(self.folder).stat()
+            if (stamp := (status.st_ino, status.st_size, status.st_ctime_ns)) != self._settings_stamp:
+                self._adopt_settings(load_settings(self.folder)._replace(engine=self.settings.engine))
+                self._settings_stamp = stamp
+        except (OSError, SharedOSError):
+            return False
+        roots = served_roots(reader, self.settings._replace(roots=self._listed_roots))
+        self.settings = self.settings._replace(roots=roots)
+        return True
+
+    def follow_settings(self) -> None:
+        """If someone has edited the roots in `settings.json`, make every process serve just those."""
+        with self.engine.read() as reader:
+            is_edited = self.reload_settings(reader) and have_changed(reader, self.settings)
+        if is_edited:
+            with transacting(self.engine, str(OWNER), durable=True) as transaction:
+                record_roots(transaction, self.settings)
+            self.engine.peers.tell_changed()
+
+    def _adopt_settings(self, settings: Settings) -> None:
+        if settings.roots != self._listed_roots:
+            self.engine.tree.set_roots(
+                {name: root.folder for name, root in settings.roots.items() if root.folder}
+            )
+        self.settings, self._listed_roots = settings, settings.roots
 
     def now_ms(self) -> int:
         return self.engine.now_ns() // 1_000_000
@@ -264,6 +299,7 @@ def _initialise(engine: Engine, settings: Settings, place: Path) -> Settings:
             raise Conflict("the database holds an unfinished copy; run `mountctl store copy` again")
         share_settings(transaction.writer, settings)
         transaction.writer.put("meta", b"format", pack(FORMAT))
+        record_roots(transaction, settings)
         for name in settings.roots:
             transaction.make_folder(transaction.blank((name,), FOLDER))
         now = transaction.now_ns // 1_000_000
@@ -281,14 +317,6 @@ def _initialise(engine: Engine, settings: Settings, place: Path) -> Settings:
             ],
         )
     return settings
-
-
-def share_settings(writer: Writer, settings: Settings) -> None:
-    """Record what a machine that joins a store without plain folders starts with."""
-    if settings.engine != LOCAL_ENGINE:
-        roles = {name: root.role for name, root in settings.roots.items()}
-        shared = (roles, settings.no_history.patterns, settings.no_index.patterns, dict(settings.model))
-        writer.put("meta", b"settings", pack(shared))
 
 
 def _joined(settings: Settings, shared: bytes, place: Path) -> Settings:

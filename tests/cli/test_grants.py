@@ -51,7 +51,9 @@ def test_a_bad_grant_is_refused(cli, arguments, cause):
 
 def test_warnings(cli):
     def warnings(*arguments):
-        return cli.run("grant", "agent:scout", *arguments).stderr
+        done = cli.run("grant", "agent:scout", *arguments)
+        cli.run("revoke", "--actor", "agent:scout")
+        return done.stderr
 
     (cli.store / "Wiki/.obsidian").mkdir()
     assert "--except Wiki/.obsidian" in warnings("Wiki", "editor")

@@ -43,12 +43,16 @@ class Source(NamedTuple):
 class Sources:
     """Rules and exclusions, arranged for judging a file."""
 
-    def __init__(self, rules: Iterable[Rule], exclusions: Iterable[Selector]) -> None:
+    def __init__(
+        self, rules: Iterable[Rule], exclusions: Iterable[Selector], others: Iterable[Source] = ()
+    ) -> None:
         #: Oldest first, and holds too.
         self.rules = tuple(sorted(rules, key=lambda rule: (rule.created_ms, rule.id)))
         self.exclusions = frozenset(exclusions)
         hiding = (Source.of_rule(rule) for rule in self.rules if rule.kind == RuleKind.HIDE)
-        self.by_id = {source.id: source for source in (*hiding, *map(Source.of_exclusion, self.exclusions))}
+        self.by_id = {
+            source.id: source for source in (*hiding, *map(Source.of_exclusion, self.exclusions), *others)
+        }
         self.of_content = [each for each in self.by_id.values() if each.selector.reads_content]
         self.of_patterns = [
             each for each in self.by_id.values() if each.selector.kind == SelectorKind.PATTERN
@@ -149,6 +153,10 @@ class BookEditor:
             for path in self.marked_paths():
                 for source in gone & self.marks_at(path).keys():
                     self.replace_mark(source, path, None)
+
+    def try_out(self, sources: Iterable[Source]) -> None:
+        """Add sources to a book that will not be saved."""
+        self.sources = Sources(self.sources.rules, self.sources.exclusions, sources)
 
     def save(self, writer: Writer) -> bool:
         """Returns whether anything changed."""

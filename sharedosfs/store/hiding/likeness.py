@@ -30,6 +30,8 @@ class Arrival(NamedTuple):
     prints: Prints
     #: Of what the path held before. A note is never compared with its own past.
     past: Prints = frozenset()
+    #: False for a file that is older than the rule. Its twins then prove nothing public.
+    is_new: bool = True
 
 
 def resembles(one: Prints, other: Prints) -> bool:
@@ -112,7 +114,7 @@ class Likeness:
     def _public(self, arrival: Arrival, source: str, hidden: list[Sketch]) -> Iterator[Prints]:
         """The text of the closest files that this source leaves visible."""
         for sketch in self._visible.closest(arrival.prints, lambda _: 1):
-            if sketch.path != arrival.path:
+            if sketch.path != arrival.path and (arrival.is_new or self._prints(sketch) != arrival.prints):
                 yield self._prints(sketch)
         by_id = self._book.sources.by_id
         for sketch in hidden:

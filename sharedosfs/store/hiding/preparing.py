@@ -9,6 +9,7 @@ from sharedosfs.store.engine import Engine
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.hiding.book import BookEditor, Source, read_book
 from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.look_alikes import add_look_alikes
 from sharedosfs.store.hiding.sketches import Sketch
 from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import Entry, pack
@@ -36,6 +37,8 @@ def prepare(engine: Engine, sources: Sequence[Source]) -> Survey:
         _sample(engine, batch, covered)
     with engine.write() as writer:
         writer.put(sketches.TABLE, sketches.CURSOR, pack(head))
+    with engine.read() as reader:
+        add_look_alikes(found, Catalog(reader), Contents(reader, engine.tree))
     return found
 
 

@@ -23,7 +23,7 @@ CURSOR = b"cursor"
 _TRIGGER, _INODE = b"t", b"i"
 
 HIDDEN_SAMPLE = 256
-_VISIBLE_SAMPLE = 64
+VISIBLE_SAMPLE = 64
 _TRIGGERS = 12
 
 
@@ -38,7 +38,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry, prints: Iterable[int], *, hidden: bool) -> "Sketch":
-        lowest = sorted(prints)[: HIDDEN_SAMPLE if hidden else _VISIBLE_SAMPLE]
+        lowest = sorted(prints)[: HIDDEN_SAMPLE if hidden else VISIBLE_SAMPLE]
         inode = entry.stamp[0] if entry.stamp else 0
         return cls(entry.path, entry.revision, entry.blob, inode, struct.pack(f"<{len(lowest)}I", *lowest))
 
@@ -49,6 +49,11 @@ class Sketch(NamedTuple):
 
 def is_compared(entry: Entry) -> bool:
     return entry.kind == FILE and not any(name in GENERATED_FOLDERS for name in entry.path[1:-1])
+
+
+def identity_of(entry: Entry) -> tuple[int, ...]:
+    """What hard links have in common. Inode numbers alone repeat from disk to disk."""
+    return entry.stamp[:3]
 
 
 def is_tools_copy(path: StorePath) -> bool:

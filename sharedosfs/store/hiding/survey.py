@@ -21,6 +21,8 @@ class Survey:
     head: int = 0
     #: By source and path.
     marks: dict[tuple[str, StorePath], Mark] = field(default_factory=dict)
+    #: By source, the visible files that are much like covered ones, and those.
+    look_alikes: dict[str, dict[StorePath, StorePath]] = field(default_factory=dict)
 
     def catch_up(self, catalog: Catalog, contents: Contents) -> set[StorePath]:
         """Returns the paths that have changed since the last call."""
@@ -62,7 +64,7 @@ class Survey:
             for top in (entry for path in source.paths for entry in in_any_spelling(catalog, path)):
                 yield from ((source.id, entry) for entry in catalog.subtree(top))
         for (source_id, path), mark in self.marks.items():
-            if mark.hides and (marked := catalog.entry(path)):
+            if mark.reason in (Reason.CONTENT, Reason.PATTERN) and (marked := catalog.entry(path)):
                 yield from ((source_id, entry) for entry in catalog.subtree(marked))
 
 

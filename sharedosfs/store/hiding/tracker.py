@@ -79,7 +79,15 @@ class Tracker:
 
     def add_survey(self, survey: Survey) -> None:
         """Of sources that this transaction adds, or whose marks are to be made again."""
-        self._surveys.append(survey)
+        if survey.sources:
+            self._surveys.append(survey)
+
+    def shown(self, paths: Iterable[StorePath]) -> None:
+        """The owner has said that these are no copies, so their text is public from now on."""
+        for top in filter(None, map(self._catalog.entry, paths)):
+            for entry in filter(sketches.is_compared, self._catalog.subtree(top)):
+                if not self.book.hiders_of(entry.path):
+                    self._sample_visible(entry)
 
     def finish(self) -> bool:
         """Returns whether the book has changed."""
@@ -166,7 +174,7 @@ class Tracker:
         for entry in (written.entry for written in files if written.entry.stamp):
             origin = sketches.hidden_path_of_inode(self._writer, entry.stamp[0])
             other = self._catalog.entry(origin) if origin and origin != entry.path else None
-            if other and is_same_file(entry, other):
+            if other and sketches.identity_of(entry) == sketches.identity_of(other):
                 self._mark_like(
                     entry.path, Reason.HARD_LINK, dict.fromkeys(self.book.hiders_of(other.path), other.path)
                 )
@@ -260,11 +268,6 @@ class Tracker:
 
     def _last_revision(self, path: StorePath) -> Change | None:
         return self._catalog.revision(path, self._catalog.last_revision(path))
-
-
-def is_same_file(one: Entry, other: Entry) -> bool:
-    """Whether two paths are hard links. Inode numbers alone repeat from disk to disk."""
-    return bool(one.stamp) and one.stamp[:3] == other.stamp[:3]
 
 
 def _after_rename(rule: Rule, source: StorePath, target: StorePath) -> Rule:

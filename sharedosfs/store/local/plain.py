@@ -90,6 +90,9 @@ def is_user_xattr(name: bytes) -> bool:
 class PlainFolders:
     def __init__(self, roots: Mapping[str, Path], backlog: Backlog) -> None:
         self.backlog = backlog
+        self.set_roots(roots)
+
+    def set_roots(self, roots: Mapping[str, Path]) -> None:
         self.roots = {name: os.fsencode(folder.resolve()) for name, folder in roots.items()}
 
     def location(self, path: StorePath) -> bytes:

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from sharedosfs.errors import Unavailable
 from sharedosfs.policy.paths import StorePath, name_from_bytes
@@ -117,6 +118,10 @@ class PlainTree(Tree):
         from sharedosfs.store.local.watch import InotifyWatch
 
         return InotifyWatch(self._engine, self._plain, self._outside)
+
+    def set_roots(self, folders: Mapping[str, Path]) -> None:
+        self._plain.set_roots(folders)
+        self._online, self._listed = {}, {}
 
     def offline_roots(self) -> list[str]:
         with self._engine.read() as reader:

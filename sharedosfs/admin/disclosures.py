@@ -1,0 +1,51 @@
+"""Whose content has reached whom, by the audit log."""
+
+from collections.abc import Iterator
+from typing import TypedDict
+
+from sharedosfs.admin.auditing import Log
+from sharedosfs.policy.addresses import Address
+from sharedosfs.policy.paths import StorePath, format_path, is_within
+from sharedosfs.policy.times import format_instant
+from sharedosfs.store.audit import Record, disclosed_by
+from sharedosfs.store.store import Store
+
+_WAYS = ("read", "search", "grep", "context")
+
+
+class Disclosure(TypedDict):
+    actor: str
+    path: str
+    #: Some of read, search, grep and context.
+    how: list[str]
+    count: int
+    last: str
+
+
+def seen(
+    store: Store, path: StorePath = (), *, actor: Address | None = None, since_ms: int = 0
+) -> list[Disclosure]:
+    """One item for each actor and each file at or below `path` of which it was given any content."""
+    found: dict[tuple[str, StorePath], Disclosure] = {}
+    for logged in Log(store, actor=actor, path=path, since_ms=since_ms).more():
+        record = logged.link.record
+        for file, way in _disclosures(record):
+            if is_within(file, path):
+                item = found.setdefault(
+                    (record.actor, file),
+                    Disclosure(actor=record.actor, path=format_path(file), how=[], count=0, last=""),
+                )
+                item["how"] = [each for each in _WAYS if each == way or each in item["how"]]
+                item["count"] += 1
+                item["last"] = max(item["last"], format_instant(record.time_ms))
+    return [found[key] for key in sorted(found)]
+
+
+def _disclosures(record: Record) -> Iterator[tuple[StorePath, str]]:
+    extra = record.extra or {}
+    way = extra.get("via") or record.action
+    if record.outcome != "succeeded" or way is None:
+        return
+    yield from ((file, way if way in _WAYS else "read") for file in disclosed_by(record.extra))
+    if record.action == "read" and record.path and not extra.get("lookup"):
+        yield record.path, way
