@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
-from sharedosfs.search.embedding.model import NO_MODEL, Model, ModelError, ModelMissingError
+from sharedosfs.search.embedding.model import NO_MODEL, PRESETS, Model, ModelError, ModelMissingError
 from sharedosfs.search.service import Service
 from sharedosfs.store.store import Store
 
@@ -65,13 +65,15 @@ def problems(store: Store) -> list[str]:
 
 
 def set_model(store: Store, name: str | None = None, **options: str | int | float | None) -> dict[str, Any]:
-    """Choose a Hugging Face repository, a folder, "none", or with no name the default.
+    """Choose a Hugging Face repository, a folder, "multilingual", "none", or with no name the default.
 
     `options` are the other fields of `Model`. The model is fetched and tried first; if it does not work,
     nothing changes. Vectors of the previous model stop being used at once.
     """
     table: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    if name:
+    if name in PRESETS:
+        table = PRESETS[name] | table
+    elif name:
         folder = Path(name).expanduser()
         if folder.is_dir() or name.startswith(("/", ".", "~")):
             table["name"] = str(folder.resolve())
@@ -112,7 +114,7 @@ def _try_out(model: Model) -> None:
         model.files()
     except ModelMissingError:
         model.download()
-    Embedder(model, "")
+    Embedder(model, "").check_length()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What all of one process's searching and indexing of a store share: settings, shelves and the model."""
+"""What one process's searching and indexing of a store share: settings, index folders and the model."""
 
 import json
 import os
@@ -106,7 +106,7 @@ class Resources:
         with self.store.engine.write(durable=True) as writer:
             writer.put("meta", b"index_erasure", os.urandom(8))
 
-    def settled_at(self, role: str, circumstances: int) -> int:
+    def complete_at(self, role: str, circumstances: int) -> int:
         """The feed position at which an index was last complete, or 0 if anything else has changed since."""
         with suppress(OSError, ValueError):
             seq, then = map(int, (self.store.state / f"{role}.settled").read_text().split())
@@ -114,7 +114,7 @@ class Resources:
                 return seq
         return 0
 
-    def settle(self, role: str, seq: int, circumstances: int) -> None:
+    def mark_complete(self, role: str, seq: int, circumstances: int) -> None:
         (self.store.state / f"{role}.settled").write_text(f"{seq} {circumstances}\n")
 
     def circumstances(self, role: str) -> int:

@@ -5,23 +5,27 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError
 from sharedosfs.search.index.published import IndexReader
 from sharedosfs.search.index.reading import read_record
-from sharedosfs.search.index.record import Record
-from sharedosfs.search.index.scope import Scope, Selection
+from sharedosfs.search.index.record import LabelKind, Record, label, note_name
+from sharedosfs.search.index.scope import MEMORY_BIT, Scope, Selection
 from sharedosfs.search.index.segment import Segment
-from sharedosfs.search.query import graph, matching
-from sharedosfs.search.query.parsing import parse_query
+from sharedosfs.search.query import matching
+from sharedosfs.search.query.example import Example
+from sharedosfs.search.query.graph import Edge, Graph
+from sharedosfs.search.query.parsing import chunks_of, parse_query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
+from sharedosfs.search.query.resolving import Vault, vault_around
 from sharedosfs.search.resources import Resources
+from sharedosfs.store.records import FILE
 from sharedosfs.text.document import is_slow_to_read
 
 if TYPE_CHECKING:
@@ -38,14 +42,26 @@ _CACHED_FILES = 250_000
 _Answer = TypeVar("_Answer")
 
 
+class Links(NamedTuple):
+    outgoing: list[Edge]
+    incoming: list[Edge]
+    pending: int  # Files that are not read yet.
+
+
 class _Covered:
-    """One scope with the view that answers for it."""
+    """One scope with the corpus that answers for it."""
 
     def __init__(self, resources: Resources, selection: Selection) -> None:
         self.scope = Scope(resources.store, selection)
         self.segments: list[Segment] | None = None
         self.unpublished: Segment | None = None  # Files that this process read for itself.
         self.ranker = Ranker(resources, Corpus(np.empty(0, np.uint64), ()))
+
+    def file_at(self, path: StorePath) -> int | None:
+        if (key := self.scope.files.get("/".join(path))) is None:
+            return None
+        files = np.flatnonzero(self.ranker.corpus.keys == np.uint64(key))
+        return int(files[0]) if len(files) else None
 
 
 class Searcher:
@@ -63,26 +79,27 @@ class Searcher:
     def search(self, selection: Selection, text: str, mode: str, limit: int) -> Found:
         query = parse_query(text, datetime.now().astimezone())
         # The model is the slowest part, so it starts before anything else.
-        if mode != "keyword" and query.words and (embedder := self._resources.loaded_embedder):
-            embedder.read_query(query.chunks)
+        if mode != "keyword" and query.has_words and (embedder := self._resources.loaded_embedder):
+            embedder.read_query(chunks_of(query.text))
+        examples = [example for name in query.like if (example := self._example(selection, name))]
 
         def answer(covered: _Covered, parts_of: Callable[[str], Parts]) -> Found:
-            found = covered.ranker.search(query, mode, limit, parts_of)
+            found = covered.ranker.search(query, mode, limit, parts_of, examples)
+            if len(examples) < len(query.like):
+                found = found._replace(hits=[], notice="like: names no file that can be searched")
             self.is_behind |= covered.ranker.has_own_vectors or found.pending > 0
             return found
 
         return self._answer(selection, answer)
 
-    def links(self, selection: Selection, path: StorePath) -> tuple[list[graph.Edge], list[graph.Edge], int]:
-        """Links from a file, links to it, and how many files are not read yet."""
-
-        def answer(covered: _Covered, _: object) -> tuple[list[graph.Edge], list[graph.Edge], int]:
-            corpus = covered.ranker.corpus
-            for file in np.flatnonzero(
-                corpus.keys == np.uint64(covered.scope.files.get("/".join(path), 0))
-            ).tolist():
-                return graph.links_from(corpus, file), graph.links_to(corpus, file), len(corpus.missing)
-            return [], [], len(corpus.missing)
+    def links(self, selection: Selection, path: StorePath) -> Links:
+        def answer(covered: _Covered, _: object) -> Links:
+            graph, file = Graph(covered.ranker.corpus, self._vault_around), covered.file_at(path)
+            return Links(
+                outgoing=[] if file is None else graph.edges_from(file),
+                incoming=[] if file is None else graph.edges_to(file),
+                pending=len(graph.corpus.missing),
+            )
 
         return self._answer(selection, answer)
 
@@ -110,6 +127,34 @@ class Searcher:
             answer = self._commits.search(parse_query(text, datetime.now().astimezone()), mode, limit)
             self.is_behind |= self._commits.is_behind
             return answer
+
+    def _vault_around(self, folder: StorePath) -> Vault:
+        with self._resources.store.read() as catalog:
+            return vault_around(catalog, folder)
+
+    def _example(self, selection: Selection, name: str) -> Example | None:
+        """The file that `like:` names: by its path from the top or the folder searched, or by its name."""
+        written = tuple(part for part in name.split("/") if part)
+        paths = [
+            (*start, *written[:-1], written[-1] + suffix)
+            for start in (((), selection.folder) if written else ())
+            for suffix in ("", ".md")
+        ]
+
+        def within_folder(covered: _Covered, _: object) -> Example | None:
+            corpus = covered.ranker.corpus
+            files = [file for file in map(covered.file_at, paths) if file is not None]
+            if not files and len(written) == 1:
+                named = corpus.files_labelled(label(LabelKind.NAME, note_name(name)))
+                files = sorted(named.tolist(), key=corpus.path)
+            return Example.of(corpus, files[0]) if files else None
+
+        for path in (path for path in paths if len(path) > 1 and not is_within(path, selection.folder)):
+            with self._resources.store.read() as catalog:
+                is_file = (entry := catalog.entry(path)) is not None and entry.kind == FILE
+            if is_file and (example := self._answer(selection._replace(folder=path), within_folder)):
+                return example
+        return self._answer(selection, within_folder)
 
     def _answer(
         self, selection: Selection, answer: Callable[[_Covered, Callable[[str], Parts]], _Answer]
@@ -158,7 +203,7 @@ class Searcher:
 
     def _read_ahead(self, covered: _Covered, missing: Array) -> Segment | None:
         """Index the newest of the files that no published segment holds, memory first."""
-        is_memory = (missing & np.uint64(1)).astype(bool)
+        is_memory = (missing & np.uint64(MEMORY_BIT)) != 0
         earlier = covered.unpublished
         have = {key: file for file, key in enumerate(earlier.keys.tolist())} if earlier else {}
         records: list[Record] = []
@@ -170,7 +215,7 @@ class Searcher:
             for key, entry in sorted(covered.scope.entries(wanted - have.keys()), reverse=True):
                 if room < 0 or time.monotonic() > deadline:
                     break
-                if key & 1 or not is_slow_to_read(entry.path[-1], entry.size):
+                if key & MEMORY_BIT or not is_slow_to_read(entry.path[-1], entry.size):
                     with suppress(OSError):
                         records.append(read_record(self._resources.store, key, entry))
                         room -= len(records[-1].text)

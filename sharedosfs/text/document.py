@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from urllib.parse import unquote
 
 from sharedosfs.text import dates, formats, office
 from sharedosfs.text.decoding import UnreadableError, decode, is_media, suffix_of
@@ -59,18 +58,13 @@ def read_document(path: tuple[str, ...], size: int, read: Callable[[int], bytes]
     if len(document.links) > MAX_LINKS:
         document.problem = document.problem or CUT_SHORT
         del document.links[MAX_LINKS:]
-    if suffix_of(path[-1]) in NOTE_SUFFIXES:
-        document.aliases += _logseq_names(path, document.title)
+    if document.title and path[-2:-1] == ("pages",):  # Logseq names a page by its title.
+        document.aliases.append(document.title[:MAX_HEADING_CHARACTERS])
     document.passages = document.passages or [Passage(start=0, end=0, line=1, end_line=1, heading="", page=0)]
     opening = next((passage.heading for passage in document.passages[:2] if passage.heading), "")
     document.title = (document.title or opening)[:MAX_HEADING_CHARACTERS]
     document.day = dates.day_in("/".join(path[1:][-3:])) or document.day or dates.day_in(document.title)
     return document
-
-
-def page_name(file_name: str) -> str:
-    """The Logseq page that a note's file holds: `Trip___Oslo%3F.md` is "Trip/Oslo?"."""
-    return unquote(file_name.rpartition(".")[0].replace("___", "/"))
 
 
 def text_to_embed(title: str, heading: str, passage: str) -> str:
@@ -176,9 +170,3 @@ def _add_markup(document: Document, markup: Markup) -> None:
     document.ids, document.properties = markup.ids[:MAX_LINKS], markup.properties
     document.day = dates.day_in(markup.date) if markup.date else None
     document.problem = document.problem or markup.problem
-
-
-def _logseq_names(path: tuple[str, ...], title: str) -> list[str]:
-    """What Logseq calls a note, where that is not its file's name."""
-    names = [page_name(path[-1])] if "___" in path[-1] or "%" in path[-1] else []
-    return [*names, title[:MAX_HEADING_CHARACTERS]] if title and path[-2:-1] == ("pages",) else names

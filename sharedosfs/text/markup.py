@@ -17,6 +17,7 @@ NOTE_SUFFIXES = MARKDOWN_SUFFIXES | {"org"}
 CUT_SHORT = "capped: links and tags past the limits are plain words"
 
 _LISTED = re.compile(r'#?\[\[([^\[\]]+)\]\]|"([^"]+)"|((?:(?!#?\[\[)[^,，])+)')
+_TAGS_KEY = re.compile(r"^tags?:.*(?:\n[ \t-].*)*", re.IGNORECASE | re.MULTILINE)
 _QUOTED_OR_WORD = re.compile(r'"([^"]+)"|(\S+)')
 _TAG_IN_LIST = re.compile(r"[^\s,，#\[\]]+")
 
@@ -71,6 +72,8 @@ def _add_frontmatter(markup: Markup, source: str) -> None:
     markup.title = " ".join(values("title"))
     markup.aliases = values("aliases", "alias")
     markup.tags = _words_of(values("tags", "tag"))
+    # To YAML, `tags: #private` is a comment. Its writer meant a tag.
+    markup.tags += (tag for listed in _TAGS_KEY.findall(source) for tag in markdown.TAG.findall(listed))
     markup.links = list(frontmatter.wikilinks_in_properties(source))
     markup.date = " ".join(values("date", "created"))
 

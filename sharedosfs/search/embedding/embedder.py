@@ -1,6 +1,5 @@
 """Running an ONNX embedding model."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 
@@ -8,28 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sharedosfs.search.embedding.model import Model, ModelError
+from sharedosfs.search.embedding.network import load_network
 from sharedosfs.search.index.arrays import Array
-from sharedosfs.search.index.vectors import HELPER, quantize
+from sharedosfs.search.index.vectors import HELPER, quantize, unit
 
-# onnxruntime reports to Microsoft unless this is set before it loads.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A model's vocabulary has whole the everyday words of the languages that it was trained on.
+_ENGLISH_WORDS = ("between", "yesterday", "because")
+_OTHER_WORDS = ("zwischen", "también", "depuis", "после")
 
 
 class Embedder:
-    """Safe to call from several threads at once. The work releases the GIL."""
+    """Turns passages and queries into vectors. It is thread-safe, and releases the GIL."""
 
     def __init__(self, model: Model, identity: str) -> None:
-        import onnxruntime
         import tokenizers
 
         self.model = model
         self.identity = identity
         self._reading: tuple[str, Future[Array]] | None = None
         weights, vocabulary = model.files()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False
-        options.log_severity_level = 4
         self._truncation = tokenizers.Truncation(model.max_tokens)
         # Neither library's errors have a common base below Exception.
         try:
@@ -37,11 +33,26 @@ class Embedder:
         except Exception as error:
             raise ModelError(f"{vocabulary} is damaged, or is not a tokenizer") from error
         try:
-            self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
-            self._inputs = {given.name for given in self._session.get_inputs()}
+            self._network = load_network(weights)
             self.dimensions = len(self.passage("a"))
         except Exception as error:
             raise ModelError(f"{weights} is damaged, or is not an embedding model") from error
+        self.is_english_only = all(map(self.knows, _ENGLISH_WORDS)) and not any(map(self.knows, _OTHER_WORDS))
+
+    def knows(self, word: str) -> bool:
+        """Whether a word is common enough to be in the model's vocabulary whole."""
+        # A word with letters that the vocabulary lacks is one token too: the one for all unknown words.
+        tokens = self._tokenize(f"a {word}", special=False)
+        return len(tokens) == 2 and tokens != self._tokenize("a \U00010450", special=False)
+
+    def check_length(self) -> None:
+        """Raises ModelError if the model cannot read as many tokens as it is set to."""
+        try:
+            self._states("a " * self.model.max_tokens)
+        except Exception as error:
+            raise ModelError(
+                f"the model cannot read {self.model.max_tokens:,} tokens; give a smaller --max-tokens"
+            ) from error
 
     def read_query(self, words: Sequence[str]) -> Future[Array]:
         """Start the slow half of embedding a query, which needs no weights yet. It may be asked for ahead."""
@@ -58,7 +69,7 @@ class Embedder:
             # The words' tokens stand last but for one end mark. If not, the text was cut short.
             if sum(counts) < len(states) < self.model.max_tokens:
                 vector = (states[-1 - sum(counts) : -1] * np.repeat(weights, counts)[:, None]).sum(0)
-        return np.asarray(vector / (np.sqrt((vector * vector).sum()) or 1), np.float64)
+        return unit(vector.astype(np.float64))
 
     def passage(self, text: str) -> Array:
         return quantize(self._pool(self._states(self.model.passage_prefix + text)))
@@ -74,8 +85,4 @@ class Embedder:
         ).ids
 
     def _states(self, text: str) -> Array:
-        """One row for each token, or a single row from a model that does its own pooling."""
-        # One text at a time: a quantized model's output depends on what else is in the batch.
-        ids = np.array([self._tokenize(text, special=True)], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return np.atleast_2d(self._session.run(None, {name: inputs[name] for name in self._inputs})[0][0])
+        return self._network(self._tokenize(text, special=True))

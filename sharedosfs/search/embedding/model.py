@@ -12,6 +12,15 @@ DEFAULT_NAME = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _TOKENIZER = "tokenizer.json"
 NO_MODEL = "none"
+#: The models that `--model` knows by a short name, with their settings.
+PRESETS: dict[str, dict[str, str | float]] = {
+    "multilingual": {
+        "name": "ibm-granite/granite-embedding-97m-multilingual-r2",
+        "file": "onnx/model_quint8_avx2.onnx",
+        "pooling": "cls",
+        "unrelated": 0.75,
+    }
+}
 
 
 class ModelError(Exception):
@@ -46,6 +55,8 @@ class Model:
             raise ModelError(f"unknown pooling {model.pooling!r}; choose mean or cls")
         if not 8 <= model.max_tokens <= 8192:
             raise ModelError("the model's max_tokens must be from 8 to 8192")
+        if not -1 <= model.unrelated < 1:
+            raise ModelError("the model's `unrelated` is a cosine, from -1 to below 1")
         return model
 
     def files(self) -> tuple[Path, Path]:
@@ -100,7 +111,10 @@ class Model:
         home = os.environ.get("HF_HOME") or Path(
             os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"
         )
-        cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+        chosen = (
+            os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+        )
+        cache = Path(os.path.expandvars(chosen)).expanduser()
         repository = cache / f"models--{self.name.replace('/', '--')}"
         reference = repository / "refs" / self._revision
         return (

@@ -195,7 +195,8 @@ class CommitSearch:
         unknown = 0
         with Repository(resources.store, folder) as repository:
             for commit in islice(repository.history(repository.tips(), known.get), MAX_COMMITS):
-                unknown += commit.id not in known
+                if commit.id not in known:
+                    unknown += 1
                 self.is_behind |= unknown > 0
                 if unknown > _CATCH_UP_COMMITS:
                     self.unread_repositories += 1
@@ -250,7 +251,7 @@ def _stored_commits(database: sqlite3.Connection, folder: StorePath) -> dict[str
 
 
 def _document(commit: Commit) -> Document:
-    whole = Passage(0, len(commit.message), 1, 1, "", 0)
+    whole = Passage(start=0, end=len(commit.message), line=1, end_line=1, heading="", page=0)
     return Document(commit.message, [whole], aliases=[commit.id[:7], commit.author])
 
 

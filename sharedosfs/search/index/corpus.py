@@ -1,26 +1,43 @@
 """The indexed files of one scope, numbered afresh as if no others existed.
 
-Ranking sees only a view. That is what keeps hidden files out of every score and count.
+Ranking sees only a corpus. That is what keeps hidden files out of every score and count.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array, locate, offsets, spans
-from sharedosfs.search.index.record import DAY, MODIFIED, Facts
+from sharedosfs.search.index.record import FILE_ROW, Facts
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart
+from sharedosfs.text.languages import ENGLISH, LANGUAGES, Language
+
+#: The terms that one word may have been indexed as, in the languages of a corpus.
+Forms = tuple[int, ...]
+#: One word, or several that must follow one another.
+Phrase = tuple[Forms, ...]
 
 _CACHED_FREQUENCIES = 10_000
 
 
+class Postings(NamedTuple):
+    passages: Array  # Sorted.
+    counts: Array  # How often each holds what was looked up.
+
+
+class Placement(NamedTuple):
+    passages: Array  # Sorted, in the corpus's numbering.
+    rows: Array  # Where a part has the vector of each.
+
+
 class Share:
-    """The files that one segment gives to a view."""
+    """The files that one segment gives to a corpus."""
 
     def __init__(self, segment: Segment, files: Array) -> None:
         self.segment = segment
@@ -43,7 +60,7 @@ class Share:
         return places
 
     def keep(self, passages: Array, values: Array) -> tuple[Array, Array]:
-        """Drop what is outside the view from sorted passages, and renumber the rest within this share."""
+        """Drop what is outside the corpus from sorted passages, and renumber the rest within this share."""
         if self.is_whole:
             return passages.astype(np.int64), values
         start, end = passages.searchsorted(
@@ -59,24 +76,36 @@ class Share:
         passages, counts = self.segment.postings(number)
         return len(passages if self.is_whole else self.keep(passages, counts)[0])
 
-    def postings(self, phrase: Sequence[int]) -> tuple[Array, Array] | None:
-        numbers = [number for term in phrase if (number := self.segment.term_number(term)) is not None]
-        if len(numbers) < len(phrase):
+    def postings(self, phrase: Phrase) -> Postings | None:
+        places = [
+            [number for term in forms if (number := self.segment.term_number(term)) is not None]
+            for forms in phrase
+        ]
+        if not all(places):
             return None
-        if len(numbers) == 1:
-            return self.keep(*self.segment.postings(numbers[0]))
+        if len(places) == 1:
+            return self._postings_of_any(places[0])
         # Look around each place where the phrase's rarest word stands.
-        anchor = min(range(len(numbers)), key=lambda index: len(self.segment.postings(numbers[index])[0]))
-        holders, _ = self.keep(*self.segment.postings(numbers[anchor]))
+        sizes = [sum(len(self.segment.postings(number)[0]) for number in numbers) for numbers in places]
+        anchor = sizes.index(min(sizes))
+        holders = self._postings_of_any(places[anchor]).passages
         tokens = self.segment.keyword["tokens"]
-        places = spans(self.segment.keyword["first_token"][self.passages[holders]], self.lengths[holders])
+        positions = spans(self.segment.keyword["first_token"][self.passages[holders]], self.lengths[holders])
         owners = np.repeat(holders, self.lengths[holders])
-        for index in (anchor, *range(len(numbers))):
-            matches = tokens.take(places + (index - anchor), mode="wrap") == numbers[index]
-            places, owners = places[matches], owners[matches]
-            if not len(places):
+        for index in (anchor, *range(len(places))):
+            standing = tokens.take(positions + (index - anchor), mode="wrap")
+            matches = np.logical_or.reduce([standing == number for number in places[index]])
+            positions, owners = positions[matches], owners[matches]
+            if not len(positions):
                 return None
-        return np.unique(owners, return_counts=True)
+        return Postings(*np.unique(owners, return_counts=True))
+
+    def _postings_of_any(self, numbers: list[int]) -> Postings:
+        found = [Postings(*self.keep(*self.segment.postings(number))) for number in numbers]
+        if len(found) == 1:
+            return found[0]
+        passages, places = np.unique(_join(each.passages for each in found), return_inverse=True)
+        return Postings(passages, np.bincount(places, _join(each.counts for each in found)))
 
 
 class Corpus:
@@ -96,7 +125,7 @@ class Corpus:
         self.first_passage = offsets(_join(share.passage_counts for share in self.shares))
         self._frequencies: dict[int, int] = {}
         self._paths: dict[int, StorePath] = {}
-        self._placed: dict[VectorPart, tuple[Array, Array]] = {}
+        self._placed: dict[VectorPart, Placement] = {}
 
     @cached_property
     def keys(self) -> Array:
@@ -104,8 +133,20 @@ class Corpus:
 
     @cached_property
     def rows(self) -> Array:
-        """Each file's row, whose columns `record` names."""
-        return _join(share.segment.keyword["files"][share.files] for share in self.shares).reshape(-1, 3)
+        """Each file's `FileRow`."""
+        return _join(share.segment.file_rows.take(share.files) for share in self.shares).view(FILE_ROW)
+
+    @cached_property
+    def languages(self) -> list[Language]:
+        present = int(np.bitwise_or.reduce(self.rows["languages"]))
+        return [language for number, language in enumerate(LANGUAGES) if present >> number & 1] or [ENGLISH]
+
+    @cached_property
+    def is_english(self) -> Array:
+        """For each passage."""
+        numbers = _join(share.segment.passage_rows["language"][share.passages] for share in self.shares)
+        is_english: Array = numbers == LANGUAGES.index(ENGLISH)
+        return is_english
 
     @cached_property
     def file_of(self) -> Array:
@@ -133,13 +174,18 @@ class Corpus:
     @cached_property
     def days(self) -> tuple[Array, Array]:
         """The files' own dates, sorted, with 0 for none; and which of them each file has."""
-        return np.unique(self.rows[:, DAY], return_inverse=True)
+        return np.unique(self.rows["day"], return_inverse=True)
 
     @cached_property
     def times(self) -> Array:
         """In seconds: each file's own date, or else when it was last changed."""
-        days = self.rows[:, DAY]
-        return np.where(days > 0, (days - date(1970, 1, 1).toordinal()) * 86400, self.rows[:, MODIFIED])
+        days = self.rows["day"]
+        return np.where(days > 0, (days - date(1970, 1, 1).toordinal()) * 86400, self.rows["modified"])
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Every file's, joined by slashes."""
+        return ["/".join(self.facts(file).path) for file in range(self.file_count)]
 
     def path(self, file: int) -> StorePath:
         if (path := self._paths.get(file)) is None:
@@ -153,6 +199,11 @@ class Corpus:
                 self._frequencies.clear()
             self._frequencies[term] = sum(share.frequency(term) for share in self.shares)
         return self._frequencies[term]
+
+    def terms_present(self, terms: Array) -> list[int]:
+        """Those of many terms that some passage holds."""
+        indexed = _join(locate(share.segment.keyword["terms"], terms)[0] for share in self.shares)
+        return [term for term in terms[np.unique(indexed)].tolist() if self.frequency(term)]
 
     def best_neighbours(self, scores: Array) -> Array:
         """For each passage, the better of the scores before and after it in its file."""
@@ -183,10 +234,15 @@ class Corpus:
     def passages_of(self, files: Array) -> Array:
         return spans(self.first_passage[files], self.first_passage[files + 1] - self.first_passage[files])
 
-    def postings(self, phrase: Sequence[int]) -> tuple[Array, Array]:
-        """The passages that hold a term or a run of terms, in order, and how often each does."""
+    def postings(self, phrase: Phrase) -> Postings:
         found = [(each, first) for share, first in self._numbered() if (each := share.postings(phrase))]
-        return _join(each[0] + first for each, first in found), _join(each[1] for each, _ in found)
+        return Postings(
+            _join(each.passages + first for each, first in found), _join(each.counts for each, _ in found)
+        )
+
+    def files_holding(self, phrase: Phrase) -> Array:
+        """A file is named once for each passage that holds the phrase."""
+        return self.file_of.take(self.postings(phrase).passages)
 
     def files_labelled(self, label: int) -> Array:
         numbered = zip(self.shares, self._first_files, strict=False)
@@ -206,8 +262,8 @@ class Corpus:
                 streams.append(arrays["terms"].take(arrays["tokens"].take(places)))
         return _join(streams), _join(counts)
 
-    def place(self, parts: Mapping[Segment, Sequence[VectorPart]]) -> dict[VectorPart, tuple[Array, Array]]:
-        """For each part, the view's passages that it has vectors for, and their rows in it."""
+    def place(self, parts: Mapping[Segment, Sequence[VectorPart]]) -> dict[VectorPart, Placement]:
+        """For each part, the corpus's passages that it has vectors for, and their rows in it."""
         placed = {}
         for share, first in self._numbered():
             for part in parts.get(share.segment, ()):
@@ -215,9 +271,9 @@ class Corpus:
                     placed[part] = self._placed[part]
                 else:
                     passages, rows = share.keep(part.passages, np.arange(len(part.passages), dtype=np.int32))
-                    placed[part] = (passages + first, rows)
+                    placed[part] = Placement(passages + first, rows)
         self._placed = placed
-        return {part: found for part, found in placed.items() if len(found[0])}
+        return {part: found for part, found in placed.items() if len(found.passages)}
 
     def _numbered(self) -> Iterator[tuple[Share, int]]:
         return zip(self.shares, self._first_passages, strict=False)

@@ -1,4 +1,4 @@
-"""Opening what a shelf has published."""
+"""Opening what an index has published."""
 
 import os
 from contextlib import suppress

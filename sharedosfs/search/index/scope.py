@@ -15,6 +15,7 @@ from sharedosfs.store.records import FILE, FOLDER, Entry, Operation
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 
+MEMORY_BIT = 1
 _OBSIDIAN_SETTINGS = (".obsidian", "app.json")
 _MAX_OBSIDIAN_FILTERS = 200
 
@@ -28,10 +29,11 @@ class Selection(NamedTuple):
 
 
 def key_of(store: Store, entry: Entry) -> int:
-    """Names a revision in every index. Keys sort by age, and a memory file's is odd."""
+    """Names a revision in every index. Keys sort by age, and a memory file's has MEMORY_BIT."""
     # The checksum tells apart revisions that have the same `seq` because a backup was restored.
     checksum = zlib.crc32(entry.blob or b"", zlib.crc32(name_to_bytes("/".join(entry.path))))
-    return entry.seq << 26 | (checksum & 0x1FFFFFF) << 1 | (role_of(store, entry.path) == MEMORY)
+    role_bit = MEMORY_BIT if role_of(store, entry.path) == MEMORY else 0
+    return entry.seq << 26 | (checksum & 0x1FFFFFF) << 1 | role_bit
 
 
 def role_of(store: Store, path: StorePath) -> str | None:

@@ -11,9 +11,9 @@ import msgpack
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets
-from sharedosfs.search.index.record import END, HEADING, LENGTH, START, Facts, Record
+from sharedosfs.search.index.record import FILE_ROW, PASSAGE_ROW, Facts, PassageRow, Record
 from sharedosfs.text.document import text_to_embed
-from sharedosfs.text.links import Link
+from sharedosfs.text.links import Link, LinkKind
 
 
 class Segment:
@@ -26,17 +26,14 @@ class Segment:
     @classmethod
     def build(cls, records: Sequence[Record]) -> "Segment":
         """An unnamed segment in memory."""
-        passages = np.frombuffer(b"".join(record.passages for record in records), "<u4").reshape(
-            -1, LENGTH + 1
-        )
+        passages = np.frombuffer(b"".join(record.passages for record in records), "u1")
+        lengths = passages.view(PASSAGE_ROW)["length"]
         keyword = {
             "keys": np.array([record.key for record in records], "<u8"),
-            "files": np.array([record.row for record in records], "<i8"),
+            "files": np.frombuffer(b"".join(record.row for record in records), "u1"),
             "passages": passages,
-            "first_token": offsets(passages[:, LENGTH]),
-            **_postings(
-                np.frombuffer(b"".join(record.terms for record in records), "<u8"), passages[:, LENGTH]
-            ),
+            "first_token": offsets(lengths),
+            **_postings(np.frombuffer(b"".join(record.terms for record in records), "<u8"), lengths),
             **_column("vector_keys", "<u8", [record.vector_keys for record in records]),
             **_column("text", "u1", [record.text for record in records]),
             **_column("facts", "u1", [record.facts for record in records]),
@@ -44,8 +41,17 @@ class Segment:
         graph = {
             **_column("labels", "<u8", [record.labels for record in records]),
             **_column("links", "u1", [record.links for record in records]),
+            **_column("properties", "u1", [record.properties for record in records]),
         }
         return cls("", keyword, graph)
+
+    @cached_property
+    def file_rows(self) -> Array:
+        return self.keyword["files"].view(FILE_ROW)
+
+    @cached_property
+    def passage_rows(self) -> Array:
+        return self.keyword["passages"].view(PASSAGE_ROW)
 
     @cached_property
     def first_passage(self) -> Array:
@@ -60,12 +66,16 @@ class Segment:
         first, end = self.first_passage[file : file + 2]
         tokens = self.keyword["tokens"][self.keyword["first_token"][first] : self.keyword["first_token"][end]]
         return Record(
-            int(self.keys[file]),
-            tuple(self.keyword["files"][file].tolist()),
-            self.keyword["terms"][tokens].tobytes(),
-            self.keyword["passages"][first:end].tobytes(),
-            *(_cell(self.keyword, name, file).tobytes() for name in ("vector_keys", "text", "facts")),
-            *(_cell(self.graph, name, file).tobytes() for name in ("labels", "links")),
+            key=int(self.keys[file]),
+            row=self.file_rows[file].tobytes(),
+            terms=self.keyword["terms"][tokens].tobytes(),
+            passages=self.passage_rows[first:end].tobytes(),
+            vector_keys=_cell(self.keyword, "vector_keys", file).tobytes(),
+            text=_cell(self.keyword, "text", file).tobytes(),
+            facts=_cell(self.keyword, "facts", file).tobytes(),
+            labels=_cell(self.graph, "labels", file).tobytes(),
+            links=_cell(self.graph, "links", file).tobytes(),
+            properties=_cell(self.graph, "properties", file).tobytes(),
         )
 
     def facts(self, file: int) -> Facts:
@@ -75,15 +85,25 @@ class Segment:
         return _cell(self.graph, "labels", file)
 
     def links(self, file: int) -> list[Link]:
-        return [Link(*link) for link in msgpack.unpackb(_cell(self.graph, "links", file).tobytes())]
+        links = msgpack.unpackb(_cell(self.graph, "links", file).tobytes())
+        return [Link(target, line, LinkKind(kind)) for target, line, kind in links]
+
+    def properties(self, file: int) -> dict[str, list[str]]:
+        return dict(msgpack.unpackb(_cell(self.graph, "properties", file).tobytes()))
 
     def files_labelled(self, label: int) -> Array:
         places = np.flatnonzero(self.graph["labels"] == np.uint64(label))
         return np.searchsorted(self.graph["labels.starts"], places, "right") - 1
 
     def passage_text(self, file: int, passage: int) -> str:
-        start, rows = self.keyword["text.starts"].item(file), self.keyword["passages"]
-        return self._text(start + rows.item(passage, START), start + rows.item(passage, END)).decode()
+        start, row = self.keyword["text.starts"].item(file), self.passage_row(passage)
+        return self._text(start + row.start, start + row.end).decode()
+
+    def file_text(self, file: int) -> bytes:
+        return self._text(*self.keyword["text.starts"][file : file + 2].tolist())
+
+    def passage_row(self, passage: int) -> PassageRow:
+        return PassageRow._make(self.passage_rows.item(passage))
 
     def _text(self, start: int, end: int) -> bytes:
         if isinstance(self.keyword, ArrayFile):
@@ -93,7 +113,7 @@ class Segment:
     def text_to_embed(self, passage: int) -> str:
         file = int(np.searchsorted(self.first_passage, passage, "right")) - 1
         facts = self.facts(file)
-        heading = facts.headings[self.keyword["passages"][passage, HEADING]]
+        heading = facts.headings[self.passage_row(passage).heading]
         return text_to_embed(facts.title, heading, self.passage_text(file, passage))
 
     def term_number(self, term: int) -> int | None:

@@ -1,13 +1,18 @@
-"""Text to terms. A term is the 64-bit hash of a folded, stemmed word, or of one character of a
-script that is written without spaces. Its lowest bit is set for a stop word."""
+"""Text to terms. A term is the 64-bit hash of a word's stem and language, or of one character of a
+script that is written without spaces. Its lowest bit is set for an English stop word."""
 
 import re
 import struct
 import threading
 import unicodedata
+from collections.abc import Iterable
+from functools import cache
 from hashlib import blake2b
 
 import Stemmer
+
+from sharedosfs.text.languages import ENGLISH, Language, language_of_word
+from sharedosfs.text.office import SOFT_HYPHEN
 
 BOUNDARY = 1  # Stands between fields and files, so that no phrase spans them.
 
@@ -47,8 +52,11 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # In logs.
 _NOT = re.compile(r"(?:\b(?:wo|ca))?n['’]t\b")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad\u200b-\u200d]")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i"})
+_CASE_CHANGE = re.compile(r"[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])(?=[a-z]{2}))")
+_PART_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\u00ad")
+_PLAIN_WORD = re.compile(r"[^\W_]+(?:\u00ad[^\W_]+)*")
+_PACKED_BOUNDARY = BOUNDARY.to_bytes(8, "little")
 _CACHED_CHUNKS = 40_000
-_stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()
 
 
@@ -56,47 +64,105 @@ def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), "little")
 
 
-def fold(text: str) -> str:
-    """Drop the differences of case, accent, width and Unicode form."""
+def simplify(text: str) -> str:
+    """The text without differences of case, accent, width and Unicode form."""
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", bare).translate(_PLAIN_LETTERS)
 
 
-def is_stop_word(term: int) -> bool:
+def lower_case(text: str) -> str:
+    """The text without differences of case, width and Unicode form. Its letters keep their accents."""
+    if text.isascii():
+        return text.lower()
+    return _ACCENTS.sub("", unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()))
+
+
+def words_in(text: str) -> list[str]:
+    """In lower case. Where a script has no spaces, each character is one."""
+    return _WORD.findall(_NOT.sub(" not", _COLOURS.sub("", lower_case(text))))
+
+
+def is_stop_word(word: str) -> bool:
+    return word in _STOP_WORDS
+
+
+def is_stop_term(term: int) -> bool:
     return bool(term & 1)
 
 
-def terms_of(text: str) -> tuple[int, ...]:
-    packed = packed_terms(text)
+def terms_for(words: Iterable[str], language: Language) -> list[int]:
+    """The term of each word, from `words_in`, as the stemmer of `language` reads it."""
+    words = list(words if language.accents else map(simplify, words))
+    with _stemmer_lock:
+        if language is ENGLISH:
+            stems = _stemmer(language).stemWords([_IRREGULAR.get(word, word) for word in words])
+            return [
+                digest(stem) & ~1 | (1 if word in _STOP_WORDS else 0)
+                for word, stem in zip(words, stems, strict=True)
+            ]
+        stems = _stemmer(language).stemWords(words)
+    # The language is part of the term, or German's stem of "mother" would find an English "moth".
+    terms = {stem: digest(f"{language.stemmer} {simplify(stem)}") & ~1 for stem in set(stems)}
+    return [terms[stem] for stem in stems]
+
+
+def terms_of(text: str, language: Language = ENGLISH) -> tuple[int, ...]:
+    packed = packed_terms(text, language)
     return struct.unpack(f"<{len(packed) // 8}Q", packed)
 
 
-def packed_terms(text: str) -> bytes:
+def packed_terms(text: str, language: Language = ENGLISH) -> bytes:
     """The terms of a text in order, as little-endian 64-bit numbers."""
-    return b"".join(map(_chunks.__getitem__, text.split()))
+    return b"".join(map(_chunks_of(language).__getitem__, text.split()))
 
 
-def _term(word: str) -> int:
-    with _stemmer_lock:
-        stem: str = _stemmer.stemWord(_IRREGULAR.get(word, word))
-    return digest(stem) & ~1 | (word in _STOP_WORDS)
+def packed_parts(text: str, language: Language) -> bytes:
+    """The further terms of words such as fetchInvoices. They follow a text's own, to leave phrases whole."""
+    if not _has_parts(text):
+        return b""
+    compounds = (word for word in _PLAIN_WORD.findall(text) if _has_parts(word))
+    return b"".join(
+        _PACKED_BOUNDARY + packed_terms(_PART_START.sub(" ", word), language) for word in compounds
+    )
+
+
+def packed_names(names: Iterable[str], language: Language) -> bytes:
+    """The terms of a file's names, set apart from one another and from what stands around them."""
+    packed = (packed_terms(name, language) + packed_parts(name, language) for name in names)
+    return _PACKED_BOUNDARY.join((b"", *packed, b""))
+
+
+def _has_parts(text: str) -> bool:
+    return SOFT_HYPHEN in text or _CASE_CHANGE.search(text) is not None
+
+
+@cache
+def _stemmer(language: Language) -> Stemmer.Stemmer:
+    return Stemmer.Stemmer(language.stemmer, 0)
 
 
 class _Chunks(dict[str, bytes]):
     """What stands between two spaces repeats so often that looking it up is most of tokenizing."""
 
+    held = 0  # By all languages together.
+
+    def __init__(self, language: Language) -> None:
+        self._language = language
+
     def __missing__(self, chunk: str) -> bytes:
         packed = b"".join(
-            _term(word).to_bytes(8, "little")
-            for word in _WORD.findall(_NOT.sub(" not", _COLOURS.sub("", fold(chunk))))
+            terms_for([word], language_of_word(word, self._language))[0].to_bytes(8, "little")
+            for word in words_in(chunk)
         )
         if len(chunk) <= 40:
-            if len(self) >= _CACHED_CHUNKS:
-                self.clear()
+            _Chunks.held += 1
+            if _Chunks.held > _CACHED_CHUNKS:
+                _Chunks.held = 0
+                _chunks_of.cache_clear()
             self[chunk] = packed
         return packed
 
 
-_chunks = _Chunks()
+_chunks_of = cache(_Chunks)

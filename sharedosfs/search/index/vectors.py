@@ -41,6 +41,11 @@ def quantize(vector: Array) -> Array:
     return rounded
 
 
+def unit(vector: Array) -> Array:
+    scaled: Array = vector / (np.sqrt((vector * vector).sum()) or 1)
+    return scaled
+
+
 def scales_of(matrix: Array) -> Array:
     """One over each row's length."""
     squares = np.einsum("ij,ij->i", matrix, matrix, dtype=np.int32)
@@ -49,22 +54,10 @@ def scales_of(matrix: Array) -> Array:
 
 
 def dots(queries: Array, matrix: Array) -> Array:
-    """Exact, being whole numbers: no result depends on which other rows are present."""
-    # usearch's own kernels. Its index would return only the nearest few, where fusion needs every score.
+    """Each query's dot product with each row. They are whole numbers, so no row affects another's."""
     import numkong
 
     return np.asarray(numkong.cdist(queries, matrix, metric="dot"))
-
-
-def nearest_others(matrix: Array, count: int) -> tuple[Array, Array]:
-    """For each row, the rows closest to it and their cosines, which are 0 for the row itself."""
-    # Only ever reached with a model loaded. Importing usearch before onnxruntime crashes the process.
-    from usearch.compiled import MetricKind
-    from usearch.index import search
-
-    found = search(matrix, matrix, min(count + 1, len(matrix)), MetricKind.Cos, exact=True, threads=1)
-    rows = np.asarray(found.keys, np.int64)
-    return rows, np.where(rows == np.arange(len(matrix))[:, None], 0.0, 1 - found.distances)
 
 
 def known_vectors(

@@ -1,4 +1,4 @@
-"""Bringing one shelf up to date, a short step at a time. Each step ends with a publish.
+"""Bringing one index up to date, a short step at a time. Each step ends with a publish.
 
 There is no journal. A step compares the catalog with the keys that the segments hold, so whichever
 process takes the lock next carries on from wherever the last one died.
@@ -6,6 +6,7 @@ process takes the lock next carries on from wherever the last one died.
 
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
 from sharedosfs.search.index.published import IndexReader, PublishedIndex
 from sharedosfs.search.index.reading import read_record
-from sharedosfs.search.index.record import FLAGS, HAS_PROBLEM, MODIFIED, Facts, Record
+from sharedosfs.search.index.record import Facts, Record
 from sharedosfs.search.index.scope import Scope, Selection
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
@@ -49,7 +50,7 @@ class Progress:
 
 
 class Builder:
-    """`step`, `purge` and `clear` are for the holder of the shelf's lock."""
+    """`step`, `purge` and `clear` are for the holder of the index's lock."""
 
     def __init__(
         self, resources: Resources, role: str, pause: Callable[[], None] = lambda: None, threads: int = 1
@@ -60,12 +61,12 @@ class Builder:
         self.reader = IndexReader(self.directory)
         self._resources, self._pause, self._threads = resources, pause, threads
         self._scope = Scope(resources.store, Selection(ignored=resources.ignored, role=role))
-        self._published = PublishedIndex({}, "", True)
+        self._published = PublishedIndex(parts={}, model="", is_whole=True)
         self._corpus = Corpus(np.empty(0, np.uint64), ())
         self._batch = 32
         self._erased = resources.store.state / f"{role}.erased"
 
-    def step(self, *, vectors: bool = True, settle: bool = True) -> bool:
+    def step(self, *, vectors: bool = True, may_finish: bool = True) -> bool:
         """Returns whether there may be more to do."""
         try:
             circumstances = self._resources.circumstances(self.role)
@@ -79,13 +80,15 @@ class Builder:
             if has_added and len(self._corpus.missing):
                 self._merge(keep_dead=True)
                 return True
-            if self._merge(keep_dead=False) | (vectors and self._add_vectors()) | has_added:
+            has_merged = self._merge(keep_dead=False)
+            has_embedded = vectors and self._add_vectors()
+            if has_added or has_merged or has_embedded:
                 return True
             if not self._published.is_whole:
                 self._publish(self._published.manifest())
                 return True
-            if vectors and settle and not len(self._corpus.missing):
-                self._resources.settle(self.role, self._scope.seq, circumstances)
+            if vectors and may_finish and not len(self._corpus.missing):
+                self._resources.mark_complete(self.role, self._scope.seq, circumstances)
             return bool(len(self._corpus.missing))
         except DamagedIndexError as error:
             self.reader.discard(error)
@@ -126,9 +129,7 @@ class Builder:
 
     def troubled_files(self) -> list[Facts]:
         self._look()
-        return sorted(
-            map(self._corpus.facts, np.flatnonzero(self._corpus.rows[:, FLAGS] & HAS_PROBLEM).tolist())
-        )
+        return sorted(map(self._corpus.facts, np.flatnonzero(self._corpus.rows["has_problem"]).tolist()))
 
     def _look(self) -> None:
         if (ignored := self._resources.ignored) != self._scope.selection.ignored:
@@ -181,8 +182,8 @@ class Builder:
         for segment in sorted(live, key=live.__getitem__):
             tier = tiers.setdefault(int(math.log(max(live[segment] / _SMALLEST_TIER, 1), _MERGE_WIDTH)), [])
             tier.append(segment)
-            totals = accumulate(map(live.__getitem__, tier))
-            if len(tier) == _MERGE_WIDTH and (fitting := sum(total <= largest for total in totals)) > 1:
+            fitting = bisect_right(list(accumulate(map(live.__getitem__, tier))), largest)
+            if len(tier) == _MERGE_WIDTH and fitting > 1:
                 self._replace(tier[:fitting])
                 return True
         return False
@@ -226,7 +227,7 @@ class Builder:
         corpus, lacking = self._corpus, self._lacking(embedder.identity)
         started = time.monotonic()
         newest = lacking[
-            np.argsort(-corpus.rows[corpus.file_of[lacking], MODIFIED], kind="stable")[: self._batch]
+            np.argsort(-corpus.rows["modified"][corpus.file_of[lacking]], kind="stable")[: self._batch]
         ]
         keys, firsts = np.unique(corpus.vector_keys[newest], return_index=True)
         if not len(keys):

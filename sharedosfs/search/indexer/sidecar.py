@@ -40,20 +40,20 @@ class Backlog:
 
     def exists(self, role: str) -> bool:
         store, circumstances = self._resources.store, self._resources.circumstances(role)
-        settled = self._resources.settled_at(role, circumstances)
+        complete = self._resources.complete_at(role, circumstances)
         quiet_from, quiet_to = self._quiet.get(role, (0, 0))
         with store.read() as catalog:
             head = catalog.head()
-            for change in catalog.changes(quiet_to if quiet_from == settled else settled):
+            for change in catalog.changes(quiet_to if quiet_from == complete else complete):
                 concerns = DOCUMENTS if ".git" in change.path else role_of(store, change.path)
                 if concerns == role and change.kind == FILE and change.operation != Operation.TOUCH:
                     return True
                 if not change.seq % 256:
                     self._pause()
-        self._quiet[role] = (settled, head)
-        if head - settled > _CHANGES_WORTH_NOTING:  # Spares every later mount the same reading.
-            self._resources.settle(role, head, circumstances)
-        return settled > head
+        self._quiet[role] = (complete, head)
+        if head - complete > _CHANGES_WORTH_NOTING:  # Spares every later mount the same reading.
+            self._resources.mark_complete(role, head, circumstances)
+        return complete > head
 
 
 class Sidecar:

@@ -32,7 +32,7 @@ def step_documents(builder: Builder, commits: CommitIndexer, *, vectors: bool = 
     """One step, for the holder of the documents lock. Returns whether there may be more."""
     # Commits come first, since the builder's last step declares that all is done.
     has_more = commits.step(vectors=vectors)
-    return builder.step(vectors=vectors, settle=not has_more) or has_more
+    return builder.step(vectors=vectors, may_finish=not has_more) or has_more
 
 
 def serve(resources: Resources, is_wanted: Callable[[float], bool], *, watch: bool = False) -> None:

@@ -1,18 +1,20 @@
-"""Links and tags among the files of a view. A link to any other file is simply unresolved."""
+"""Links and tags among the files of a corpus. A link to any other file is simply unresolved."""
 
-import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sharedosfs.policy.paths import StorePath, fold_name, fold_path
+from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
-from sharedosfs.search.index.record import KIND_BITS, LINK, NAME, TAG, label, note_name
+from sharedosfs.search.index.record import KIND_BITS, LabelKind, label, names_sought
+from sharedosfs.search.query.resolving import Resolver, Vault
+from sharedosfs.text.links import Link
 
 _SEEDS = 5
-_SHARED_TAG = 0.25  # Of a link's worth.
+_LINK_WORTH = 2 / _SEEDS
+_SHARED_TAG_WORTH = _LINK_WORTH / 4
 
 
 class Edge(NamedTuple):
@@ -22,61 +24,80 @@ class Edge(NamedTuple):
     target: StorePath | None
 
 
+class _Marks(NamedTuple):
+    """A file's labels without their kinds, so that a link and the name that it seeks are equal."""
+
+    names: set[int]
+    links: set[int]
+    tags: set[int]
+
+    @classmethod
+    def of(cls, corpus: Corpus, file: int) -> "_Marks":
+        marks = cls(names=set(), links=set(), tags=set())
+        by_kind: dict[int, set[int]] = {
+            LabelKind.NAME: marks.names,
+            LabelKind.LINK: marks.links,
+            LabelKind.TAG: marks.tags,
+        }
+        segment, number = corpus.file(file)
+        for each in segment.labels(number).tolist():
+            if (kind := each & KIND_BITS) in by_kind:
+                by_kind[kind].add(each - kind)
+        return marks
+
+
 def support(corpus: Corpus, files: Sequence[int]) -> Array:
     """For each file, best first, from 0 to 1: is it linked with the first few, or tagged like them?"""
-    by_kind: list[list[set[int]]] = []
-    for file in files:
-        segment, number = corpus.file(file)
-        by_kind.append([set(), set(), set(), set()])
-        for each in segment.labels(number).tolist():
-            by_kind[-1][each & KIND_BITS].add(each & ~KIND_BITS)
+    marks = [_Marks.of(corpus, file) for file in files]
     supported = [0.0] * len(files)
-    for place, seed in enumerate(by_kind[:_SEEDS]):
-        for index, other in enumerate(by_kind):
-            if seed[LINK] & other[NAME] or seed[NAME] & other[LINK]:
-                supported[index] += (index != place) / _SEEDS * 2
-            elif seed[TAG] & other[TAG]:
-                supported[index] += (index != place) / _SEEDS * 2 * _SHARED_TAG
+    for seed in marks[:_SEEDS]:
+        for index, other in enumerate(marks):
+            if other is seed:
+                continue
+            if seed.links & other.names or seed.names & other.links:
+                supported[index] += _LINK_WORTH
+            elif seed.tags & other.tags:
+                supported[index] += _SHARED_TAG_WORTH
     return np.minimum(supported, 1)
 
 
-def links_from(corpus: Corpus, file: int) -> list[Edge]:
-    segment, number = corpus.file(file)
-    source, links = corpus.path(file), segment.links(number)
-    targets = {text: _resolve(corpus, source, text) for text in {link.target for link in links}}
-    return [Edge(source, line, text, targets[text]) for text, line, _ in dict.fromkeys(links)]
+class Graph:
+    def __init__(self, corpus: Corpus, vault_of: Callable[[StorePath], Vault]) -> None:
+        self.corpus = corpus
+        self.resolver = Resolver(self._named, vault_of)
+
+    def links_in(self, file: int) -> list[Link]:
+        segment, number = self.corpus.file(file)
+        return list(dict.fromkeys(segment.links(number)))
+
+    def edges_from(self, file: int) -> list[Edge]:
+        source = self.corpus.path(file)
+        edges = (
+            Edge(source, link.line, link.target, self.resolver.resolve(source, link))
+            for link in self.links_in(file)
+        )
+        return list(dict.fromkeys(edges))
+
+    def edges_to(self, file: int) -> list[Edge]:
+        path, names = self.corpus.path(file), self.names_of(file)
+        edges = set()
+        for other in self.files_seeking(names) - {file}:
+            source = self.corpus.path(other)
+            for link in self.links_in(other):
+                if seeks_any(link, names) and self.resolver.resolve(source, link) == path:
+                    edges.add(Edge(source, link.line, link.target, path))
+        return sorted(edges)
+
+    def names_of(self, file: int) -> set[int]:
+        """The labels of the links that may lead to a file."""
+        return {name | LabelKind.LINK for name in _Marks.of(self.corpus, file).names}
+
+    def files_seeking(self, names: Iterable[int]) -> set[int]:
+        return {file for name in names for file in self.corpus.files_labelled(name).tolist()}
+
+    def _named(self, name: str) -> Iterable[StorePath]:
+        return map(self.corpus.path, self.corpus.files_labelled(label(LabelKind.NAME, name)).tolist())
 
 
-def links_to(corpus: Corpus, file: int) -> list[Edge]:
-    segment, number = corpus.file(file)
-    path = corpus.path(file)
-    wanted = {each ^ NAME ^ LINK for each in segment.labels(number).tolist() if each & KIND_BITS == NAME}
-    edges = set()
-    for other in {other for each in wanted for other in corpus.files_labelled(each).tolist()} - {file}:
-        segment, number = corpus.file(other)
-        source = corpus.path(other)
-        for text, line, _ in segment.links(number):
-            if label(LINK, note_name(text)) in wanted and _resolve(corpus, source, text) == path:
-                edges.add(Edge(source, line, text, path))
-    return sorted(edges)
-
-
-def _resolve(corpus: Corpus, source: StorePath, text: str) -> StorePath | None:
-    """As Obsidian does: a relative path, else the nearest file whose path ends that way, else an alias."""
-    written = tuple(name for name in text.split("/") if name)
-    if not written:
-        return None
-    relative = _comparable(tuple(posixpath.normpath("/".join((*source[:-1], *written))).split("/")))
-    ending = _comparable(written)
-    choices = []
-    for path in map(corpus.path, corpus.files_labelled(label(NAME, note_name(text))).tolist()):
-        own = _comparable(path)
-        fit = 0 if own == relative else 1 if own[-len(ending) :] == ending else 2
-        if fit < 2 or len(written) == 1:
-            shared = len(posixpath.commonprefix([path[:-1], source[:-1]]))
-            choices.append((fit, -shared, len(path), path))
-    return min(choices)[-1] if choices else None
-
-
-def _comparable(path: StorePath) -> StorePath:
-    return (*fold_path(path[:-1]), fold_name(note_name(path[-1])))
+def seeks_any(link: Link, names: set[int]) -> bool:
+    return any(label(LabelKind.LINK, name) in names for name in names_sought(link))

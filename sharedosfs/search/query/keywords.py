@@ -1,15 +1,14 @@
-"""Keyword evidence: BM25 from a view's own statistics, nearness of the words, and words fed back."""
+"""Keyword evidence: BM25 from a corpus's own statistics, nearness of the words, and words fed back."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array, locate_few
-from sharedosfs.search.index.corpus import Corpus
-from sharedosfs.search.index.terms import is_stop_word, terms_of
-from sharedosfs.search.query.parsing import Phrase
+from sharedosfs.search.index.corpus import Corpus, Phrase
+from sharedosfs.search.index.terms import is_stop_term, terms_of
 
 _SATURATION = 1.2  # BM25's k1 and b.
 _LENGTH_EFFECT = 0.75
@@ -23,40 +22,45 @@ _TIME_TERMS = np.array(sorted(terms_of(_TIME_WORDS)), np.uint64)
 
 
 class Keywords:
-    """One query's words, scored over every passage of a view."""
+    """One query's words, scored over every passage of a corpus."""
 
-    def __init__(self, corpus: Corpus, words: Sequence[Phrase]) -> None:
+    def __init__(self, corpus: Corpus, words: Mapping[Phrase, float]) -> None:
+        """`words` gives each word with how much it counts."""
         self._corpus = corpus
-        self._rarities: dict[Phrase, float] = {}
-        self._absent = set(words)
+        self._rarities: dict[Phrase, float] = {}  # Of the words that some passage has.
+        self._absent: dict[Phrase, float] = {}
+        self._greatest_rarity = rarity(0, corpus.passage_count)
         self.in_passage = np.zeros(corpus.passage_count, np.float32)
         self.in_file = np.zeros(corpus.file_count, np.float32)
-        for word in words:
-            passages, counts = corpus.postings(word)
-            if len(passages):
-                self._add(word, passages, counts.astype(np.float32))
+        for word, weight in words.items():
+            postings = corpus.postings(word)
+            if len(postings.passages):
+                self._add(word, weight, postings.passages, postings.counts.astype(np.float32))
+            else:
+                self._absent[word] = weight * self._greatest_rarity
 
     def scores(self) -> Array:
-        """For each passage, from 0 to 1."""
-        by_file = scaled(self.in_file, _FILE_SHARE)
-        scores: Array = scaled(self.in_passage, 1 - _FILE_SHARE) + by_file.take(self._corpus.file_of)
+        """For each passage, from 0 to 1: how much of the query it has, the rare words counting most."""
+        whole = sum(self._rarities.values()) + sum(self._absent.values())
+        best = float(self.in_passage.max()) / (whole or 1)
+        by_file = scaled(self.in_file, best * _FILE_SHARE).take(self._corpus.file_of)
+        scores: Array = scaled(self.in_passage, best * (1 - _FILE_SHARE)) + by_file
         return scores
 
-    def rarity(self, word: Phrase) -> float:
+    def rarity_of(self, word: Phrase) -> float:
         """From 0, for a word that every passage has or that was not asked for, to 1 for one that none has."""
-        return (
-            1.0
-            if word in self._absent
-            else self._rarities.get(word, 0) / _rarity(0, self._corpus.passage_count)
-        )
+        return self._rarities.get(word, self._absent.get(word, 0)) / self._greatest_rarity
 
     def nearness(self, terms: Array, owners: Array, count: int) -> Array:
         """For each of `count` passages, from 0 to 1: do different words of the query stand close together?"""
-        single = sorted((word[0], rarity) for word, rarity in self._rarities.items() if len(word) == 1)
+        single = {word[0]: worth for word, worth in self._rarities.items() if len(word) == 1}
         if len(single) < 2:
             return np.zeros(count)
-        rarities = np.array([rarity for _, rarity in single])
-        places, which = locate_few(np.array([term for term, _ in single], np.uint64), terms)
+        rarities = np.array([*single.values()])
+        word_of = {term: word for word, forms in enumerate(single) for term in forms}
+        asked = sorted(word_of)
+        places, found = locate_few(np.array(asked, np.uint64), terms)
+        which = np.array([word_of[term] for term in asked]).take(found)
         gaps, owners = np.diff(places), owners[places]
         is_pair = (which[1:] != which[:-1]) & (owners[1:] == owners[:-1]) & (gaps <= _NEAR)
         worth = np.minimum(rarities[which[1:]], rarities[which[:-1]]) / np.sqrt(gaps)
@@ -67,10 +71,10 @@ class Keywords:
     def likeness(self, terms: Array, owners: Array, passages: Array, leaders: Sequence[int]) -> Array:
         """For each passage, from 0 to 1: does it use the rare words that the leading passages share?"""
         votes = Counter(term for leader in leaders for term in set(terms[owners == leader].tolist()))
-        shared = [term for term, count in votes.items() if count > 1 and not is_stop_word(term)]
+        shared = [term for term, count in votes.items() if count > 1 and not is_stop_term(term)]
         total = self._corpus.passage_count
         worth = {
-            term: votes[term] * _rarity(self._corpus.frequency(term), total) for term in sorted(shared)[:50]
+            term: votes[term] * rarity(self._corpus.frequency(term), total) for term in sorted(shared)[:50]
         }
         chosen = sorted(sorted(worth, key=worth.__getitem__, reverse=True)[:_FEEDBACK_TERMS])
         if not chosen:
@@ -82,10 +86,9 @@ class Keywords:
             sum((worth[term] * row for term, row in zip(chosen, saturated, strict=True)), np.zeros(1)), 1
         )
 
-    def _add(self, word: Phrase, passages: Array, counts: Array) -> None:
+    def _add(self, word: Phrase, weight: float, passages: Array, counts: Array) -> None:
         corpus = self._corpus
-        self._absent.discard(word)
-        self._rarities[word] = _rarity(len(passages), corpus.passage_count)
+        self._rarities[word] = weight * rarity(len(passages), corpus.passage_count)
         self.in_passage[passages] += self._rarities[word] * _saturate(
             counts, corpus.passage_lengths.take(passages)
         )
@@ -93,7 +96,7 @@ class Keywords:
         starts = np.flatnonzero(np.concatenate(([True], files[1:] != files[:-1])))
         files = files.take(starts)
         saturated = _saturate(np.add.reduceat(counts, starts), corpus.file_lengths.take(files))
-        self.in_file[files] += _rarity(len(files), corpus.file_count) * saturated
+        self.in_file[files] += weight * rarity(len(files), corpus.file_count) * saturated
 
 
 def tells_when(terms: Array, owners: Array, count: int) -> Array:
@@ -103,11 +106,12 @@ def tells_when(terms: Array, owners: Array, count: int) -> Array:
 
 
 def scaled(scores: Array, top: float) -> Array:
-    """Scaling by the largest, unlike by a mean, gives the same bits in whatever order the scores lie."""
+    """Scores whose largest is `top`. Unlike a mean, the largest does not depend on the order they lie in."""
     return scores * (top / (float(scores.max()) or 1))
 
 
-def _rarity(holders: int, total: int) -> float:
+def rarity(holders: int, total: int) -> float:
+    """BM25's inverse document frequency."""
     return math.log(1 + (total - holders + 0.5) / (holders + 0.5))
 
 

@@ -65,15 +65,14 @@ class Pattern:
 
 
 def candidates(corpus: "Corpus", pattern: Pattern) -> Iterator[int]:
-    """The keys of a view's files that match, or whose indexed text is not the whole story."""
+    """The keys of a corpus's files that match, or whose indexed text is not the whole story."""
     import numpy as np
 
     from sharedosfs.search.index.arrays import ArrayFile
-    from sharedosfs.search.index.record import FLAGS, VERBATIM
 
     for share in corpus.shares:
         segment = share.segment
-        is_known = (segment.keyword["files"][share.files, FLAGS] & VERBATIM != 0) & pattern.can_use_index
+        is_known = (segment.file_rows["is_verbatim"][share.files] != 0) & pattern.can_use_index
         yield from segment.keys[share.files[~is_known]].tolist()
         if not len(files := share.files[is_known]):
             continue

@@ -1,4 +1,4 @@
-"""Semantic evidence: the vectors of a view's passages, and a query's closeness to each."""
+"""Semantic evidence: the vectors of a corpus's passages, and a query's closeness to each."""
 
 import math
 from collections.abc import Mapping
@@ -8,25 +8,27 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array, locate
-from sharedosfs.search.index.corpus import Corpus
+from sharedosfs.search.index.corpus import Corpus, Placement
 from sharedosfs.search.index.vectors import HELPER, VectorPart, quantize, scales_of
 
+#: The closeness that texts with nothing in common stay below, and the one that they have on average.
+UNRELATED, _USUAL = 0.2, 0.05
 _CENTRE_SAMPLE = 2_000
 _STRETCH = 12_000
 
 
 class _Placed(NamedTuple):
     part: VectorPart
-    passages: Array  # Sorted, in the view's numbering.
+    passages: Array  # Sorted, in the corpus's numbering.
     rows: Array
 
 
 class Meanings:
-    """Some or all of a view's passages with their vectors."""
+    """Some or all of a corpus's passages with their vectors."""
 
-    def __init__(self, corpus: Corpus, placed: Mapping[VectorPart, tuple[Array, Array]]) -> None:
+    def __init__(self, corpus: Corpus, placed: Mapping[VectorPart, Placement]) -> None:
         self._corpus = corpus
-        self._placed = [_Placed(part, *found) for part, found in placed.items()]
+        self._placed = [_Placed(part, found.passages, found.rows) for part, found in placed.items()]
         self.has_vector = np.zeros(corpus.passage_count, bool)
         for each in self._placed:
             self.has_vector[each.passages] = True
@@ -38,18 +40,37 @@ class Meanings:
         return len(np.unique(self._corpus.file_of[self.lacking]))
 
     def with_part(self, part: VectorPart) -> "Meanings":
-        """`part` numbers its passages as the view does."""
-        placed = {each.part: (each.passages, each.rows) for each in self._placed}
+        """`part` numbers its passages as the corpus does."""
+        placed = {each.part: Placement(each.passages, each.rows) for each in self._placed}
         return Meanings(
-            self._corpus, placed | {part: (part.passages.astype(np.int64), np.arange(len(part.passages)))}
+            self._corpus,
+            placed | {part: Placement(part.passages.astype(np.int64), np.arange(len(part.passages)))},
         )
 
-    def cosines(self, query: Array) -> Array:
-        """For each passage; 0 where there is no vector."""
-        # What all the passages have in common tells none apart, so half of it is taken out of the query.
-        # A handful of passages say little about what is common.
-        shared = float((query * self._centre).sum()) * self._centre * 0.5 * self.count / (self.count + 50)
-        rounded = quantize(query - shared)
+    def closeness(self, query: Array, unrelated: float) -> Array:
+        """How close each passage is to a unit vector, on the scale of the default model's cosines.
+
+        `unrelated` is the model's setting. The value for a passage without a vector means nothing.
+        """
+        usual = float((query * self._mean).sum())
+        confidence = self.count / (self.count + 50)  # A handful of passages say little about what is usual.
+        # What all the passages have in common tells none apart, so half of it counts the same for each.
+        common = usual * confidence / 2
+        closeness = self._products(query - self._mean * (common / ((self._mean * self._mean).sum() or 1)))
+        # Many models crowd their cosines near 1.
+        spread = (1 - UNRELATED) / (1 - unrelated)
+        # A query on a subject of its own is far from everything, the one note on that subject included.
+        lift = max(_USUAL - (1 - (1 - usual) * spread), 0) * confidence
+        closeness *= spread
+        closeness += 1 - (1 - common) * spread + lift
+        return closeness
+
+    def chance_level(self) -> float:
+        """The closeness that the luckiest of this many unrelated passages may reach."""
+        return UNRELATED + 0.014 * math.log(self.count)
+
+    def _products(self, query: Array) -> Array:
+        rounded = quantize(query)
         cosines = np.zeros(self._corpus.passage_count, np.float32)
         stretches = iter(self._stretches)
 
@@ -65,12 +86,8 @@ class Meanings:
         if helping and not helping.cancel():
             helping.result()
         cosines *= self._scales
-        cosines *= scales_of(rounded[None])[0]
+        cosines *= scales_of(rounded[None])[0] * math.sqrt((query * query).sum())
         return cosines
-
-    def chance_level(self, unrelated: float) -> float:
-        """The cosine that the luckiest of this many unrelated passages may reach."""
-        return unrelated + 0.014 * math.log(self.count)
 
     def vectors(self, wanted: Array) -> Array:
         """Zeros where there is no vector."""
@@ -97,12 +114,13 @@ class Meanings:
         return scales
 
     @cached_property
-    def _centre(self) -> Array:
+    def _mean(self) -> Array:
+        """Of the passages' unit vectors."""
         # Sampled by content, so that the sample does not depend on how the segments happen to be laid out.
         mask = np.uint64(2 ** (self.count // _CENTRE_SAMPLE).bit_length() - 1)
         sample = np.flatnonzero(self.has_vector & (self._corpus.vector_keys & mask == 0))
         total = np.zeros(self.vectors(sample[:0]).shape[1])
         for start in range(0, len(sample), _CENTRE_SAMPLE):
             total += self.vectors(sample[start : start + _CENTRE_SAMPLE]).sum(0, dtype=np.int32)
-        centre: Array = total / (math.sqrt((total * total).sum()) or 1)
-        return centre
+        mean: Array = total / (math.fsum((1 / self._scales[sample]).tolist()) or 1)
+        return mean

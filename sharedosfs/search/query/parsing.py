@@ -3,18 +3,24 @@
 import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from functools import cached_property
+from itertools import pairwise
 
-from sharedosfs.search.index.record import AUTHOR, TAG, label
-from sharedosfs.search.index.terms import UNSPACED_RUN, fold, is_stop_word, terms_of
+from sharedosfs.errors import InvalidInput
+from sharedosfs.policy.selectors import Selector, SelectorKind, check_selector, parse_selector
+from sharedosfs.search.index.record import LabelKind, label
+from sharedosfs.search.index.terms import UNSPACED_RUN, lower_case, words_in
 from sharedosfs.text import dates
 
-Phrase = tuple[int, ...]  # One term, or several that must follow one another.
+Words = tuple[str, ...]  # One word, or several that must follow one another.
 
-MAX_WORDS = 64
 _MAX_EMBEDDED_CHUNKS = 200
 _MAX_CONDITIONS = 32
 
-_PART = re.compile(r'(?P<minus>-?)(?:(?P<key>(?i:tag|since|by)):)?(?:"(?P<quoted>[^"]*)"|(?P<bare>\S+))')
+_PART = re.compile(
+    r"(?P<minus>-?)(?:(?P<key>(?ai:tag|property|path|like|since|by)):)?"
+    r'(?:(?(key)(?P<name>[^\s"=]+=)?)"(?P<quoted>[^"]*)"|(?P<bare>\S+))'  # As in property:status="on hold".
+)
 _TYPED_QUOTES = str.maketrans("“”„＂", '""""')
 _IDENTIFIER = re.compile(r"[^\W_]_[^\W_]|[^\W_][-./:]\d")
 _DOTTED = re.compile(r"[^\W_][./:]+[^\W_]|\d-[^\W_]")
@@ -26,82 +32,103 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 @dataclass
-class Query:
-    text: str = ""  # The query less its filters: what is embedded.
-    words: list[Phrase] = field(default_factory=list)  # In order, without repeats.
-    required: list[Phrase] = field(default_factory=list)
-    excluded: list[Phrase] = field(default_factory=list)
-    tags: list[int] = field(default_factory=list)  # Labels. A file needs every tag, and any one author.
+class Conditions:
+    phrases: list[Words] = field(default_factory=list)
+    tags: list[int] = field(default_factory=list)  # As labels.
+    properties: list[Selector] = field(default_factory=list)
     authors: list[int] = field(default_factory=list)
-    excluded_labels: list[int] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Query:
+    text: str = ""  # The query less its filters.
+    #: A file needs every phrase, tag and property, any one author and any one path.
+    wanted: Conditions = field(default_factory=Conditions)
+    unwanted: Conditions = field(default_factory=Conditions)
+    like: list[str] = field(default_factory=list)  # Files that it should resemble.
     since: datetime | None = None
     periods: list[dates.Period] = field(default_factory=list)
     asks_when: bool = False
 
-    @property
-    def chunks(self) -> list[str]:
-        """What the model reads, as it stands between spaces."""
-        return self.text.split()[:_MAX_EMBEDDED_CHUNKS]
+    @cached_property
+    def has_words(self) -> bool:
+        return bool(words_in(self.text))
 
     @property
     def selects_files(self) -> bool:
-        return bool(self.tags or self.authors or self.since)
+        return self.wanted != Conditions() or self.since is not None
 
 
 def parse_query(source: str, now: datetime) -> Query:
-    """`now` is local time, as are the dates in the query."""
+    """Part a query's filters from its text. `now` is local time, as are the dates in the query."""
     query = Query()
     plain: list[str] = []
-    for count, part in enumerate(_PART.finditer(source.translate(_TYPED_QUOTES))):
-        value = part["bare"] or part["quoted"]
-        has_room = count < _MAX_CONDITIONS or sum(map(len, _conditions(query))) < _MAX_CONDITIONS
-        if not has_room or not _add_condition(query, part, value, now):
+    conditions = 0
+    for part in _PART.finditer(source.translate(_TYPED_QUOTES)):
+        value = part["bare"] or (part["name"] or "") + part["quoted"]
+        if conditions == _MAX_CONDITIONS or not _add_condition(query, part, value, now):
             plain.append(part[0])
-        elif not part["minus"] and not part["key"]:
+            continue
+        conditions += 1
+        if not part["minus"] and not part["key"]:
             plain.append(value)
     query.text = " ".join(plain)
     query.periods = dates.periods_in(query.text, now.date())
     query.asks_when = bool(_ASKS_WHEN.match(query.text))
-    words = [word for chunk in query.text.split() for word in words_of(chunk)]
-    telling = [word for word in words if len(word) > 1 or not is_stop_word(word[0])]
-    query.words = list(dict.fromkeys((*(telling or words), *query.required)))[:MAX_WORDS]
     return query
 
 
-def _conditions(query: Query) -> tuple[list[Phrase] | list[int], ...]:
-    return query.required, query.excluded, query.tags, query.authors, query.excluded_labels
+def chunks_of(text: str) -> list[str]:
+    """What the model reads of a query's text, as it stands between spaces."""
+    return text.split()[:_MAX_EMBEDDED_CHUNKS]
+
+
+def words_of(chunk: str) -> list[Words]:
+    """What is looked up for a chunk: its words, and the whole where that is an identifier."""
+    found: list[Words] = []
+    for index, piece in enumerate(UNSPACED_RUN.split(lower_case(chunk))):
+        words, is_unspaced = tuple(words_in(piece)), index % 2 == 1
+        if is_unspaced and len(words) > 1:  # Where a script has no spaces, each pair of characters is a word.
+            found += pairwise(words)
+            continue
+        if len(words) > 1 and (_IDENTIFIER.search(piece) or _DOTTED.search(piece)):
+            found.append(words)
+        if len(words) == 1 or not _IDENTIFIER.search(piece):  # OPS-417 should not find OPS-418.
+            found += ((word,) for word in words)
+    return found
 
 
 def _add_condition(query: Query, part: re.Match[str], value: str, now: datetime) -> bool:
     key, is_negated = (part["key"] or "").lower(), bool(part["minus"])
+    if not value or (is_negated and key in ("since", "like")):
+        return False
     if key == "since":
-        since = None if is_negated else _read_time(value, now)
+        since = _read_time(value, now)
         query.since = since or query.since
         return since is not None
-    if key:
-        labels = query.excluded_labels if is_negated else query.tags if key == "tag" else query.authors
-        labels.append(label(TAG if key == "tag" else AUTHOR, value.removeprefix("#")))
-        return True
-    # "--force" and "-5" are not exclusions.
-    is_condition = part["quoted"] is not None or (is_negated and value[0].isalpha())
-    if not is_condition or not (phrase := terms_of(value)):
+    conditions = query.unwanted if is_negated else query.wanted
+    try:
+        if key == "like":
+            query.like.append(value)
+        elif key == "path":
+            conditions.paths.append(
+                check_selector(Selector(SelectorKind.PATTERN, value.removeprefix("./"))).text
+            )
+        elif key == "property":
+            conditions.properties.append(parse_selector(f"property:{value}", roots=()))
+        elif key == "tag":
+            conditions.tags.append(label(LabelKind.TAG, value.removeprefix("#")))
+        elif key == "by":
+            conditions.authors.append(label(LabelKind.AUTHOR, value))
+        # "--force" and "-5" are not exclusions.
+        elif (part["quoted"] or (is_negated and value[0].isalpha())) and (words := words_in(value)):
+            conditions.phrases.append(tuple(words))
+        else:
+            return False
+    except InvalidInput:
         return False
-    (query.excluded if is_negated else query.required).append(phrase)
     return True
-
-
-def words_of(chunk: str) -> list[Phrase]:
-    words: list[Phrase] = []
-    for index, piece in enumerate(UNSPACED_RUN.split(fold(chunk))):
-        terms = terms_of(piece)
-        if index % 2 and len(terms) > 1:  # Where a script has no spaces, each pair of characters is a word.
-            words += zip(terms, terms[1:], strict=False)  # noqa: RUF007
-            continue
-        if len(terms) > 1 and (_IDENTIFIER.search(piece) or _DOTTED.search(piece)):
-            words.append(terms)
-        if len(terms) == 1 or not _IDENTIFIER.search(piece):  # OPS-417 should not find OPS-418.
-            words += ((term,) for term in terms)
-    return words
 
 
 def _read_time(text: str, now: datetime) -> datetime | None:

@@ -1,6 +1,6 @@
-"""One query against one view: choosing the mode that can run, and turning the ranking into hits."""
+"""One query against one corpus: choosing the mode that can run, and turning the ranking into hits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,17 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.index.arrays import Array
-from sharedosfs.search.index.corpus import Corpus
-from sharedosfs.search.index.record import END_LINE, HEADING, LINE, PAGE
+from sharedosfs.search.index.corpus import Corpus, Phrase
+from sharedosfs.search.index.scope import MEMORY_BIT
 from sharedosfs.search.index.segment import Segment
-from sharedosfs.search.index.vectors import VectorPart, known_vectors
+from sharedosfs.search.index.vectors import VectorPart, known_vectors, unit
+from sharedosfs.search.query.example import Example
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.search.query.parsing import Query
 from sharedosfs.search.query.scoring import Ranked, Semantics, rank
+from sharedosfs.search.query.wording import Wording
 from sharedosfs.search.resources import Resources
+from sharedosfs.text.office import SOFT_HYPHEN
 
 # How much a search embeds by itself before it answers with `pending`.
 _CATCH_UP_EMBEDDINGS = 64
@@ -46,10 +49,11 @@ class Found(NamedTuple):
     mode: str
     pending: int
     notice: str  # Why the mode is not the one asked for.
+    searched_for: str = ""  # The query's text, if it was corrected.
 
 
 class Ranker:
-    """A view with its vectors, those made on the spot included."""
+    """A corpus with its vectors, those made on the spot included."""
 
     def __init__(self, resources: Resources, corpus: Corpus) -> None:
         self.corpus = corpus
@@ -58,11 +62,18 @@ class Ranker:
         self._made_from: object = None
         self._meanings = Meanings(corpus, {})
 
-    def search(self, query: Query, mode: str, limit: int, parts_of: Callable[[str], Parts]) -> Found:
-        """`parts_of` gives the stored vectors of the model with some identity."""
+    def search(
+        self,
+        query: Query,
+        mode: str,
+        limit: int,
+        parts_of: Callable[[str], Parts],
+        examples: Sequence[Example] = (),
+    ) -> Found:
+        """Answer a query. `parts_of` gives the stored vectors of the model with some identity."""
         embedder, notice = None, ""
         try:
-            if mode != "keyword" and query.words and self.corpus.file_count:
+            if mode != "keyword" and (query.has_words or examples) and self.corpus.file_count:
                 embedder = self._resources.embedder()
             elif mode != "keyword":
                 self._resources.model.files()
@@ -76,21 +87,38 @@ class Ranker:
         if (made_from := (identity, [*parts.values()])) != self._made_from:
             self._meanings, self.has_own_vectors = Meanings(self.corpus, self.corpus.place(parts)), False
             self._made_from = made_from
+        wording = Wording(self.corpus, query, embedder.knows if embedder else lambda _: False)
         if embedder and len(self._meanings.lacking):
-            self._fill_in(embedder, query, mode, parts)
+            self._fill_in(embedder, wording.words, mode, parts)
         meanings = self._meanings
         if embedder and not meanings.count and len(meanings.lacking):
             mode, notice = "keyword", "no vectors are ready yet"
-        semantics = Semantics(embedder, meanings, mode == "semantic") if embedder and meanings.count else None
-        hits = list(map(self._hit, rank(self.corpus, query, semantics)[:limit]))
+        semantics = None
+        if embedder and meanings.count:
+            vectors = [self._vector_of(embedder, example, parts) for example in examples]
+            semantics = Semantics(embedder, meanings, is_alone=mode == "semantic", examples=vectors)
         return Found(
-            hits, mode, meanings.unfinished_files * bool(identity) + len(self.corpus.missing), notice
+            hits=list(map(self._hit, rank(self.corpus, query, wording, semantics, examples)[:limit])),
+            mode=mode,
+            pending=len(self.corpus.missing) + (meanings.unfinished_files if identity else 0),
+            notice=notice,
+            searched_for=wording.text if wording.is_altered else "",
         )
 
-    def _fill_in(self, embedder: Embedder, query: Query, mode: str, parts: Parts) -> None:
+    def _vector_of(self, embedder: Embedder, example: Example, parts: Parts) -> Array:
+        keys = list(example.passages)
+        known, stored = known_vectors(np.array(keys, np.uint64), parts.items())
+        vectors = {keys[index]: vector for index, vector in zip(known.tolist(), stored, strict=True)}
+        total = np.zeros(embedder.dimensions)
+        for key, text in example.passages.items():
+            vector = vectors[key] if key in vectors else self._resources.embed(embedder, key, text)
+            total += unit(vector.astype(np.float64))
+        return unit(total)
+
+    def _fill_in(self, embedder: Embedder, words: Collection[Phrase], mode: str, parts: Parts) -> None:
         """Find or make the vectors that are lacking, if they are few."""
         corpus, lacking = self.corpus, self._meanings.lacking
-        is_memory = (corpus.keys[corpus.file_of[lacking]] & np.uint64(1)).astype(bool)
+        is_memory = (corpus.keys[corpus.file_of[lacking]] & np.uint64(MEMORY_BIT)) != 0
         made: dict[int, Array] = {}
         for passages in (lacking[is_memory], lacking[~is_memory]):
             if (
@@ -102,7 +130,7 @@ class Ranker:
             made.update(zip(passages[known].tolist(), vectors, strict=True))
             unknown = np.delete(passages, known)
             if mode == "hybrid" and corpus.file_count > _LARGE_SCOPE:
-                unknown = unknown[~_has_every_word(corpus, query)[corpus.file_of[unknown]]]
+                unknown = unknown[~_has_every_word(corpus, words)[corpus.file_of[unknown]]]
             if len(np.unique(corpus.vector_keys[unknown])) <= _CATCH_UP_EMBEDDINGS:
                 for passage in unknown.tolist():
                     segment, number = corpus.passage(passage)
@@ -119,16 +147,17 @@ class Ranker:
         excerpts = []
         for passage in ranked.passages:
             segment, number = self.corpus.passage(passage)
-            row = segment.keyword["passages"][number].tolist()
-            text = self.corpus.passage_text(passage)
-            excerpts.append(Excerpt(facts.headings[row[HEADING]], row[LINE], row[END_LINE], row[PAGE], text))
-        return Hit(facts.path, self.corpus.keys.item(ranked.file), ranked.score, excerpts)
+            row = segment.passage_row(number)
+            text = self.corpus.passage_text(passage).replace(SOFT_HYPHEN, "")
+            heading = facts.headings[row.heading]
+            excerpts.append(Excerpt(heading, line=row.line, end_line=row.end_line, page=row.page, text=text))
+        return Hit(facts.path, key=self.corpus.keys.item(ranked.file), score=ranked.score, excerpts=excerpts)
 
 
-def _has_every_word(corpus: Corpus, query: Query) -> Array:
-    """Such a file is found without its vectors, which take some 25 ms a passage to make."""
+def _has_every_word(corpus: Corpus, words: Collection[Phrase]) -> Array:
+    """Which files hold all the words. They are found without their vectors, which are slow to make."""
     counts = np.zeros(corpus.file_count, np.int32)
-    for word in query.words:
-        counts[corpus.file_of[corpus.postings(word)[0]]] += 1
-    has_all: Array = counts == len(query.words)
+    for word in words:
+        counts[corpus.files_holding(word)] += 1
+    has_all: Array = counts == len(words)
     return has_all

@@ -1,9 +1,9 @@
-"""Ranking a view's files for a query.
+"""Ranking a corpus's files for a query.
 
 The first pass scores every passage by keywords and meaning. The second takes the best passages of the
 best files, and adds what is too dear to compute for all. A file scores as its best passage.
 
-No step may depend on the order in which the view numbers its files, for hidden files can change that.
+No step may depend on the order in which the corpus numbers its files, for hidden files can change that.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,22 +16,25 @@ import numpy as np
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.index.arrays import Array, offsets
 from sharedosfs.search.index.corpus import Corpus
-from sharedosfs.search.index.record import DAY, MODIFIED, NAME, label, note_name
+from sharedosfs.search.index.record import LabelKind, label, note_name
 from sharedosfs.search.index.terms import terms_of
-from sharedosfs.search.index.vectors import dots, nearest_others, scales_of
-from sharedosfs.search.query import graph
-from sharedosfs.search.query.keywords import Keywords, tells_when
-from sharedosfs.search.query.meaning import Meanings
-from sharedosfs.search.query.parsing import Query, words_of
+from sharedosfs.search.index.vectors import dots, scales_of, unit
+from sharedosfs.search.query import filters, graph
+from sharedosfs.search.query.example import Example
+from sharedosfs.search.query.keywords import Keywords, scaled, tells_when
+from sharedosfs.search.query.meaning import UNRELATED, Meanings
+from sharedosfs.search.query.parsing import Query, chunks_of, words_of
+from sharedosfs.search.query.wording import Wording
+from sharedosfs.text.languages import ENGLISH
 
 SHORTLIST = 100
 _PASSAGES_PER_FILE = 3
 _LEADERS = 3
 _CONTENDERS = 30
-_NEIGHBOURS = 5
 
-# Shares of the first pass.
-_MEANING = 0.5
+# The first pass.
+_WORDS = 1.3  # Against a cosine. BM25 gives about half its most to a passage that has each word once.
+_ANY_WORD = 0.5  # What a word counts in the query's vector, beside its rarity.
 _NEIGHBOUR = 0.2
 # Bonuses, on the same scale.
 _NAMED = 1.0
@@ -40,8 +43,7 @@ _TELLS_WHEN = 0.2
 _RECENT = 0.01
 _WORDS_NEAR = 0.16
 _WORDS_LIKE_LEADERS = 0.12
-_MEANING_LIKE_LEADERS = 0.3
-_LIKE_CONTENDERS = 0.15
+_MEANING_LIKE_LEADERS = 0.45
 _LINKED = 0.08
 
 
@@ -55,24 +57,38 @@ class Semantics(NamedTuple):
     embedder: Embedder
     meanings: Meanings
     is_alone: bool  # Keywords are not to count.
+    examples: Sequence[Array] = ()  # The unit vector of each file that `like:` names.
 
 
-def rank(corpus: Corpus, query: Query, semantics: Semantics | None) -> list[Ranked]:
-    """Up to SHORTLIST files that match, best first."""
-    if not corpus.file_count or not (query.words or query.selects_files):
+def rank(
+    corpus: Corpus,
+    query: Query,
+    wording: Wording,
+    semantics: Semantics | None,
+    examples: Sequence[Example] = (),
+) -> list[Ranked]:
+    """Up to SHORTLIST files that match, best first. `examples` are the files that `like:` names."""
+    if not corpus.file_count or not (wording.words or examples or query.selects_files):
         return []
-    allowed = _allowed(corpus, query)
-    if not query.words:
+    allowed = filters.passing(corpus, query, wording)
+    if not wording.words and not examples:
         return _newest_first(corpus, allowed)
-    chunks = query.chunks
-    reading = semantics.embedder.read_query(chunks) if semantics else None
-    keywords = Keywords(corpus, query.words)
+    words = dict(wording.words)
+    for example in examples:
+        allowed[example.place_in(corpus)] = False
+        words = dict.fromkeys(example.words(corpus), 1 / 4) | words
+    keywords = Keywords(corpus, words)
     scores, matches = keywords.scores(), keywords.in_passage > 0
     bonuses, is_asked_for = _bonuses(corpus, query)
-    if semantics and reading:
-        weights = [max(map(keywords.rarity, words_of(chunk)), default=0) for chunk in chunks]
-        vector = semantics.embedder.query(reading.result(), chunks, weights)
-        scores, matches = _with_meaning(scores, matches, vector, semantics)
+    is_english = wording.language is ENGLISH if wording.words else all(each.is_english for each in examples)
+    if semantics and not semantics.is_alone and semantics.embedder.is_english_only and not is_english:
+        semantics = None
+    if semantics:
+        scores, matches = _with_meaning(
+            corpus, scores, matches, _vector(wording, keywords, semantics), semantics
+        )
+    else:
+        scores = scaled(scores, 1)
     # An answer often runs over a passage's edge.
     scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * corpus.best_neighbours(scores)
     best = np.maximum.reduceat(scores, corpus.first_passage[:-1]) + bonuses
@@ -84,23 +100,56 @@ def rank(corpus: Corpus, query: Query, semantics: Semantics | None) -> list[Rank
     shortlist.scores += bonuses[corpus.file_of[shortlist.passages]]
     if not (semantics and semantics.is_alone):
         shortlist.weigh_words(keywords, query)
-    if semantics:
+    if semantics and _is_understood(corpus, semantics)[shortlist.passages].all():
         shortlist.weigh_meaning(semantics.meanings)
-    return _newer_copy_first(corpus, query, shortlist.ranked())
+    return _newer_copy_first(corpus, wording, shortlist.ranked())
 
 
-def _with_meaning(scores: Array, matches: Array, vector: Array, semantics: Semantics) -> tuple[Array, Array]:
-    """Each passage's score, and whether it matches at all, given the same by keywords alone."""
-    embedder, meanings, is_alone = semantics
-    cosines = meanings.cosines(vector)
-    chance = meanings.chance_level(embedder.model.unrelated)
-    is_close = cosines >= chance
-    cosines *= 1 / max(float(cosines.max()), chance, 0.01)
-    if is_alone:
-        return cosines, is_close
-    if meanings.count < len(cosines):  # Until a passage has its vector, its words stand in.
-        np.copyto(cosines, scores, where=~meanings.has_vector)
-    return _MEANING * cosines + (1 - _MEANING) * scores, matches | is_close
+def _vector(wording: Wording, keywords: Keywords, semantics: Semantics) -> Array:
+    """What the query means, as a unit vector. It leans toward the rarer words."""
+    vectors = list(semantics.examples)
+    if wording.words:
+        chunks = chunks_of(wording.text)
+        states = semantics.embedder.read_query(chunks)
+        rarities = [
+            max((keywords.rarity_of(wording.phrase(words)) for words in words_of(chunk)), default=0)
+            for chunk in chunks
+        ]
+        weights = [_ANY_WORD + rarity for rarity in rarities]
+        vectors.append(semantics.embedder.query(states.result(), chunks, weights))
+    return unit(sum(vectors, np.zeros(semantics.embedder.dimensions)))
+
+
+def _with_meaning(
+    corpus: Corpus, coverage: Array, matches: Array, vector: Array, semantics: Semantics
+) -> tuple[Array, Array]:
+    """Each passage's score, and whether it matches at all, given the same by keywords alone.
+
+    Neither signal is scaled to its own best before they are added. A common word of a long question
+    then counts for little, and so does the least distant of many unrelated passages.
+    """
+    closeness = semantics.meanings.closeness(vector, semantics.embedder.model.unrelated)
+    is_understood = _is_understood(corpus, semantics)
+    if is_partial := not is_understood.all():
+        closeness[~is_understood] = 0
+    chance = semantics.meanings.chance_level()
+    # Once one passage is closer than chance allows, the query is no nonsense.
+    is_close = closeness >= (UNRELATED if closeness.max() >= chance else chance)
+    if not semantics.is_alone:
+        coverage = _WORDS * coverage
+        if is_partial:  # Where the model has nothing to say, the words stand in.
+            np.copyto(closeness, coverage, where=~is_understood)
+        closeness += coverage
+        is_close |= matches
+    return closeness / max(float(closeness.max()), chance), is_close
+
+
+def _is_understood(corpus: Corpus, semantics: Semantics) -> Array:
+    """For each passage, whether it has a vector that says what it means."""
+    if semantics.embedder.is_english_only and not semantics.is_alone and corpus.languages != [ENGLISH]:
+        understood: Array = semantics.meanings.has_vector & corpus.is_english
+        return understood
+    return semantics.meanings.has_vector
 
 
 class _Shortlist:
@@ -125,29 +174,21 @@ class _Shortlist:
         owners = np.repeat(order, lengths)
         self.scores += _WORDS_NEAR * keywords.nearness(terms, owners, len(order))
         if query.asks_when:
-            self.scores += _TELLS_WHEN * tells_when(terms, owners, len(order))
+            self.scores[tells_when(terms, owners, len(order))] += _TELLS_WHEN
         if len(self._files) > _LEADERS:
             likeness = keywords.likeness(terms, owners, self.passages, self._leaders(_LEADERS).tolist())
             self.scores += _WORDS_LIKE_LEADERS * likeness
 
     def weigh_meaning(self, meanings: Meanings) -> None:
         """Relevant passages resemble one another, so each gains from the good ones that it is close to."""
+        if len(self._files) <= _LEADERS:
+            return
         matrix = meanings.vectors(self.passages)
         scales = scales_of(matrix)
-        if len(self._files) <= _LEADERS or not meanings.has_vector[self.passages].all():
-            return
         leaders = self._leaders(_LEADERS)
         cosines = dots(matrix[leaders], matrix) * scales * scales[leaders, None]
         shares = 1 / np.arange(1, _LEADERS + 1)
         self.scores += _MEANING_LIKE_LEADERS * (cosines * shares[:, None]).sum(0).clip(0) / shares.sum()
-
-        contenders = self._leaders(_CONTENDERS)
-        neighbours, pull = nearest_others(matrix[contenders], _NEIGHBOURS)
-        pull = pull.clip(0)
-        for _ in range(3):  # The eighth power: only close resemblance counts.
-            pull *= pull
-        leads = self.scores[contenders] - self.scores[contenders].min()
-        self.scores[contenders] += _LIKE_CONTENDERS * (pull * leads[neighbours]).sum(1) / (pull.sum(1) + 0.01)
 
     def ranked(self) -> list[Ranked]:
         contenders = self._owners[self._leaders(_CONTENDERS)]
@@ -159,7 +200,8 @@ class _Shortlist:
         files = self._files.tolist()
         order = _in_order(range(len(files)), marks, lambda index: self._corpus.path(files[index]))
         return [
-            Ranked(files[index], marks[index], passages[edges[index] : edges[index + 1]]) for index in order
+            Ranked(file=files[index], score=marks[index], passages=passages[edges[index] : edges[index + 1]])
+            for index in order
         ]
 
     def _leaders(self, count: int) -> Array:
@@ -167,31 +209,6 @@ class _Shortlist:
         best = np.lexsort((-self.scores, self._owners))[self._starts]
         leaders: Array = best[np.argsort(-self.scores[best], kind="stable")[:count]]
         return leaders
-
-
-def _allowed(corpus: Corpus, query: Query) -> Array:
-    def mark(files: Array) -> Array:
-        marks = np.zeros(corpus.file_count, bool)
-        marks[files] = True
-        return marks
-
-    allowed = np.ones(corpus.file_count, bool)
-    for phrase in query.required:
-        allowed &= mark(corpus.file_of[corpus.postings(phrase)[0]])
-    for phrase in query.excluded:
-        allowed[corpus.file_of[corpus.postings(phrase)[0]]] = False
-    for tag in query.tags:
-        allowed &= mark(corpus.files_labelled(tag))
-    for unwanted in query.excluded_labels:
-        allowed[corpus.files_labelled(unwanted)] = False
-    if query.authors:
-        allowed &= mark(np.concatenate([corpus.files_labelled(author) for author in query.authors]))
-    if query.since:
-        days, modified = corpus.rows[:, DAY], corpus.rows[:, MODIFIED]
-        allowed &= np.where(
-            days > 0, days >= query.since.toordinal(), modified >= int(query.since.timestamp())
-        )
-    return allowed
 
 
 def _bonuses(corpus: Corpus, query: Query) -> tuple[Array, Array]:
@@ -207,7 +224,7 @@ def _bonuses(corpus: Corpus, query: Query) -> tuple[Array, Array]:
             distance = np.where(days < first, first - days, (days - last).clip(0) / 7)
             fit = np.maximum(fit, (1 if period.month else 0.3) / (1 + distance * distance))
     bonuses, is_asked_for = (by_day + _IN_PERIOD * fit)[day_of], (fit == 1)[day_of]
-    named = corpus.files_labelled(label(NAME, note_name(query.text)))
+    named = corpus.files_labelled(label(LabelKind.NAME, note_name(query.text)))
     bonuses[named] += _NAMED
     is_asked_for[named] = True
     return bonuses, is_asked_for
@@ -236,16 +253,17 @@ def _in_order(
 
 def _newest_first(corpus: Corpus, allowed: Array) -> list[Ranked]:
     files = _best_files(corpus, np.flatnonzero(allowed), corpus.times)
-    return [Ranked(file, 0.0, [corpus.first_passage.item(file)]) for file in files.tolist()]
+    return [Ranked(file, score=0.0, passages=[corpus.first_passage.item(file)]) for file in files.tolist()]
 
 
-def _newer_copy_first(corpus: Corpus, query: Query, ranked: list[Ranked]) -> list[Ranked]:
+def _newer_copy_first(corpus: Corpus, wording: Wording, ranked: list[Ranked]) -> list[Ranked]:
     """Dated notes whose matching line is the same swap places, whatever else their passages hold."""
-    asked = {term for word in query.words for term in word}
-    days = {place: day for place, hit in enumerate(ranked[:10]) if (day := corpus.rows.item(hit.file, DAY))}
+    asked = {term for word in wording.words for forms in word for term in forms}
+    days = {place: day for place, hit in enumerate(ranked[:10]) if (day := corpus.rows["day"].item(hit.file))}
     copies: dict[tuple[int, ...], list[int]] = {}
     for place in days if len(days) > 1 else ():
-        lines = map(terms_of, corpus.passage_text(ranked[place].passages[0]).split("\n"))
+        text = corpus.passage_text(ranked[place].passages[0])
+        lines = (terms_of(line, wording.language) for line in text.split("\n"))
         if asked.intersection(line := max(lines, key=lambda terms: len(asked.intersection(terms)))):
             copies.setdefault(line, []).append(place)
     result = ranked.copy()
