@@ -1,156 +1,138 @@
-"""The PostgreSQL engine beside the local one, through real mounts.
+"""The PostgreSQL engine through real mounts: beside the local engine, and as its mounts grow in number.
 
-    python bench/postgres.py
-
-It starts a private server that syncs every commit to the disk that also holds the local store. The two
-engines take turns within each measurement, so that a change in the machine's load affects both.
+A private server syncs every commit to the disk that also holds the local store.
 """
 
 import itertools
 import random
-import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from pathlib import Path
-from statistics import median
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-
+from bench.rig import WORDS, Row, note, race, race_command, timed, write_notes
 from sharedosfs.admin import copying, indexing
-from sharedosfs.gateway.ops.finding import search
-from sharedosfs.gateway.session import Session
-from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 from tests.postgres_server import Server
-from tests.world import Mounted
+from tests.world import World
 
-WORDS = ["".join(letters) for letters in itertools.product("bdfklmnprst", "aeiou", "lnrst", "aeo")]
 GREPPED_NOTES, SEARCHED_NOTES = 1000, 200
-WRITERS = (1, 4, 16)
-CHANCE = random.Random(8)
+WRITERS, IDLE_MOUNTS = 16, 20
+SECONDS_A_ROUND = 1.5
+#: What a flush takes on a network disk, or with a synchronous standby in another zone.
+SLOW_FLUSH_MS = 5
+
+_TEXT = note(random.Random(8))
+_serials = itertools.count()
 
 
-def note(words):
-    return " ".join(CHANCE.choices(WORDS, k=words)) + "\n"
+def measure(folder):
+    with Server(fsync=True) as server:
+        yield from _beside_the_local_engine(folder, server)
+        yield from _with_many_mounts(folder, server)
 
 
-def make_stores(folder, server):
-    """The same notes on both engines. Returns each store's folder, and the mode in which search runs."""
-    local, postgres = folder / "local", folder / "postgres"
-    with Store.create(local) as store:
+def _beside_the_local_engine(folder, server):
+    for name in ("local", "postgres"):
+        (folder / name).mkdir()
+    write_notes(folder / "local/store/Raw", GREPPED_NOTES)
+    write_notes(folder / "local/store/Memory", SEARCHED_NOTES, size=200)
+    with ExitStack() as cleanup:
+        local = cleanup.enter_context(World.on("local", folder / "local"))
         # Only Memory is searched. Indexing the rest would run beside the measurements.
-        store.update_settings(store.settings._replace(no_index=Patterns(["Raw/", "Workspace/"])))
-        for number in range(GREPPED_NOTES):
-            path = local / f"Raw/{number // 50}/{number}.md"
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(note(400))
-        for number in range(SEARCHED_NOTES):
-            (local / f"Memory/{number}.md").write_text(note(30))
-        copying.copy(store, postgres, server.new_database())
-    for each in (local, postgres):
-        with Store.open(each) as store, Session(store, OWNER) as session:
-            indexing.update(store, wait=True)
-            mode = search(session, ("Memory",), WORDS[0]).mode
-            indexing.stop(store)
-    return (local, postgres), mode
+        local.store.update_settings(local.store.settings._replace(no_index=Patterns(["Raw/", "Workspace/"])))
+        copying.copy(local.store, folder / "postgres/store", server.new_database())
+        postgres = cleanup.enter_context(World(folder / "postgres", Store.open(folder / "postgres/store")))
+        worlds = {"local": local, "postgres": postgres}
+        for world in worlds.values():
+            indexing.update(world.store, wait=True)
+            indexing.stop(world.store)
+        mounts = {name: world.mount() for name, world in worlds.items()}
+
+        def row(work, times, limit):
+            return Row(work, times["postgres"], "the local engine", times["local"], limit)
+
+        searches = {name: partial(_search, mount) for name, mount in mounts.items()}
+        yield row(f"Hybrid search, {SEARCHED_NOTES} notes", race(searches, 40), 1.5)
+        grep = race_command("grep -r -c plan Raw", mounts, 7)
+        yield row(f"Warm `grep -r`, {GREPPED_NOTES:,} notes", grep, 1.5)
+        saves = {name: partial(_time_a_save, [mount / "Workspace"], 0.1) for name, mount in mounts.items()}
+        yield row("Save of 2 KB", race(saves, 11), 3)
+        for world in worlds.values():
+            world.mount()
+        time.sleep(2)
+        yield row("The same, beside a mount that may hold it", race(saves, 11), 3)
 
 
-def compare(title, mounts, work, rounds, target, repeat=1):
-    times = {mount: [] for mount in mounts}
-    for _ in range(rounds + 1):
-        for mount in mounts:
-            began = time.perf_counter()
-            for _ in range(repeat):
-                work(mount)
-            times[mount].append((time.perf_counter() - began) / repeat)
-    local, postgres = (median(taken[1:]) * 1000 for taken in times.values())
-    verdict = "met" if postgres <= target * local else "MISSED"
-    print(
-        f"{title:36}{local:9.2f} ms{postgres:9.2f} ms{postgres / local:7.2f}x  (at most {target}x: {verdict})"
-    )
+def _with_many_mounts(folder, server):
+    with _team(folder / "alone", server) as alone, _team(folder / "crowd", server) as crowd:
+        one, many = _add_agents(alone, 1), _add_agents(crowd, WRITERS)
+
+        def row(work, writers, limit):
+            contenders = {"alone": one, "crowd": writers}
+            times = race(
+                {name: partial(_time_a_save, each, SECONDS_A_ROUND) for name, each in contenders.items()}
+            )
+            return Row(work, times["crowd"], "one mount alone", times["alone"], limit)
+
+        yield row(f"Time a save, in all, of {WRITERS} writers in their own folders", many, 1 / 0.8)
+        with _slow_flushes(server):
+            yield row(f"The same, where a flush takes {SLOW_FLUSH_MS} ms", many, 1 / 0.8)
+        _add_agents(crowd, IDLE_MOUNTS + 1 - WRITERS)
+        yield row(f"Save beside {IDLE_MOUNTS} idle mounts with other grants", many[:1], 1.5)
+        for number in range(len(crowd.mounts)):
+            crowd.grant(f"agent:a{number}", "Workspace", "reader")
+        # No target: it shows what the rows above are spared.
+        yield row(f"Save beside {IDLE_MOUNTS} idle mounts that may read it", many[:1], float("inf"))
 
 
-def grep(mount):
-    subprocess.run(["grep", "-r", "-c", WORDS[0], mount / "Raw"], stdout=subprocess.DEVNULL, check=True)
+@contextmanager
+def _team(folder, server):
+    folder.mkdir()
+    with World(folder, Store.create(folder / "store", engine=server.new_database())) as world:
+        world.store.update_settings(world.store.settings._replace(no_index=Patterns(["Workspace/"])))
+        indexing.set_model(world.store, "none")
+        indexing.stop(world.store)
+        yield world
 
 
-def ask(mount):
-    (mount / f"Memory/.search/{note(3).strip()}").read_bytes()
+def _add_agents(world, count):
+    """Each gets a folder, a grant on it and a mount. Returns the folders, as their agents see them."""
+    names = [f"a{len(world.mounts) + number}" for number in range(count)]
+    for name in names:
+        world.put(f"Workspace/{name}/note.md", "")
+    mounts = [world.agent(name, f"Workspace/{name}", "editor", "guard=stale") for name in names]
+    # A mount starts its indexer a moment after it is ready.
+    time.sleep(2)
+    return [mount / "Workspace" / name for mount, name in zip(mounts, names, strict=True)]
 
 
-def save(mount, name="note"):
-    """A file is published after its close returns, so the `stat` that waits for that is timed too."""
-    path = mount / f"Workspace/{name}.md"
-    path.write_text(note(400))
-    path.stat()
+@contextmanager
+def _slow_flushes(server):
+    """The server sleeps before each flush, which then takes along all that has been committed meanwhile."""
+    server.configure(commit_siblings=0, commit_delay=SLOW_FLUSH_MS * 1000)
+    yield
+    server.configure(commit_delay=0)
 
 
-def saves_a_second(mounts, seconds):
-    def write(number):
-        done = 0
+def _search(mount, number):
+    query = " ".join(random.Random(number).choices(WORDS, k=3))
+    return timed((mount / f"Memory/.search/{query}").read_bytes)
+
+
+def _time_a_save(folders, seconds, _round):
+    """One writer in each folder. A file is published after its close, so a `stat` waits for that."""
+
+    def write(folder):
+        saves = 0
         while time.perf_counter() < began + seconds:
-            save(mounts[number], f"writer {number} of {len(mounts)}")
-            done += 1
-        return done
+            (folder / "note.md").write_text(f"{next(_serials):08}{_TEXT}")
+            (folder / "note.md").stat()
+            saves += 1
+        return saves
 
     began = time.perf_counter()
-    with ThreadPoolExecutor(len(mounts)) as threads:
-        return sum(threads.map(write, range(len(mounts)))) / (time.perf_counter() - began)
-
-
-def mount(cleanup, store):
-    mounted = Mounted(store, Path(tempfile.mkdtemp(dir=store.parent)), "actor=human:owner")
-    cleanup.callback(mounted.unmount)
-    return mounted
-
-
-def measure_writers(store):
-    """Each writer has a mount and a file of its own."""
-    with Store.open(store) as opened:
-        indexing.set_model(opened, "none")
-        indexing.stop(opened)
-    rates, mounts = {}, []
-    with ExitStack() as cleanup, ThreadPoolExecutor(4) as starters:
-        for count in WRITERS:
-            mounts += starters.map(lambda _: mount(cleanup, store), range(count - len(mounts)))
-            saves_a_second(mounts, 0.3 + count / 12)
-            rates[count] = saves_a_second(mounts, 1.5)
-    return rates
-
-
-def commits_a_second(folder):
-    """Writers take turns, so one process that does nothing else shows the most that a store can take."""
-    with Store.open(folder) as store:
-        began = time.perf_counter()
-        for number in range(300):
-            with store.engine.write(durable=True) as writer:
-                writer.put("uses", b"bench", b"%d" % number)
-        return 300 / (time.perf_counter() - began)
-
-
-def main():
-    with Server(fsync=True) as server, tempfile.TemporaryDirectory(dir=server.folder.parent) as folder:
-        stores, mode = make_stores(Path(folder), server)
-        print(f"{'':36}{'local':>12}{'postgres':>12}")
-        with ExitStack() as cleanup:
-            mounts = [mount(cleanup, store) for store in stores]
-            compare(f"search ({mode}), {SEARCHED_NOTES} notes", mounts, ask, 40, 1.5)
-            compare(f"warm grep -r, {GREPPED_NOTES} notes", mounts, grep, 7, 1.5)
-            compare("save of 2 KB", mounts, save, 15, 3, repeat=8)
-            for store in stores:
-                mount(cleanup, store)
-            time.sleep(2)
-            compare("save of 2 KB, beside an idle mount", mounts, save, 15, 3, repeat=8)
-        local, postgres = (measure_writers(store) for store in stores)
-        for count in local:
-            print(f"{f'saves a second, {count} writing':36}{local[count]:9.0f}   {postgres[count]:9.0f}")
-        local, postgres = map(commits_a_second, stores)
-        print(f"{'bare commits a second':36}{local:9.0f}   {postgres:9.0f}")
-
-
-if __name__ == "__main__":
-    main()
+    with ThreadPoolExecutor(len(folders)) as threads:
+        saves = sum(threads.map(write, folders))
+    return (time.perf_counter() - began) / saves

@@ -12,9 +12,9 @@ from tests.engines.relay import Relay
 class Mount:
     """Joins an engine's peers, and notes what it is told."""
 
-    def __init__(self, engine, silent_for=()):
+    def __init__(self, engine, silent_for=(), actor="agent:a"):
         self.engine = engine
-        self.peer = Peer(os.urandom(8).hex(), "host", os.getpid(), "/mnt/\udcff", "agent:a", "general", 0)
+        self.peer = Peer(os.urandom(8).hex(), "host", os.getpid(), "/mnt/\udcff", actor, "general", 0)
         self.heard = []
         self.on_message = lambda message: None
         self.silent_for = set(silent_for)

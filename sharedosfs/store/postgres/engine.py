@@ -24,6 +24,9 @@ class _NoFolders(Tree):
     def locked(self) -> AbstractContextManager[object]:
         return self._commits.locked()
 
+    def locked_if_free(self) -> AbstractContextManager[bool]:
+        return self._commits.locked_if_free()
+
 
 class PostgresEngine:
     """A mount answers from what it knows for as long as its lease lasts. Any other process asks each time."""
@@ -74,7 +77,9 @@ class PostgresEngine:
 
     def _newest(self) -> int:
         lease = self.peers.lease
-        if lease is None:
-            return self._follower.catch_up()
-        lease.require()
-        return self._follower.rows.version
+        if lease:
+            lease.require()
+        if self._commits.is_my_turn:
+            # Whoever holds the lock counts on seeing every commit.
+            self._follower.flush()
+        return self._follower.flushed if lease else self._follower.catch_up()

@@ -1,5 +1,6 @@
 """A mount's side of the peers' protocol: it holds a lease, and answers messages, on a thread of its own."""
 
+import hashlib
 import logging
 import os
 import select
@@ -11,7 +12,7 @@ from functools import partial
 from sharedosfs.errors import SharedOSError, Unavailable
 from sharedosfs.store.engine import Answerer, Message, Peer
 from sharedosfs.store.postgres.connection import Connection, Lost, number
-from sharedosfs.store.postgres.follower import Follower, elapsed_ns
+from sharedosfs.store.postgres.follower import NEWEST_FLUSHED, Follower, elapsed_ns
 from sharedosfs.store.records import pack
 
 #: For how many seconds a mount trusts what it has read, from the moment that it asked to renew.
@@ -20,12 +21,13 @@ LEASE = 4.0
 _MARGIN = 0.5
 _RENEW_EVERY, _RECONNECT_EVERY = 1.0, 0.1
 _GRACE = 0.5
+#: Every mount listens here, and on a channel of its own.
 CHANNEL = "sharedosfs"
 
 _RENEW = f"""
 INSERT INTO sharedosfs.mounts
-SELECT $1, $2, clock_timestamp() + interval '{LEASE + _MARGIN} s', max(version), max(version)
-FROM sharedosfs.commits
+SELECT $1, $2, clock_timestamp() + interval '{LEASE + _MARGIN} s', version, version
+FROM ({NEWEST_FLUSHED}) AS newest
 ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
 RETURNING barriers_asked, barrier
 """
@@ -37,6 +39,10 @@ WHERE id = $1 RETURNING set_config('synchronous_commit', 'off', true)
 """
 
 _log = logging.getLogger(__name__)
+
+
+def channel_of(mount_id: bytes) -> bytes:
+    return f"{CHANNEL}_{hashlib.blake2b(mount_id, digest_size=16).hexdigest()}".encode()
 
 
 class Lease:
@@ -54,7 +60,7 @@ class Lease:
         self._last_barrier = 0
         self._connection = self._listen()
         self._renew()
-        self._last_told = follower.rows.version
+        self._last_told = follower.flushed
         self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._thread = threading.Thread(target=self._run, name="peers", daemon=True)
         self._thread.start()
@@ -119,7 +125,7 @@ class Lease:
 
     def _listen(self) -> Connection:
         connection = self._pool.connect()
-        connection.run((f"LISTEN {CHANNEL}",))
+        connection.run((f"LISTEN {CHANNEL}",), (f"LISTEN {channel_of(self._peer.id.encode()).decode()}",))
         return connection
 
     def _renew(self) -> int:
@@ -138,7 +144,7 @@ class Lease:
         return number(asked) if asked != answered else 0
 
     def _deliver(self, changed: bool, grants: bool, barrier: int) -> None:
-        version = self._follower.rows.version
+        version = self._follower.flushed
         if grants:
             self._follower.touch()
             self._tell(Message.GRANTS, version)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from sharedosfs.errors import SharedOSError, Unavailable
 from sharedosfs.store.engine import BARRIER_WAIT, GRANTS_WAIT, Answerer, Message, Peer
-from sharedosfs.store.postgres.commits import Commits
-from sharedosfs.store.postgres.connection import Rows, Statement, number
+from sharedosfs.store.postgres.commits import EVERY_MOUNT, Commits
+from sharedosfs.store.postgres.connection import Parameter, Rows, Statement, number
 from sharedosfs.store.postgres.follower import Follower
-from sharedosfs.store.postgres.lease import CHANNEL, Lease
+from sharedosfs.store.postgres.lease import CHANNEL, Lease, channel_of
 from sharedosfs.store.records import unpack
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.0003, 0.05
@@ -23,18 +23,19 @@ _SUSPECT_AFTER = 0.05
 
 _LIVE = "SELECT id, about, {} FROM sharedosfs.mounts WHERE expires > clock_timestamp()"
 _ALL = _LIVE.format("0")
+_NAMED = "id = ANY(ARRAY(SELECT convert_from(each, 'UTF8') FROM unnest($1::bytea[]) AS each))"
 _BEHIND = {
-    Message.CHANGED: _LIVE.format("changed") + " AND id <> $1 AND changed < $2",
+    Message.CHANGED: _LIVE.format("changed") + f" AND {_NAMED} AND changed < $2",
     Message.GRANTS: _LIVE.format("grants") + " AND id <> $1 AND grants < $2",
     Message.BARRIER: _LIVE.format("barrier") + " AND id = $1 AND barrier < $2",
 }
-_WAKE = f"SELECT pg_notify('{CHANNEL}', $1)"
+_WAKE = "SELECT pg_notify(convert_from(channel, 'UTF8'), $2) FROM unnest($1::bytea[]) AS channel"
 # Tickets follow the clock, so that they keep rising for a mount that was forgotten and has come back.
-_ASK_BARRIER = f"""
+_ASK_BARRIER = """
 UPDATE sharedosfs.mounts
 SET barriers_asked = greatest(barriers_asked + 1, (extract(epoch FROM clock_timestamp()) * 1000)::bigint)
 WHERE id = $1 AND expires > clock_timestamp()
-RETURNING barriers_asked, barrier, pg_notify('{CHANNEL}', barriers_asked || ' ' || id)
+RETURNING barriers_asked, barrier, pg_notify($2, barriers_asked || ' ' || id)
 """
 _ANSWERED = "SELECT FROM sharedosfs.mounts WHERE id = $1 AND barrier >= $2"
 _FORGET = "DELETE FROM sharedosfs.mounts WHERE id = $1"
@@ -79,16 +80,22 @@ class PostgresPeers:
         return _peers(self._without_dead(self._pool.run((_ALL,))[0]))
 
     def tell_changed(self) -> None:
-        if self._commits.latest_alone >= self._commits.latest:
+        """Only the mounts that may hold what was changed. The others follow when they next renew."""
+        untold = self._commits.untold()
+        if not untold:
             return
         # The commit stands whatever happens here, and each mount will see it when it next renews.
         with suppress(SharedOSError):
-            self._tell(Message.CHANGED, self._commits.latest)
+            mounts = {peer.id.encode() for peer in self.live()} if EVERY_MOUNT in untold else set(untold)
+            others = list(mounts - {self._commits.mount_id.encode()})
+            self._tell(Message.CHANGED, others, list(map(channel_of, others)), max(untold.values()))
+        self._commits.note_told(untold)
 
     def tell_grants(self) -> list[Peer]:
         deadline = time.monotonic() + GRANTS_WAIT
         try:
-            return _peers(self._tell(Message.GRANTS, self._follower.catch_up()))
+            version = self._follower.catch_up()
+            return _peers(self._tell(Message.GRANTS, self._commits.mount_id, [CHANNEL.encode()], version))
         except Unavailable:
             # By then every lease has ended, or has been renewed in sight of the revocation.
             time.sleep(max(0.0, deadline - time.monotonic()))
@@ -98,7 +105,7 @@ class PostgresPeers:
         # That mount may need the lock in order to answer.
         self._commits.give_way()
         answered = False
-        if rows := self._pool.run((_ASK_BARRIER, peer_id))[0]:
+        if rows := self._pool.run((_ASK_BARRIER, peer_id, channel_of(peer_id.encode())))[0]:
             ticket, last_answer = number(rows[0][0]), number(rows[0][1])
             if last_answer >= self._overdue.get((Message.BARRIER, peer_id), 0):
                 self._wait(Message.BARRIER, peer_id, ticket, seconds)
@@ -107,15 +114,15 @@ class PostgresPeers:
         self._follower.touch()
         return answered
 
-    def _tell(self, message: Message, version: int) -> Rows:
+    def _tell(self, message: Message, whom: Parameter, channels: list[bytes], version: int) -> Rows:
         self._commits.give_way()
-        return self._wait(message, self._commits.mount_id, version, GRANTS_WAIT, (_WAKE, message.value))
+        return self._wait(message, whom, version, GRANTS_WAIT, (_WAKE, channels, message.value))
 
-    def _wait(self, message: Message, mount_id: str, mark: int, seconds: float, *first: Statement) -> Rows:
+    def _wait(self, message: Message, whom: Parameter, mark: int, seconds: float, *first: Statement) -> Rows:
         """Until each mount has answered, or its lease has ended. Returns those for which neither came."""
         began = time.monotonic()
         while True:
-            behind = self._pool.run(*first, (_BEHIND[message], mount_id, mark))[-1]
+            behind = self._pool.run(*first, (_BEHIND[message], whom, mark))[-1]
             first, waited = (), time.monotonic() - began
             if message != Message.GRANTS:
                 behind = [r for r in behind if number(r[2]) >= self._overdue.get((message, r[0].decode()), 0)]

@@ -28,7 +28,8 @@ DO $$ BEGIN
     ALTER TABLE sharedosfs.objects ALTER data SET STORAGE EXTERNAL;
 
     -- The latest commits. `news` brings caches forward; `keys` and `before` take readers back;
-    -- `token` tells a writer whose reply was lost whether the commit is its own.
+    -- `token` tells a writer whose reply was lost whether the commit is its own. It has one byte more
+    -- until the commit is known to be on disk.
     CREATE TABLE sharedosfs.commits (
         version bigint PRIMARY KEY, token bytea NOT NULL, news bytea, keys bytea[], before bytea[]
     );

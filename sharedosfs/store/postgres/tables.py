@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from sharedosfs.errors import Busy
-from sharedosfs.store.engine import Interrupted, Step
+from sharedosfs.store.engine import Interrupted, Reader, Step
 from sharedosfs.store.postgres.cache import Row, SortedRows
 from sharedosfs.store.postgres.connection import Connection, Lost, Rows, Statement, number
-from sharedosfs.store.postgres.follower import Follower
+from sharedosfs.store.postgres.follower import IS_FLUSHED, Follower
 from sharedosfs.store.records import Entry
 
 NOTHING_CHANGED = "the connection to the database broke, and nothing was changed; try again"
@@ -22,8 +22,8 @@ _LONGEST_IDLE = 0.5
 _GET = "SELECT value FROM sharedosfs.rows WHERE key = $1"
 _SCAN = "SELECT key, value FROM sharedosfs.rows WHERE key >= $1 AND key < $2 ORDER BY key {} LIMIT $3"
 _FORWARD, _BACKWARD = _SCAN.format("ASC"), _SCAN.format("DESC")
-_REPLACED = """
-SELECT version, old.key, old.value
+_REPLACED = f"""
+SELECT version, {IS_FLUSHED}, old.key, old.value
 FROM sharedosfs.commits LEFT JOIN LATERAL unnest(keys, before) AS old (key, value) ON true
 WHERE version > $1 ORDER BY version
 """
@@ -42,8 +42,9 @@ class PostgresReader:
         self._choose_version = choose_version
         self._version: int | None = None
         self._overlay = SortedRows()
-        #: How many later commits the overlay undoes.
+        #: How many later commits the overlay undoes for good. A crash could replace an unflushed one.
         self._undone = 0
+        self._is_behind = False
 
     def __enter__(self) -> "PostgresReader":
         return self
@@ -108,7 +109,7 @@ class PostgresReader:
             fetched = self._fetch_rows((_BACKWARD if reverse else _FORWARD, start, stop, page))
             rows = [(key, value) for key, value in fetched]
             if len(rows) < page:
-                if to_the_end and not self._undone:
+                if to_the_end and not self._is_behind:
                     self._follower.rows.remember_tail(self.version, start, rows)
                 yield from self._overlaid(rows, start, stop, reverse)
                 return
@@ -130,12 +131,15 @@ class PostgresReader:
         if replaced:
             if number(replaced[0][0]) != known + 1:
                 raise Busy("the store changed too much during one long read; try again")
-            for _, key, value in replaced:
+            self._is_behind = True
+            for _, _, key, value in replaced:
                 if key is not None and key not in self._overlay.values:
                     self._overlay.put(key, value)
-            self._undone = number(replaced[-1][0]) - self.version
+            flushed = (version for version, is_flushed, _, _ in reversed(replaced) if number(is_flushed))
+            if newest := next(flushed, None):
+                self._undone = number(newest) - self.version
             # Spares the next reader the same work.
-            if self._follower.rows.version == self.version:
+            if newest and self._follower.flushed == self.version:
                 self._follower.catch_up()
         return rows
 
@@ -150,6 +154,10 @@ class PostgresWriter(PostgresReader):
         self.rows = self._overlay.values
         self.new_objects: dict[bytes, bytes] = {}
         self.erased_objects: set[bytes] = set()
+
+    def before(self) -> Reader:
+        """The store without this transaction's changes."""
+        return PostgresWriter(self._follower, self.connection, self.version)
 
     def get(self, table: str, key: bytes) -> bytes | None:
         self._keep_lock()
