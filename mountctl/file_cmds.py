@@ -10,7 +10,7 @@ from mountctl.printing import PIECE, local_time, note, print_content, print_json
 from sharedosfs.errors import NotAFolder
 from sharedosfs.gateway.history import revisions
 from sharedosfs.gateway.ops import moving, reading, writing
-from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, printable
 
@@ -78,7 +78,7 @@ def read(session: Session, path: StorePath, revision: int | None) -> None:
         return
     with reading.opened(session, path) as (_, content):
         # The reader of a pipe may take its time, and the record must not wait for it.
-        session.audit.flush()
+        session.flush()
         print_content(content)
 
 
@@ -90,8 +90,7 @@ def read(session: Session, path: StorePath, revision: int | None) -> None:
 def create(session: Session, path: StorePath, folder: bool, as_json: bool) -> None:
     """Make a new file from standard input, and any folders above it."""
     if folder:
-        entry = writing.make_folder(session, path)
-        report(reading.describe(entry, session.access.at(path), written=True), as_json)
+        report(writing.create_folder(session, path), as_json)
     else:
         report(writing.create(session, path, _input()), as_json)
 

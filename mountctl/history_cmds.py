@@ -18,9 +18,13 @@ from mountctl.printing import (
     safe,
     wants_colour,
 )
-from sharedosfs.gateway.commit import recovery
-from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
+from sharedosfs.admin.snapshots import delete_snapshot
+from sharedosfs.gateway.events import Event
+from sharedosfs.gateway.history import recoverable, restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.history.feed import Feed
+from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.view import View
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, printable
 from sharedosfs.store.store import Store
@@ -57,7 +61,7 @@ def log(session: Session, path: StorePath, limit: int | None, as_json: bool) -> 
     )
 
 
-def _change(event: revisions.Event, path: str) -> str:
+def _change(event: Event, path: str) -> str:
     has_content = event.kind != "folder" and event.operation not in ("delete", "moved-away")
     words = [
         event.operation,
@@ -124,8 +128,8 @@ def changes(
     as_json: bool,
 ) -> None:
     """List the changes at and below PATH, oldest first."""
-    since_ms = since.ago(session.store.now_ms()) if since else 0
-    feed = revisions.Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
+    since_ms = since.ago(View(session).now_ms()) if since else 0
+    feed = Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
     for is_first in rounds(follow):
         for event in feed.more(limit if is_first else None):
             text = revisions.diff_of(session, event) if with_diff else ""
@@ -134,7 +138,7 @@ def changes(
             else:
                 click.echo(event.to_text())
                 _print_diff(text, colour)
-        session.audit.flush()
+        session.flush()
 
 
 @click.command()
@@ -160,11 +164,11 @@ def undo(session: Session, path: StorePath, by: Address, since: Moment, dry_run:
 
     Files that someone else has changed since are skipped and reported. No history is erased.
     """
-    done = undoing.undo(session, str(by), since.ago(session.store.now_ms()), path, dry_run=dry_run)
+    done = undoing.undo(session, str(by), since.ago(View(session).now_ms()), path, dry_run=dry_run)
     _report_restored(done, as_json, dry_run)
 
 
-def _report_restored(done: restoring.Undone, as_json: bool, dry_run: bool = False) -> None:
+def _report_restored(done: Undone, as_json: bool, dry_run: bool = False) -> None:
     if as_json:
         print_json(done.to_json())
         return
@@ -228,9 +232,9 @@ def restore_snapshot(session: Session, path: StorePath, name: str, expect: str |
 @path_argument
 @click.argument("name", metavar="ID")
 @common.with_store
-def delete_snapshot(store: Store, path: StorePath, name: str) -> None:
+def remove_snapshot(store: Store, path: StorePath, name: str) -> None:
     """Forget a snapshot, so that `gc` may remove what only it holds."""
-    snapshots.delete(store, path, name.strip())
+    delete_snapshot(store, path, name.strip())
 
 
 @click.command()
@@ -244,15 +248,15 @@ def recover(session: Session, rescue_id: str | None, discard: bool, as_json: boo
     An actor gets its own, and the owner everyone's.
     """
     if rescue_id is not None and discard:
-        recovery.discard_recoverable(session, rescue_id.strip())
+        recoverable.discard_recoverable(session, rescue_id.strip())
     elif rescue_id is not None:
-        with recovery.open_recoverable(session, rescue_id.strip()) as content:
+        with recoverable.open_recoverable(session, rescue_id.strip()) as content:
             print_content(content)
     elif discard:
         raise click.UsageError("--discard needs an ID.")
     elif as_json:
-        print_json([item.to_json() for item in recovery.list_recoverable(session)])
-    elif kept := recovery.list_recoverable(session):
+        print_json([item.to_json() for item in recoverable.list_recoverable(session)])
+    elif kept := recoverable.list_recoverable(session):
         print_table(
             ("id", "time", "author", "size", "path", "reason"),
             ((i.id, local_time(i.time), i.author, i.size, i.path, i.reason) for i in kept),

@@ -8,6 +8,7 @@ import click
 from mountctl import common
 from mountctl.common import PATH, TIME, Moment, json_option
 from mountctl.printing import counted, note, print_json, safe
+from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, show_path
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ def compact(session: "Session", path: StorePath, before: Moment, as_json: bool, 
     """
     from sharedosfs.agents.memory import compaction
 
-    day = date.fromtimestamp(max(before.ago(session.store.now_ms()), 0) / 1000)
+    day = date.fromtimestamp(max(before.ago(View(session).now_ms()), 0) / 1000)
     done = compaction.compact(session, path, day, **terms)
     if as_json:
         print_json(done.to_json())

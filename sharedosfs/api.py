@@ -5,23 +5,25 @@ from __future__ import annotations
 import atexit
 import builtins
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from sharedosfs.agents.upkeep import Upkeep
 from sharedosfs.errors import InvalidInput, Unavailable
+from sharedosfs.gateway.events import Event
 from sharedosfs.gateway.guard import default_guard
-from sharedosfs.gateway.history import restoring, revisions, snapshots
-from sharedosfs.gateway.history.restoring import Undone
-from sharedosfs.gateway.history.revisions import Event
+from sharedosfs.gateway.history import feed, restoring, revisions, snapshots
 from sharedosfs.gateway.history.snapshots import SnapshotInfo
 from sharedosfs.gateway.ops import editing, moving, reading, writing
-from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.results import FileInfo, Undone
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import StorePath, check_path, parse_path
+from sharedosfs.store.ownership import check_not_root_on_others_store
 from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
@@ -35,10 +37,12 @@ PathLike = str | Sequence[str]
 
 
 class Store:
-    """A store made by `mountctl init`. Close it, or use it in a `with` block."""
+    """A store made by `mountctl init`. Any number of threads may share it. Close it, or use `with`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
+        check_not_root_on_others_store(Path(folder).expanduser())
         self._store: _OpenStore | None = _OpenStore.open(folder)
+        self._lock = threading.RLock()
         self._upkeep = Upkeep()
         self._is_indexing = False
         atexit.register(self.close)
@@ -52,14 +56,16 @@ class Store:
     ) -> Actor:
         """Act with the grants of, say, "agent:scout". Keep the result: it remembers what it has read."""
         address = parse_address(actor)
-        session = Session(self._opened(), address, purpose, guard=guard or default_guard(address))
-        self._upkeep.add(session)
+        with self._lock:
+            session = Session(self._opened(), address, purpose, guard=guard or default_guard(address))
+            self._upkeep.add(session)
         return Actor(self, session)
 
     def close(self) -> None:
-        if self._store is None:
+        with self._lock:
+            store, self._store = self._store, None
+        if store is None:
             return
-        store, self._store = self._store, None
         atexit.unregister(self.close)
         with store:
             try:
@@ -85,9 +91,10 @@ class Store:
         """Only a program that searches pays for indexing."""
         from sharedosfs.admin import indexing
 
-        if not self._is_indexing:
-            indexing.start(self._opened())
-            self._is_indexing = True
+        with self._lock:
+            if not self._is_indexing:
+                indexing.start(self._opened())
+                self._is_indexing = True
 
 
 class Actor:
@@ -96,6 +103,20 @@ class Actor:
     def __init__(self, store: Store, session: Session) -> None:
         self._store = store
         self._own_session = session
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Store its last audit records, and let it go. Closing the store does this for every actor."""
+        with self._store._lock:
+            if not self._is_closed and self._store._store is not None:
+                self._store._upkeep.remove(self._own_session)
+            self._is_closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def list(self, path: PathLike = "/") -> builtins.list[FileInfo]:
         return reading.list_folder(self._session, _path(path))
@@ -176,7 +197,7 @@ class Actor:
     ) -> builtins.list[Event]:
         """The last `limit` changes, oldest first."""
         since_ms = int(since.timestamp() * 1000) if since else 0
-        return revisions.changes(self._session, _path(path), by=by, since_ms=since_ms, limit=limit)
+        return feed.changes(self._session, _path(path), by=by, since_ms=since_ms, limit=limit)
 
     def log(self, path: PathLike) -> builtins.list[Event]:
         """A path's revisions, newest first."""
@@ -199,7 +220,7 @@ class Actor:
     @property
     def trace_id(self) -> str:
         """What this actor's audit events carry as `traceId`."""
-        return self._own_session.audit.trace_id
+        return self._own_session.trace_id
 
     def tools(self) -> builtins.list[dict[str, Any]]:
         """The SharedOS definitions of the tools that the actor can use."""
@@ -219,6 +240,8 @@ class Actor:
     @property
     def _session(self) -> Session:
         self._store._opened()
+        if self._is_closed:
+            raise Unavailable("this Actor has been closed; call `as_actor` again")
         return self._own_session
 
     @property

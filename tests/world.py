@@ -14,8 +14,8 @@ import pytest
 
 from sharedosfs.admin import fsck, granting
 from sharedosfs.fuse.process import kernel
-from sharedosfs.gateway.commit import claims, recovery
-from sharedosfs.gateway.history import revisions
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.history import recoverable, revisions
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import parse_actions
@@ -200,7 +200,7 @@ class World:
         """Save a file as the owner, without a mount."""
         data = content.encode() if isinstance(content, str) else content
         self.owner.refresh()
-        save = writing.replace if reading.current(self.owner, parse_path(path)) else writing.create
+        save = writing.replace if waiting.find(self.owner, parse_path(path)) else writing.create
         return save(self.owner, parse_path(path), data)
 
     def read(self, path):
@@ -218,10 +218,10 @@ class World:
 
     def recoverable(self):
         """What `recover` would return, as (path, bytes)."""
-        claims.settle_near(self.owner, (), EVERYTHING)
+        waiting.wait_for_saves(self.owner, (), EVERYTHING)
         found = []
-        for item in recovery.list_recoverable(self.owner):
-            with recovery.open_recoverable(self.owner, item.id) as content:
+        for item in recoverable.list_recoverable(self.owner):
+            with recoverable.open_recoverable(self.owner, item.id) as content:
                 found.append((item.path, content.read(0, content.size)))
         return found
 

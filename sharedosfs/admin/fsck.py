@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import Busy, Damaged, SharedOSError
 from sharedosfs.gateway.commit import recovery
-from sharedosfs.gateway.history.snapshots import held_by
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, show_path
@@ -19,6 +18,7 @@ from sharedosfs.store.collection import keeping_content, note_erasure
 from sharedosfs.store.grants import load_grants, uses_of
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, Rescue, Snapshot, pack, unpack
+from sharedosfs.store.snapshots import held_by
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.commit import recovery
-from sharedosfs.gateway.history.snapshots import held_by
-from sharedosfs.gateway.ops.reading import catch_up_below
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.waiting import catch_up_below
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.collection import Collection, erasing_content, in_batches, note_erasure
 from sharedosfs.store.records import Change, Operation, Rescue
+from sharedosfs.store.snapshots import held_by
 from sharedosfs.store.space import using_reserve
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction

@@ -15,8 +15,8 @@ from mcp.server.stdio import stdio_server
 
 from sharedosfs.admin import indexing
 from sharedosfs.agents.tools.toolbox import Toolbox
-from sharedosfs.agents.upkeep import Upkeep
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.policy.paths import show_path
 
 #: About 12,000 tokens, which is half of what the strictest common client accepts.

@@ -6,16 +6,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sharedosfs.errors import Unavailable
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store import audit
+from sharedosfs.store.audit import Record
 from sharedosfs.store.records import Entry
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
+
+#: `allowed` is a decision that has no result of its own.
+Outcome = Literal["succeeded", "failed", "denied", "allowed"]
 
 _BATCH = 2048
 # Free when a call begins, so that logging its end cannot fail it after its work is done.
@@ -42,43 +45,43 @@ class AuditBuffer:
         self._actor = str(actor)
         self._purpose = purpose
         self.trace_id = new_id()
-        self._waiting: list[tuple[Any, ...]] = []
-        self._refused_lookups: dict[StorePath, tuple[tuple[Any, ...], int]] = {}
+        self._waiting: list[Record] = []
+        self._refused_lookups: dict[StorePath, tuple[Record, int]] = {}
         self._taking = threading.Lock()
         #: Why the last batch could not be stored. Until one is, calls are refused.
         self._failure: Exception | None = None
 
     def record(
         self,
-        outcome: str,
+        outcome: Outcome,
         action: str | None,
         path: StorePath | None,
         grant: Grant | None = None,
         entry: Entry | None = None,
         reason: str | None = None,
         extra: Mapping[str, Any] | None = None,
-    ) -> tuple[Any, ...]:
-        """The fields of an `audit.Record`, as a plain tuple: this runs for every file that is opened."""
-        pid, command, more = caller.get()
-        return (
-            self._now_ns() // 1_000_000,
-            self._actor,
-            self._purpose,
-            self.trace_id,
-            outcome,
-            action,
-            path,
-            grant and grant.id,
-            str(grant.issuer) if grant and grant.delegation else None,
-            reason,
-            entry and entry.id,
-            entry and entry.revision,
-            pid,
-            command,
-            {**more, **extra} if more and extra else more or extra,
+    ) -> Record:
+        """A record of this actor, made now. `add` it, or put it in a transaction."""
+        who = caller.get()
+        return Record(
+            time_ms=self._now_ns() // 1_000_000,
+            actor=self._actor,
+            purpose=self._purpose,
+            trace_id=self.trace_id,
+            outcome=outcome,
+            action=action,
+            path=path,
+            grant_id=grant.id if grant else None,
+            authority=str(grant.issuer) if grant and grant.delegation else None,
+            reason=reason,
+            file_id=entry.id if entry else None,
+            revision=entry.revision if entry else None,
+            pid=who.pid,
+            command=who.command,
+            extra={**who.extra, **extra} if who.extra and extra else who.extra or extra,
         )
 
-    def add(self, record: tuple[Any, ...]) -> None:
+    def add(self, record: Record) -> None:
         # Room comes first: while the log cannot be written, calls fail here and the batch stops growing.
         if len(self._waiting) >= _BATCH:
             self.flush()
@@ -95,7 +98,7 @@ class AuditBuffer:
             self._refused_lookups[path] = (first, count + 1)
 
     def require_working(self) -> None:
-        """No call may go unaudited."""
+        """Raise if the log cannot be written, since no call may go unaudited."""
         if self._failure or len(self._waiting) > _BATCH - _ROOM:
             try:
                 self.flush()
@@ -119,7 +122,7 @@ class AuditBuffer:
         self, *paths: StorePath, depth: int = 0, durable: bool = False, tell: bool = True
     ) -> Iterator[Transaction]:
         """A transaction that also stores the waiting records, ahead of any that its body logs."""
-        taken: list[tuple[Any, ...]] = []
+        taken: list[Record] = []
         transaction = None
         try:
             with self._store.transaction(
@@ -132,15 +135,12 @@ class AuditBuffer:
             if not (transaction and transaction.committed):
                 self._waiting[:0] = taken
 
-    def _take(self) -> list[tuple[Any, ...]]:
+    def _take(self) -> list[Record]:
         with self._taking:
             taken = self._waiting[:]
             del self._waiting[: len(taken)]
             lookups, self._refused_lookups = self._refused_lookups, {}
         if not lookups:
             return taken
-        taken += (
-            audit.Record(*first)._replace(extra={"lookup": True, "count": count})
-            for first, count in lookups.values()
-        )
-        return sorted(taken, key=lambda record: record[0])
+        taken += (first._replace(extra={"lookup": True, "count": count}) for first, count in lookups.values())
+        return sorted(taken, key=lambda record: record.time_ms)

@@ -2,28 +2,41 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NoReturn, Self
+from contextlib import nullcontext, suppress
+from typing import NamedTuple, NoReturn, Self
 
 from sharedosfs.errors import Denied, Hidden, InvalidInput, ReadOnly, SharedOSError, SplitAuthority
 from sharedosfs.gateway.audit_buffer import AuditBuffer
-from sharedosfs.gateway.calls import Call, Need, Permit
+from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.guard import Guard
+from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
-from sharedosfs.policy.actions import READER
+from sharedosfs.policy.actions import ACTIONS, READER, Action
 from sharedosfs.policy.addresses import EXTERNAL, Address
 from sharedosfs.policy.grants import Grant
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
 from sharedosfs.store.store import Store
 
 _READ_ONLY_ACTIONS = frozenset({*READER, "snapshot:list"})
+_CHANGING_ACTIONS: tuple[Action, ...] = ("create", "replace", "append")
+
+
+class Backup(NamedTuple):
+    """Where an editor has renamed a file that it is about to write again, and the id that the file had."""
+
+    file_id: str
+    path: StorePath
 
 
 class Session:
-    """Close it, or call `trail.flush()` about once a second, so that reads reach the audit log."""
+    """Decides what one actor may do, and makes the permits and calls that prove it.
+
+    Adapters pass it to operations, and otherwise use only `actor`, `purpose`, `trace_id`, `flush` and
+    `close`. Close it, or `flush` it about once a second, so that reads reach the audit log.
+    """
 
     def __init__(
         self,
@@ -36,7 +49,7 @@ class Session:
         any_symlinks: bool = False,
         waits_for_peers: bool = True,
     ) -> None:
-        """A mount must not block, so it clears `waits_for_peers` and settles claims on a thread."""
+        """A mount must not block, so it clears `waits_for_peers` and waits on a thread: see `waiting`."""
         if not 0 < len(purpose) <= 512 or not purpose.isprintable():
             raise InvalidInput("a purpose has 1 to 512 printable characters")
         if actor == EXTERNAL:
@@ -55,21 +68,29 @@ class Session:
         #: Drafts of stopped mounts, whose reservations have lapsed.
         self.lapsed: set[str] = set()
         #: Files that an editor has renamed to a backup, by the name that it is about to write again.
-        self.backed_up: dict[StorePath, tuple[str, StorePath]] = {}
+        self.backed_up: dict[StorePath, Backup] = {}
         self._grants: dict[str, Grant] = {}
         self._loading = threading.RLock()
         self.refresh()
         self.guard = Guard(guard, actor, self.catalog_cache.counters.changes)
 
-    def close(self) -> None:
+    @property
+    def trace_id(self) -> str:
+        return self.audit.trace_id
+
+    def flush(self) -> None:
+        """Store the audit records that are waiting."""
         self.audit.flush()
+
+    def close(self) -> None:
+        self.flush()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # The first failure is the one worth reporting.
-        with suppress(*([SharedOSError] if error else [])):
+        with suppress(SharedOSError) if error else nullcontext():
             self.close()
 
     def refresh(self) -> Access:
@@ -103,14 +124,29 @@ class Session:
                 if any(self._has_expired(grant) for grant in grants.values()):
                     self.access.valid_until = float("-inf")
 
-    def call(self, action: str, path: StorePath, *, whole: bool = False) -> Call:
+    def call(self, action: Action, path: StorePath, *, whole: bool = False) -> Call:
         """Authorize one action. Use the result as a context manager around the work."""
-        return Call(self, self.authorize(Need(action, path, whole)))
+        return self.call_needing(Need(action, path, whole))
 
-    def call_below(self, action: str, path: StorePath) -> tuple[Call, Access]:
-        """Authorize a search of whatever is granted at or below `path`; the Access says what that is."""
+    def call_needing(self, *needs: Need, opens_file: bool = False) -> Call:
+        """Authorize several actions together. The last is the main one."""
+        return Call(self.audit, self.authorize(*needs), opens_file=opens_file)
+
+    def call_with(self, *permits: Permit) -> Call:
+        """A call under decisions that have been made, and not logged yet."""
+        return Call(self.audit, permits)
+
+    def resume(self, permit: Permit) -> Call:
+        """Work through an open file, whose decision is in the log already."""
+        call = self.call_with(permit)
+        call.extra = {"decided": True}
+        return call
+
+    def call_below(self, action: Action, path: StorePath) -> tuple[Call, Access]:
+        """Authorize an action on whatever is granted at or below `path`; the Access says what that is."""
         access = self.refresh()
         self.audit.require_working()
+        self.check_mode(action)
         permissions = access.at(path)
         candidates = permissions.grants_at_or_below(action)
         free = [grant for grant in permissions.whole_folder_grants(action) if not grant.constraints.max_uses]
@@ -119,7 +155,7 @@ class Session:
         usable = free or [grant for grant in candidates if grant.id not in spent]
         if not usable:
             self.refuse(Need(action, path), exhausted=bool(spent))
-        call = Call(self, [Permit(action, path, usable[0])])
+        call = self.call_with(Permit(action, path, usable[0], below=True))
         call.decided_under = access
         return call, access.without(spent)
 
@@ -129,12 +165,11 @@ class Session:
         self.audit.require_working()
         # An excluded folder may have been renamed outside, and be at one of these paths by now.
         for need in needs if access.has_exclusions else ():
-            if self.store.notice_outside_edits(need.path, need.whole * EVERYTHING):
+            if self.store.notice_outside_edits(need.path, EVERYTHING if need.whole else 0):
                 access = self.refresh()
         choices = []
         for need in needs:
-            if self.read_only and need.action not in _READ_ONLY_ACTIONS:
-                raise ReadOnly("this mount is read-only")
+            self.check_mode(need.action)
             permissions = access.at(need.path)
             grants = (
                 permissions.whole_folder_grants(need.action)
@@ -153,11 +188,73 @@ class Session:
         chosen = chosen * len(needs) if one_grant else chosen
         return [Permit(need.action, need.path, grant) for need, grant in zip(needs, chosen, strict=True)]
 
-    def may(self, action: str, permissions: Permissions) -> bool:
+    def permit_read(self, path: StorePath) -> Permit:
+        """`authorize` for the opening of a file that has just been looked up: a mount's hottest path."""
+        grants = self.access.at(path).grants.get("read")
+        if grants and grants[0].constraints.max_uses is None:
+            self.audit.require_working()
+            return Permit("read", path, grants[0])
+        (permit,) = self.authorize(Need("read", path))
+        return permit
+
+    def permit_unspent(self, action: Action, path: StorePath) -> Permit | None:
+        """A permit that costs no use, for what only accompanies an action, as chmod does a save."""
+        self.check_mode(action)
+        grant = next(filter(self.has_uses_left, self.access.at(path).grants.get(action, ())), None)
+        return Permit(action, path, grant) if grant else None
+
+    def permit_own_names(self, folder: StorePath) -> Permit | None:
+        """For listing just the names that the actor's own grants spell out. None if it has no grant there."""
+        permissions = self.access.at(folder)
+        grants = (grant for action in ACTIONS for grant in permissions.grants_at_or_below(action))
+        grant = next(grants, None)
+        return Permit("list", folder, grant) if grant else None
+
+    def permit_scratch(self, path: StorePath) -> Permit | None:
+        """For a scratch file, which any grant to change something beside it allows."""
+        if len(path) < 2 or self.read_only:
+            return None
+        folder = self.access.at(path[:-1])
+        # No file has the empty name, so it stands for all that no grant names.
+        for permissions in map(folder.child, ("", *sorted(folder.named))):
+            for action in _CHANGING_ACTIONS:
+                if grants := permissions.grants.get(action):
+                    return Permit("create", path, grants[0])
+        return None
+
+    def permit_again(self, action: Action, path: StorePath, grant_id: str) -> Permit | None:
+        """The permit that an open file had under that grant, if the grant allows this at `path` now."""
+        self.check_mode(action)
+        grants = self.access.at(path).grants.get(action, ())
+        return next((Permit(action, path, grant) for grant in grants if grant.id == grant_id), None)
+
+    def permit_reading_back(self, written: Permit) -> Permit:
+        """For a descriptor on a scratch file that became real. It holds only while `read` is granted."""
+        return Permit("read", written.path, written.grant)
+
+    def permit_within(self, folder: Permit, path: StorePath) -> Permit:
+        """What a permit for a whole folder, or for one file, comes to at a path that it covers."""
+        assert is_within(path, folder.path)
+        return Permit(folder.action, path, folder.grant)
+
+    def follow_rename(self, reading: Permit, path: StorePath) -> Permit:
+        """An open file that this session renames stays readable under the decision made at its old name."""
+        return Permit(reading.action, reading.path, reading.grant, moved_to=path)
+
+    def check_mode(self, action: Action) -> None:
+        if self.read_only and action not in _READ_ONLY_ACTIONS:
+            raise ReadOnly("this mount is read-only")
+
+    def may(self, action: Action, permissions: Permissions) -> bool:
         """Whether a call would be allowed now. Spends and logs nothing."""
         if self.read_only and action not in _READ_ONLY_ACTIONS:
             return False
         return any(map(self.has_uses_left, permissions.grants.get(action, ())))
+
+    def actions_at(self, path: StorePath) -> list[Action]:
+        """What `may` be done there."""
+        permissions = self.access.at(path)
+        return [action for action in ACTIONS if self.may(action, permissions)]
 
     def has_uses_left(self, grant: Grant) -> bool:
         if grant.constraints.max_uses is None:
@@ -166,7 +263,7 @@ class Session:
             return uses_of(catalog.reader, grant.id) < grant.constraints.max_uses
 
     def holds(self, permit: Permit) -> bool:
-        """A permit outlives its grant's last use, but not its expiry or revocation."""
+        """Whether a permit is still good. It outlives its grant's last use, but not expiry or revocation."""
         grants = self.access.at(permit.path).grants.get(permit.action, ())
         return any(grant.id == permit.grant.id or grant.constraints.max_uses is None for grant in grants)
 
@@ -175,6 +272,14 @@ class Session:
             raise Denied(
                 f"the grant for {permit.action} on {show_path(permit.path)} was revoked or has expired"
             )
+
+    def check_call(self, call: Call) -> None:
+        """Inside the call's transaction: a revocation or expiry that came first must win."""
+        if call.decided_under is None:
+            for permit in call.permits:
+                self.check_permit(permit)
+        elif not self.access.includes(call.decided_under):
+            raise Denied("a grant was revoked, expired or narrowed during the call; try again")
 
     def check_open_file(self, permit: Permit) -> None:
         """`check_permit`, for a request that no Call will log."""
@@ -186,7 +291,7 @@ class Session:
 
     def refuse(self, need: Need, *, exhausted: bool = False) -> NoReturn:
         """Log a denial and raise it. Nothing in it depends on what the store holds."""
-        action, path, whole = need
+        action, path = need.action, need.path
         reason = "grant_exhausted" if exhausted else "no_matching_grant"
         self.audit.add(self.audit.record("denied", action, path, reason=reason))
         permissions, shown = self.access.at(path), show_path(path)
@@ -196,7 +301,7 @@ class Session:
             )
         if not (permissions.visible or (action == "create" and self.access.at(path[:-1]).visible)):
             raise Hidden(f"{shown} does not exist, or {self.actor} has no grant for it")
-        extent = " and everything that could be in it" if whole else ""
+        extent = " and everything that could be in it" if need.whole else ""
         allowed = (
             f"here it may: {', '.join(permissions.grants)}" if permissions.grants else "it has no action here"
         )

@@ -11,6 +11,8 @@ from sharedosfs.policy.paths import StorePath
 FORMAT = 2
 
 FILE, FOLDER, LINK = "file", "folder", "link"
+DEFAULT_MODES = {FILE: 0o644, FOLDER: 0o755, LINK: 0o777}
+PERMISSION_BITS = 0o1777
 
 #: These xattrs are computed, and never stored.
 OUR_XATTRS = b"user.sharedos."

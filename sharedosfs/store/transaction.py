@@ -14,10 +14,11 @@ from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
 from sharedosfs.store.hiding.tracker import Tracker
 from sharedosfs.store.records import (
+    DEFAULT_MODES,
     FILE,
     FOLDER,
     FORMAT,
-    LINK,
+    PERMISSION_BITS,
     Change,
     Claim,
     Entry,
@@ -28,9 +29,6 @@ from sharedosfs.store.records import (
     pack,
     unpack,
 )
-
-DEFAULT_MODES = {FILE: 0o644, FOLDER: 0o755, LINK: 0o777}
-PERMISSION_BITS = 0o1777
 
 
 def new_id() -> str:

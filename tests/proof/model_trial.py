@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from contextlib import nullcontext
 
-from sharedosfs.gateway.commit import claims
+from sharedosfs.gateway import waiting
 from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.paths import format_path, parse_path
 from sharedosfs.store import audit, blobs
@@ -83,7 +83,7 @@ class Trial:
                 self._check_history(backup)
 
     def _settle(self):
-        claims.settle_near(self.real.world.owner, parse_path(self.top), EVERYTHING)
+        waiting.wait_for_saves(self.real.world.owner, parse_path(self.top), EVERYTHING)
 
     def check(self):
         self._settle()

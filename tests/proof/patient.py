@@ -11,7 +11,7 @@ PREFIX = (sys.executable, __file__)
 if __name__ == "__main__":
     from sharedosfs.fuse.state.save_queue import SaveQueue
 
-    SaveQueue.end_unless = lambda *_: None
+    SaveQueue.is_due = lambda *_: False
     is_module = sys.argv[2] == "-m"
     sys.argv = sys.argv[2 + is_module :]
     (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")

@@ -18,7 +18,7 @@ from contextlib import suppress
 import pytest
 
 from sharedosfs.admin import fsck, indexing, maintenance
-from sharedosfs.gateway.history import restoring, revisions, snapshots
+from sharedosfs.gateway.history import feed, restoring, revisions, snapshots
 from sharedosfs.gateway.ops import finding, moving, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
@@ -101,7 +101,7 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
             assert fsck.check(store) == []
             found, after = plain_files(folder / "Wiki"), OPERATIONS[operation][1]
             assert found in ([after] if victim.exitcode == 0 else [BEFORE, after]), f"step {step}"
-            assert revisions.changes(session, ("Wiki",), by="service:external") == [], f"step {step}"
+            assert feed.changes(session, ("Wiki",), by="service:external") == [], f"step {step}"
             assert revisions.open_revision(session, NOTE, 2).read(0, 99) == b"second walrus"
             if operation in ("index publish", "purge"):
                 assert [hit["path"] for hit in finding.search(session, (), "walrus").results] == [
@@ -141,7 +141,7 @@ def test_a_command_killed_inside_the_catalogs_commit_beside_a_live_peer(tmp_path
             assert plain_files(folder / "Wiki") in (BEFORE, OPERATIONS[operation][1]), f"call {count}"
             assert fsck.check(store) == [], f"call {count}"
             store.engine.tree.notice((), EVERYTHING)
-            assert revisions.changes(peer, (), by="service:external") == [], f"call {count}"
+            assert feed.changes(peer, (), by="service:external") == [], f"call {count}"
         if victim.exitcode == 0:
             break
     assert count > 1
@@ -338,7 +338,7 @@ def test_kills_at_random_under_load(local_world, seed):
         for writer in writers:
             writer.check(world)
         assert fsck.check(world.store) == []
-    assert revisions.changes(world.owner, (), by="service:external") == []
+    assert feed.changes(world.owner, (), by="service:external") == []
     assert all(writer.lines for writer in writers)
 
 

@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from sharedosfs.admin import indexing
-from sharedosfs.gateway.commit import claims
+from sharedosfs.gateway import waiting
 from sharedosfs.store.engine import EVERYTHING
 from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent
@@ -123,7 +123,7 @@ class Pair:
         call, *arguments = step
         world = observer.twin.world
         # Timing is not hidden, so each call waits for the saves and the indexing that came before it.
-        claims.settle_near(world.owner, (), EVERYTHING)
+        waiting.wait_for_saves(world.owner, (), EVERYTHING)
         if asks_the_index(step):
             indexing.update(world.store, wait=True)
         doer = observer.twin if call in OWNERS_CALLS else observer

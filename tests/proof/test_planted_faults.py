@@ -36,25 +36,25 @@ FAULTS = {
     "denials are not audited": (
         "model",
         "gateway/session.py",
-        'self.trail.add(self.trail.record("denied", action, path, reason=reason))',
+        'self.audit.add(self.audit.record("denied", action, path, reason=reason))',
         "pass",
     ),
     "changes tell where a file was moved from": (
         "noninterference",
-        "gateway/history/revisions.py",
+        "gateway/events.py",
         ' and session.access.at(change.other).allows("stat")',
         "",
     ),
     "a folder's version counts hidden files": (
         "noninterference",
-        "gateway/ops/reading.py",
-        "if describe(entry, session.access.at(entry.path)).id:",
+        "gateway/results.py",
+        "if describe(session, entry).id:",
         "if True:",
     ),
     "rmdir tells of hidden files": (
         "noninterference",
         "gateway/ops/writing.py",
-        "(recursive or not standing.lists_everything)",
+        "(recursive or not permissions.lists_everything)",
         "recursive",
     ),
     "sizes show without a grant": (

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory.repeats import cite, drop_repeats
 from sharedosfs.errors import InvalidInput, SharedOSError
-from sharedosfs.gateway.calls import Need
 from sharedosfs.gateway.ops import digests, notes
 from sharedosfs.gateway.ops.digests import Note
-from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.view import View
 from sharedosfs.platform.files import memory_file
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 
@@ -51,8 +51,10 @@ def compact(
     if not folder and not into:
         raise InvalidInput("name a folder of daily logs, or say with --into where the digest goes")
     digest = into or (*folder, DIGEST_NAME)
-    if not session.may("list", session.refresh().at(folder)):
-        session.authorize(Need("list", folder))
+    view = View(session)
+    view.refresh()
+    if not view.may("list", folder):
+        view.refuse("list", folder)
     found = [entry.path for entry in notes.known_files(session, folder)]
     if folder in found:
         raise InvalidInput(f"{show_path(folder)} is a file; name the folder that holds the daily logs")
@@ -72,7 +74,9 @@ def compact(
         return added
 
     info = (
-        digests.fold(session, sources, digest, compose, delete=delete, dry_run=dry_run) if sources else None
+        digests.add_to_digest(session, sources, digest, compose, delete=delete, dry_run=dry_run)
+        if sources
+        else None
     )
     cites = [(format_path(log.path), log.revision) for log in folded]
     return Compacted(info, cites, delete and bool(folded) and not dry_run, added)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
-from sharedosfs.gateway.calls import Need
-from sharedosfs.gateway.ops import finding, notes, reading
+from sharedosfs.gateway.ops import finding, notes
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, format_path, parse_path, printable
 
 DEFAULT_BUDGET = 4_000
@@ -60,13 +60,14 @@ def gather(
     """Without a path, pinned files and logs come from the memory roots, and passages from everywhere."""
     if not MIN_BUDGET <= budget <= MAX_BUDGET:
         raise InvalidInput(f"the budget must be from {MIN_BUDGET} to {MAX_BUDGET:,} tokens")
-    permissions = session.refresh().at(path)
-    if not permissions.allows_at_or_below("read"):
-        session.refuse(Need("read", path))
-    if path and permissions.allows("read"):
-        reading.existing(session, path)
+    view = View(session)
+    view.refresh()
+    if not view.is_granted_below("read", path):
+        view.refuse("read", path)
+    if path and view.is_granted("read", path):
+        view.require(path)
     hits = []
-    if query and permissions.allows_at_or_below("search"):
+    if query and view.is_granted_below("search", path):
         with suppress(Denied):
             hits = finding.search(session, path, query).results
     pinned, logs = _candidates(session, path)
@@ -88,20 +89,20 @@ def gather(
             pieces.append(piece)
             room -= piece.cost
     for piece in pieces:
-        entry = session.catalog_cache.entry(parse_path(piece.path))
-        if entry and entry.revision == piece.revision and not piece.partial:
-            session.guard.saw(entry)
+        if not piece.partial:
+            view.count_as_read(parse_path(piece.path), piece.revision)
     return Context(pieces, budget)
 
 
 def _candidates(session: Session, path: StorePath) -> tuple[list[StorePath], list[StorePath]]:
-    memory = [(name,) for name, root in session.store.roots.items() if root.role == "memory"]
+    view = View(session)
+    memory = [(name,) for name in view.roots("memory")]
     files: set[StorePath] = set()
     for top in [path] if path else memory:
         files.update(entry.path for entry in notes.known_files(session, top))
         # Anyone would try these names, so they need no listing.
-        files.update(each for name in PINNED if session.catalog_cache.entry(each := (*top, name)))
-    readable = [file for file in sorted(files) if session.may("read", session.access.at(file))]
+        files.update(each for name in PINNED if view.last_recorded(each := (*top, name)))
+    readable = [file for file in sorted(files) if view.may("read", file)]
     pinned = [file for file in readable if file[-1].lower() in _PINNED_FOLDED]
     pinned.sort(key=lambda file: (len(file), _PINNED_FOLDED.index(file[-1].lower())))
     dated = sorted(((day, file) for file in readable if (day := notes.day_of(file))), reverse=True)
@@ -136,7 +137,7 @@ def _passages(session: Session, hits: list[dict[str, Any]], shown: list[Piece]) 
         if any(not piece.partial or text in " ".join(piece.text.split()) for piece in same_file):
             continue
         path = parse_path(hit["path"])
-        if session.may("read", session.access.at(path)):
+        if View(session).may("read", path):
             try:
                 notes.peek(session, path, 0)
             except _SKIPPABLE:

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory import context as memory
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.gateway.history import revisions, snapshots
+from sharedosfs.gateway.history import feed, snapshots
 from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing
 from sharedosfs.gateway.ops import grep as grepping
-from sharedosfs.gateway.ops.reading import FileInfo
+from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import parse_path
 
 Json = dict[str, Any]
@@ -68,7 +69,7 @@ def list_folder(request: Request) -> Json:
 def stat(request: Request) -> Json:
     session, given, _ = request
     info = reading.stat(session, given["path"])
-    return _file(info) | {"actions": reading.actions_at(session, session.access.at(given["path"]))}
+    return _file(info) | {"actions": View(session).actions_at(given["path"])}
 
 
 def read(request: Request) -> Json:
@@ -200,9 +201,8 @@ def list_snapshots(request: Request) -> Json:
 def restore_snapshot(request: Request) -> Json:
     session, given, _ = request
     done = snapshots.restore(session, given["path"], given["snapshotId"], expect=given.get("expectedVersion"))
-    session.refresh()
-    entries = filter(None, (session.catalog_cache.entry(parse_path(path)) for path in done.restored))
-    restored = [_file(reading.describe(entry, session.access.at(entry.path))) for entry in entries]
+    view = View(session)
+    restored = [_file(info) for path in done.restored if (info := view.describe(parse_path(path)))]
     skipped = [{"path": path, "reason": reason} for path, reason in done.skipped.items()]
     answer: Json = {}
     for key, items in (("restored", restored), ("removed", done.removed), ("skipped", skipped)):
@@ -221,7 +221,7 @@ def links(request: Request) -> Json:
 def changes(request: Request) -> Json:
     session, given, _ = request
     by, since_ms = given.get("by"), given.get("since", 0)
-    events = revisions.changes(session, given["path"], by=by, since_ms=since_ms, limit=given.get("limit", 50))
+    events = feed.changes(session, given["path"], by=by, since_ms=since_ms, limit=given.get("limit", 50))
     listed = [event.to_json() for event in reversed(events)]
     return request.fit("changes", listed, "they are older; narrow the path, or give `by`")
 

@@ -14,7 +14,8 @@ from sharedosfs.agents.tools.handlers import Json, Request
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
 from sharedosfs.gateway import audit_buffer
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.actions import NAMESPACE
+from sharedosfs.gateway.view import View
+from sharedosfs.policy.actions import ACTIONS, NAMESPACE, Action
 from sharedosfs.policy.times import format_instant
 
 _log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ READS, WRITES, DESTROYS = "read-only", "write", "destructive"
 
 class Tool(NamedTuple):
     #: The actions that the actor must hold somewhere for the tool to be listed; its main one first.
-    actions: tuple[str, ...]
+    actions: tuple[Action, ...]
     effect: str
     handle: Callable[[Request], Json]
     description: str
@@ -35,7 +36,8 @@ class Tool(NamedTuple):
 def _tool(
     actions: str, effect: str, handle: Callable[[Request], Json], about: str, **named: Argument
 ) -> Tool:
-    return Tool(tuple(actions.split()), effect, handle, about, named)
+    needed = tuple(ACTIONS[ACTIONS.index(name)] for name in actions.split())
+    return Tool(needed, effect, handle, about, named)
 
 
 _FILE = takes.path('The file, from its root, as in "Memory/notes.md".', 1)
@@ -216,18 +218,17 @@ class Toolbox:
 
     def __init__(self, session: Session, cap: int | None = None) -> None:
         self._session = session
+        self._view = View(session)
         self._cap = cap
 
     def usable(self) -> list[str]:
-        """Spends and logs nothing."""
-        self._session.refresh()
-        return [name for name, tool in TOOLS.items() if all(map(self._holds, tool.actions))]
+        """The tools that the actor holds the actions for. Spends and logs nothing."""
+        self._view.refresh()
+        return [name for name, tool in TOOLS.items() if all(map(self._view.may_somewhere, tool.actions))]
 
     def definitions(self) -> list[Json]:
-        names, log = self.usable(), self._session.audit
-        log.add(
-            log.record("succeeded", None, None, extra={"type": "tool.catalog.listed", "visibleTools": names})
-        )
+        names = self.usable()
+        self._view.log_tools_listed(names)
         return [_definition(name, TOOLS[name]) for name in names]
 
     def call(
@@ -244,17 +245,17 @@ class Toolbox:
             except Exception as error:
                 _log.exception("%s failed", name)
                 outcome = _failure(SharedOSError(f"{name} failed unexpectedly ({type(error).__name__})"))
-        done = format_instant(self._session.store.now_ms())
+        done = format_instant(self._view.now_ms())
         return {"callId": call_id, "tool": name, "completedAt": done, **outcome}
 
     def _run(self, name: str, arguments: object, trace_id: str | None) -> Json:
         session = self._session
-        session.refresh()
+        self._view.refresh()
         tool = TOOLS.get(name)
         try:
-            if trace_id not in (None, session.audit.trace_id):
+            if trace_id not in (None, session.trace_id):
                 raise Denied("the call's traceId is not this actor's", "trace_mismatch")
-            if tool is None or not all(map(self._holds, tool.actions)):
+            if tool is None or not all(map(self._view.may_somewhere, tool.actions)):
                 usable = ", ".join(each.replace(".", "_") for each in self.usable()) or "none"
                 raise Denied(
                     f"there is no tool {name!r} that {session.actor} has a grant for; it may use: {usable}",
@@ -271,11 +272,8 @@ class Toolbox:
             raise
 
     def _log_refusal(self, error: SharedOSError) -> None:
-        failure, log = _failure(error), self._session.audit
-        log.add(log.record(failure["status"], None, None, reason=failure["error"]["code"]))
-
-    def _holds(self, action: str) -> bool:
-        return any(map(self._session.has_uses_left, self._session.access.top.grants_at_or_below(action)))
+        failure = _failure(error)
+        self._view.log_tool_refused(failure["status"], failure["error"]["code"])
 
 
 @contextmanager

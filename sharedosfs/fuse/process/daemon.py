@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Self
 
 import pyfuse3
@@ -22,9 +21,8 @@ from sharedosfs.errors import SharedOSError
 from sharedosfs.fuse.options import MountOptions
 from sharedosfs.fuse.process.loop import RequestLoop
 from sharedosfs.fuse.requests.operations import Operations
-from sharedosfs.fuse.state import node_saves
 from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.gateway.commit import recovery
+from sharedosfs.gateway import upkeep
 from sharedosfs.gateway.session import Session
 from sharedosfs.store.engine import Message, Peer
 from sharedosfs.store.store import Store
@@ -55,13 +53,22 @@ class Daemon:
             any_symlinks=options.any_symlinks,
             waits_for_peers=False,
         )
-        recovery.finish_dead_saves(store)
+        upkeep.finish_dead_saves(self._session)
         self._watch = store.engine.tree.watch()
         if self._watch:
             self._closing.enter_context(closing(self._watch))
         self._mount = Mount(self._session, options, uid, gid)
-        about = (str(point), str(options.actor), options.purpose, uid, options.read_only, sandboxed)
-        self._me = Peer(store.drafts.holder, socket.gethostname(), os.getpid(), *about)
+        self._me = Peer(
+            id=store.drafts.holder,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            mount_point=str(point),
+            actor=str(options.actor),
+            purpose=options.purpose,
+            uid=uid,
+            read_only=options.read_only,
+            sandboxed=sandboxed,
+        )
         self._last_trouble = ""
 
     def __enter__(self) -> Self:
@@ -84,10 +91,11 @@ class Daemon:
             steps.callback(pyfuse3.close, unmount=False)
             steps.callback(self._mount.caches.stop)
             steps.callback(self._store.engine.peers.leave)
-            steps.callback(_indexing().stop, self._store)
+            steps.callback(upkeep.stop_indexing, self._session)
             steps.callback(self._session.close)
-            steps.callback(recovery.sweep, self._store)
-            node_saves.end_all(self._mount)
+            steps.callback(upkeep.end_stray_claims, self._session)
+            steps.callback(self._mount.scratch.close)
+            self._mount.saves.end_all()
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
         self._loop = RequestLoop(device, self._mount)
@@ -131,7 +139,7 @@ class Daemon:
     async def _pass_barrier(self, done: Callable[[], None]) -> None:
         """If a file's last `close` has returned, its release is in the queue."""
         await self._loop.drain()
-        self._mount.save_queue.publish()
+        self._mount.saves.publish_queued()
         done()
 
     async def _take_in_grants(self, done: Callable[[], None]) -> None:
@@ -139,25 +147,25 @@ class Daemon:
         self._mount.caches.when_done(done)
 
     async def _do_chores(self) -> None:
-        store, mount = self._store, self._mount
+        session, mount = self._session, self._mount
         for count in itertools.count(1):
-            until_expiry = (self._session.access.valid_until - store.now_ms()) / 1000
-            await trio.sleep(max(0.01, min(_CHORE_SECONDS, until_expiry)))
+            await trio.sleep(max(0.01, min(_CHORE_SECONDS, mount.view.seconds_until_expiry())))
             mount.forget_callers()
             # The task that took up the last request may have ended without waiting for another.
-            mount.save_queue.end_unless(lambda: True)
+            mount.saves.publish_queued_if_due(lambda: True)
             if count == 1:
-                self._attempt(lambda: _indexing().start(store))
+                self._attempt(partial(upkeep.start_indexing, session))
             if not self._attempt(mount.refresh):
                 continue
             if self._watch:
                 self._attempt(self._watch.notice)
             self._attempt(mount.caches.follow_feed)
             if count % _CHORES_A_FLUSH == 0:
-                self._attempt(self._session.audit.flush)
+                self._attempt(session.flush)
             if count % _CHORES_A_SWEEP == 0:
-                self._attempt(partial(node_saves.sweep, mount))
-                self._attempt(partial(recovery.finish_dead_saves, store))
+                in_use = mount.saves.drafts_in_use() | mount.scratch.draft_names()
+                self._attempt(partial(upkeep.end_stray_claims, session, in_use))
+                self._attempt(partial(upkeep.finish_dead_saves, session))
 
     def _attempt(self, chore: Callable[[], object]) -> bool:
         """No failure may end the mount. One that repeats is logged once."""
@@ -169,12 +177,6 @@ class Daemon:
                 log.error("%s", error, exc_info=not isinstance(error, SharedOSError | OSError))
             return False
         return True
-
-
-def _indexing() -> ModuleType:
-    from sharedosfs.admin import indexing
-
-    return indexing
 
 
 async def _end_of_pipe(pipe: int) -> None:

@@ -75,7 +75,7 @@ def unmount(mount_point: Location) -> None:
 def daemon_of(mounted: Mounted) -> int | None:
     from sharedosfs.store.store import Store
 
-    with suppress(SharedOSError, OSError), Store.open(mounted.store) as store:
+    with suppress(SharedOSError, OSError), Store.open(mounted.store, upgrade=False) as store:
         for peer in store.engine.peers.live():
             here = (peer.host, peer.mount_point) == (socket.gethostname(), str(mounted.mount_point))
             if here and processes.is_running(peer.pid):

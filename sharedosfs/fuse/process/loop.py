@@ -34,7 +34,7 @@ class _NoLock:
 
 class RequestLoop:
     def __init__(self, device: int, mount: Mount) -> None:
-        self._mount, self._burst = mount, mount.save_queue
+        self._mount, self._saves = mount, mount.saves
         self._poller = select.poll()
         self._poller.register(device, select.POLLIN)
         self._waiting = trio.Lock()
@@ -80,8 +80,8 @@ class RequestLoop:
             await trio.lowlevel.checkpoint()
 
     async def _wait_readable(self, device: int) -> None:
-        if self._burst.waiting:
-            self._burst.end_unless(lambda: self._poller.poll(_LINGER_MS))
+        if self._saves.queue.waiting:
+            self._saves.publish_queued_if_due(lambda: self._poller.poll(_LINGER_MS))
         now = perf_counter()
         turn = _SHORT_TURN if self._mount.threads_at_work or now < self._hurried_until else _TURN
         # Only the task that has just answered comes here within a turn; any others are parked below.

@@ -7,17 +7,14 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied
 from sharedosfs.fuse.requests.names import add_scratch, place_of
-from sharedosfs.fuse.state import node_saves
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node
 from sharedosfs.gateway.audit_buffer import caller
-from sharedosfs.gateway.calls import Permit
-from sharedosfs.gateway.commit import preserving
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.handles import opening
 from sharedosfs.gateway.handles.saves import Save
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.permits import Permit
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.records import Entry
 
@@ -25,34 +22,33 @@ _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
 
 async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
-    access, session = mount.enter(pid, node.entry.path), mount.session
+    mount.enter(pid, node.entry.path)
     if node.scratch:
         return _open_scratch(mount, node, flags)
     path = node.entry.path
-    if session.catalog_cache.claims:
-        await mount.settle(path)
-        access = session.access
-        if path in session.catalog_cache.claims:
+    if mount.view.has_claims:
+        await mount.wait_for_saves(path)
+        if mount.view.is_claimed(path):
             # Once open, the inode keeps its revision, so its name must be looked up again after that save.
             mount.caches.drop_name(node)
-    if not access.at(path).visible:
-        reading.resolve(session, path)
+    if not mount.view.is_visible(path):
+        mount.view.require_visible(path)
     entry = mount.current(node) or _reopen(mount, node, flags, pid)
     mount.retry_is_over(pid)
     if flags & _CHANGING:
         return _open_for_writing(mount, node, entry, flags)
-    handle = Handle(node, caller.get(), reading.permit_read(session, entry, node.expect))
+    permit = opening.for_reading(mount.session, entry, node.expect)
     if entry.blob is None and not node.save:
         # Without history, only an open descriptor keeps the content through a rename or delete.
-        node_saves.content_of(mount, node)
-    return _opened(mount, handle)
+        node.open_content(mount.view, permit)
+    return _opened(mount, Handle(node, caller.get(), permit))
 
 
 def _reopen(mount: Mount, node: Node, flags: int, pid: int) -> Entry:
     """An open that reached an inode which no longer shows its path."""
     entry = mount.outdated(node, pid, "open")
     if flags & _CHANGING and not node.save:
-        node.entry, node.cached = reading.existing_file(mount.session, entry.path), NOTHING_CACHED
+        node.entry, node.cached = mount.view.require_file(entry.path), NOTHING_CACHED
         drop_attributes(node)
     return node.entry
 
@@ -69,19 +65,17 @@ def _opened(mount: Mount, handle: Handle) -> FileInfo:
 
 def _open_for_writing(mount: Mount, node: Node, entry: Entry, flags: int) -> FileInfo:
     mode, truncates = flags & os.O_ACCMODE, bool(flags & os.O_TRUNC)
-    if not (entry.versioned or node.save) and mount.session.may(
-        "replace", mount.session.access.at(entry.path)
-    ):
-        entry = node.entry = preserving.with_history(mount.session, entry)
+    if not node.save:
+        entry = node.entry = opening.start_history(mount.session, entry)
     handle = Handle(node, caller.get())
     handle.appending, handle.expect = bool(flags & os.O_APPEND) and mode != os.O_RDONLY, node.expect
-    use = opening.Use(mode != os.O_WRONLY, mode != os.O_RDONLY, handle.appending, truncates)
-    with opening.for_writing(
-        mount.session, entry, use, node.expect, joins=bool(node_saves.live_save(node))
-    ) as permits:
+    use = opening.Use(
+        reads=mode != os.O_WRONLY, writes=mode != os.O_RDONLY, appends=handle.appending, truncates=truncates
+    )
+    with opening.for_writing(mount.session, entry, use, node.expect, joins=bool(node.live_save)) as permits:
         handle.may_read, handle.may_write = permits
         if truncates or not handle.appending:
-            handle.save = node_saves.join(mount, node, handle.may_write)
+            handle.save = mount.saves.join(node, handle.may_write)
     opened = _opened(mount, handle)
     if truncates and handle.save:
         handle.wrote, handle.expect = True, None
@@ -116,12 +110,12 @@ async def create(
     if place.expect is None and mount.scratch.takes(place.path, by_mkstemp=by_mkstemp):
         node = add_scratch(mount, place, mount.scratch.create(place.path, mode))
         return _open_scratch(mount, node, flags), mount.reply_with(node)
-    await mount.settle(place.path)
+    await mount.wait_for_saves(place.path)
     exclusive, appending = bool(flags & os.O_EXCL) or place.expect is not None, bool(flags & os.O_APPEND)
     try:
         with opening.for_creating(session, place.path) as permit:
             check_revision(place.path, None, place.expect)
-            node_saves.check_alone(mount, place.path, place.expect)
+            mount.saves.check_alone(place.path, place.expect)
             save = Save.of_new_file(session, permit, mode, exclusive=exclusive, appending=appending)
     except AlreadyExists as error:
         if flags & os.O_EXCL:
@@ -134,7 +128,7 @@ async def create(
     node.expect = place.expect
     handle = Handle(node, caller.get(), permit)
     handle.may_write, handle.appending, handle.wrote = permit, appending, True
-    handle.save = node_saves.attach(mount, node, save)
+    handle.save = mount.saves.attach(node, save)
     return _opened(mount, handle), mount.reply_with(node)
 
 
@@ -146,7 +140,7 @@ def read(mount: Mount, handle: Handle, offset: int, length: int) -> bytes:
     permit = handle.may_read
     if permit is None:
         raise FUSEError(errno.EBADF)
-    session.check_open_file(permit)
+    mount.view.check_open_file(permit)
     if permit.action == "create":
         opening.check_own_content(session, node.entry)
     save = node.save
@@ -154,7 +148,7 @@ def read(mount: Mount, handle: Handle, offset: int, length: int) -> bytes:
         save.reached(offset + length)
     if save and save.file and not save.failure:
         return save.file.read(offset, length)
-    return node_saves.content_of(mount, node).read(offset, length)
+    return node.open_content(mount.view, permit).read(offset, length)
 
 
 async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
@@ -164,15 +158,15 @@ async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
         mount.refresh()
         mount.scratch.write(node.scratch, None if handle.appending else offset, data)
         return
-    permit, catalog_cache = _check_writer(mount, handle), mount.session.catalog_cache
-    if handle.appending and permit.path in catalog_cache.claims and catalog_cache.entry(permit.path) is None:
+    permit, view = _check_writer(mount, handle), mount.view
+    if handle.appending and view.is_claimed(permit.path) and view.last_recorded(permit.path) is None:
         # Another mount may have just put a new file in its place, as when a log is rotated.
-        await mount.settle(permit.path)
+        await mount.wait_for_saves(permit.path)
         permit = _check_writer(mount, handle)
     if handle.appending:
         _append(mount, handle, permit, data)
     else:
-        handle.save = handle.save or node_saves.join(mount, node, permit)
+        handle.save = handle.save or mount.saves.join(node, permit)
         handle.wrote = True
         handle.save.write(offset, data)
 
@@ -182,7 +176,7 @@ def _check_writer(mount: Mount, handle: Handle) -> Permit:
         raise Denied(f"{show_path(handle.node.key)} was renamed; open it again to write to it")
     try:
         mount.refresh()
-        mount.session.check_open_file(handle.may_write)
+        mount.view.check_open_file(handle.may_write)
     except Exception as error:
         # The draft now lacks a write, so it is not what its writer meant.
         if handle.save:
@@ -192,18 +186,18 @@ def _check_writer(mount: Mount, handle: Handle) -> Permit:
 
 
 def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
-    """Each write lands at once, at the true end: buffering them would lose other mounts' lines."""
+    """Publish the write at once, at the true end: buffering would lose other mounts' lines."""
     node = handle.node
-    save = handle.save or node_saves.live_save(node)
+    save = handle.save or node.live_save
     if node.unlinked:
-        save = handle.save = save or node_saves.join(mount, node, permit)
+        save = handle.save = save or mount.saves.join(node, permit)
     if save and (handle.save or (save.file and save.permit.action != "append")):
         save.write(save.entry().size, data)
         if not node.unlinked:
             handle.save, handle.wrote = None, False
-            node_saves.publish_if_idle(mount, node, save)
+            mount.saves.publish_if_idle(node, save)
         return
-    mount.save_queue.publish()
+    mount.saves.publish_queued()
     entry = opening.append(mount.session, permit, node.entry, data, handle.expect)
     handle.expect = None
     if node.continues_as(entry):
@@ -222,20 +216,22 @@ def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None
         mount.scratch.truncate(node.scratch, size)
     elif handle and handle.may_write and handle.may_write.action != "append" and not handle.appending:
         permit = _check_writer(mount, handle)
-        handle.save = handle.save or node_saves.join(mount, node, permit)
+        handle.save = handle.save or mount.saves.join(node, permit)
         handle.wrote = True
         handle.save.truncate(size)
     else:
         use = opening.Use(reads=False, writes=False, appends=False, truncates=True)
-        joins = bool(node_saves.live_save(node)) or node.unlinked
+        joins = bool(node.live_save) or node.unlinked
+        if not (node.save or node.unlinked):
+            node.entry = opening.start_history(mount.session, node.entry)
         with opening.for_writing(mount.session, node.entry, use, node.expect, joins=joins) as (_, permit):
-            save = node_saves.join(mount, node, permit)
+            save = mount.saves.join(node, permit)
         if handle and node.unlinked:
             handle.save = save
         try:
             save.truncate(size)
         finally:
-            node_saves.publish_if_idle(mount, node, save)
+            mount.saves.publish_if_idle(node, save)
 
 
 def flush(mount: Mount, handle: Handle) -> None:
@@ -243,7 +239,7 @@ def flush(mount: Mount, handle: Handle) -> None:
         mount.refresh()
         handle.save.flush()
         # The next stat must queue behind the release if it would show another inode, or others' appends.
-        save, now = handle.save, mount.session.catalog_cache.entry(handle.save.path)
+        save, now = handle.save, mount.view.last_recorded(handle.save.path)
         if handle.node.expect is not None or (now and save.base and now.size != save.base.size):
             drop_attributes(mount.nodes.by_key.get(save.path))
 
@@ -253,17 +249,17 @@ def sync(mount: Mount, handle: Handle) -> None:
     node = handle.node
     if node.scratch or node.unlinked:
         return
-    mount.save_queue.publish()
+    mount.saves.publish_queued()
     mount.refresh()
-    if save := handle.save or node_saves.live_save(node):
-        node_saves.sync(mount, node, save)
+    if save := handle.save or node.live_save:
+        mount.saves.sync(node, save)
     else:
-        mount.session.store.engine.sync(node.entry.path)
+        mount.view.sync(node.entry.path)
 
 
 def release(mount: Mount, number: int) -> None:
-    """Must not await: a barrier counts on the save being published, or in the burst, straight away."""
-    handle = mount.handles.pop(number)
+    """The last descriptor of an open is gone. Must not await: a barrier counts on the save being queued."""
+    handle = mount.nodes.handles.pop(number)
     node = handle.node
     node.handles = (
         () if len(node.handles) == 1 else tuple(each for each in node.handles if each is not handle)
@@ -271,12 +267,10 @@ def release(mount: Mount, number: int) -> None:
     try:
         if save := handle.save or (node.save if node.unlinked else None):
             caller.set(handle.caller)
-            if not mount.save_queue.take(node, save):
-                node_saves.publish_if_idle(mount, node, save)
+            mount.saves.after_close(node, save)
     finally:
         if not node.handles:
-            if node.content:
-                node.drop_content()
+            node.drop_content()
             if node.unlinked and node.scratch:
                 mount.scratch.remove(node.scratch)
             if node.lookups <= 0:

@@ -10,11 +10,12 @@ from sharedosfs.fuse.state.mount import Mount, show_size_and_times
 from sharedosfs.fuse.state.nodes import Node
 from sharedosfs.gateway.ops import reading
 from sharedosfs.gateway.ops.reading import Listing
+from sharedosfs.gateway.view import Detail
 from sharedosfs.store.records import FILE
 
 
 class OpenFolder:
-    """Names are fixed when reading starts, so none is listed twice or skipped. Their entries are not."""
+    """A listing under way. Its names are fixed at the start, so that none comes twice or is skipped."""
 
     def __init__(self, mount: Mount, node: Node, listing: Listing | None, names: list[str]) -> None:
         self._mount = mount
@@ -27,8 +28,8 @@ class OpenFolder:
         if node.virtual:
             return cls(mount, node, None, await virtual_files.list_names(mount, node, pid))
         mount.enter(pid)
-        await mount.settle(node.key, 1)
-        if mount.session.access.at(node.key).visible and mount.current(node) is None:
+        await mount.wait_for_saves(node.key, 1)
+        if mount.view.is_visible(node.key) and mount.current(node) is None:
             mount.outdated(node, pid, "opendir")
         return cls(mount, node, reading.open_listing(mount.session, node.key), [])
 
@@ -37,7 +38,7 @@ class OpenFolder:
         # A descriptor may be listed again, long after it was opened.
         if start == 0 and self._listing:
             self._mount.refresh()
-            await self._mount.settle(folder.key, 1)
+            await self._mount.wait_for_saves(folder.key, 1)
         for position, name, inode in ((1, b".", folder.inode), (2, b"..", folder.parent)):
             if start < position:
                 dot = EntryAttributes()
@@ -59,37 +60,37 @@ class OpenFolder:
 
     def _read_entries(self, listing: Listing, start: int, token: ReaddirToken) -> None:
         mount, folder = self._mount, self._node
-        mount.save_queue.publish()
-        permissions, session = mount.refresh().at(folder.key), mount.session
+        mount.saves.publish_queued()
+        mount.refresh()
+        view, unlisted = mount.view, mount.nodes.unlisted_in(folder.key)
         if listing.permit:
-            session.check_open_file(listing.permit)
-        unlisted = mount.nodes.unlisted_in(folder.key)
-        if listing.permit is None:
-            unlisted = {
-                name: node for name, node in unlisted.items() if node.scratch or name in permissions.named
-            }
+            view.check_open_file(listing.permit)
+        else:
+            granted = view.granted_names(folder.key)
+            unlisted = {name: node for name, node in unlisted.items() if node.scratch or name in granted}
         if not folder.key:
             unlisted[virtual_files.GUIDE] = virtual_files.guide_node(mount)
         if start == 0:
-            self._names = listing.names(session)
+            self._names = listing.names(mount.session)
             self._names += sorted(unlisted.keys() - self._names) if unlisted else ()
-        entries, seconds = session.catalog_cache.listing(folder.key), mount.cache_seconds()
+        look_up, seconds = view.entries_in(folder.key), mount.cache_seconds()
         # Nearly every entry is a file that nobody is saving. Those share one object, which a reply copies.
-        usual, is_quiet = mount.blank_attributes(seconds), not session.catalog_cache.claims
+        usual, is_quiet = mount.blank_attributes(seconds), not view.has_claims
         names, node_for, reply = self._names, mount.nodes.for_entry, pyfuse3.readdir_reply
         for index in range(max(start - 2, 0), len(names)):
             name = names[index]
             if name in unlisted:
                 node = unlisted[name]
                 attributes = mount.attributes_of(node)
-            elif (entry := entries.get(name)) and (child := permissions.child(name)).visible:
+            elif found := look_up(name):
+                entry, detail = found
                 node = node_for(folder, entry)
-                if is_quiet and node.save is None and entry.kind == FILE and child.shows_attributes:
+                if is_quiet and node.save is None and entry.kind == FILE and detail is Detail.ALL:
                     attributes = usual
                     usual.st_ino, usual.st_mode = node.inode, stat.S_IFREG | entry.mode
                     show_size_and_times(usual, entry)
                 else:
-                    attributes = mount.attributes(node, child, seconds)
+                    attributes = mount.attributes(node, detail, seconds)
             else:
                 continue
             if not reply(token, node.name, attributes, index + 3):

@@ -7,11 +7,11 @@ from pyfuse3 import EntryAttributes, FUSEError
 
 from sharedosfs.errors import Conflict, NotEmpty, NotPermitted
 from sharedosfs.fuse.requests import virtual_files
-from sharedosfs.fuse.state import node_saves
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.state.nodes import Node
+from sharedosfs.fuse.state.nodes import Node, NodeState
 from sharedosfs.fuse.virtual.base import Expecting
+from sharedosfs.gateway.handles import opening
 from sharedosfs.gateway.handles.scratch import Scratch
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.ops.moving import is_backup_name
@@ -45,33 +45,32 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
         mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name), pid
     ):
         return mount.reply_with(found)
-    place, session = place_of(mount, parent_inode, name), mount.session
+    place, view = place_of(mount, parent_inode, name), mount.view
     mount.enter(pid, place.path)
-    if session.catalog_cache.claims:
-        await mount.settle(place.path)
+    if mount.view.has_claims:
+        await mount.wait_for_saves(place.path)
     node = mount.nodes.by_key.get(place.key)
     if node and node.scratch and mount.scratch.is_usable(node.scratch):
         return mount.reply_with(node)
-    permissions = session.access.at(place.path)
-    if not permissions.visible:
-        mount.retry_is_over(pid)
-        permissions = reading.resolve(session, place.path)
-    access, entry = session.access, reading.current(session, place.path)
-    if session.access is not access:
-        # Noticing an outside rename has moved an exclusion here.
+    rights, entry = view.rights, view.find(place.path)
+    if view.rights is not rights:
+        # Recording an outside edit may have hidden this file, and others.
         mount.refresh()
-        permissions = reading.resolve(session, place.path)
+    if entry is None and not view.is_visible(place.path):
+        mount.retry_is_over(pid)
+        view.require_visible(place.path)
+        entry = view.find(place.path)
     if entry is not None and not (entry.kind == FOLDER and place.expect is not None):
         node = mount.nodes.for_entry(place.parent, entry, place.key)
         node.expect = place.expect
-    elif not (node and node.is_unborn):
+    elif not (node and node.state is NodeState.NEW):
         mount.retry_is_over(pid)
         if place.expect:
             raise Conflict(f"{show_path(place.path)} is not a file at revision {place.expect}; look again")
         # Never cached: the kernel cannot be made to forget a miss without blocking.
         raise FUSEError(errno.ENOENT)
     if not mount.options.cache:
-        reading.log_lookup(session, node.entry, permissions)
+        view.log_lookup(node.entry)
     return mount.reply_with(node)
 
 
@@ -81,7 +80,7 @@ async def make_folder(mount: Mount, parent_inode: int, name: bytes, mode: int, p
     if parent.virtual:
         return mount.reply_with(await virtual_files.make_folder(mount, parent, name_from_bytes(name)))
     path = (*parent.key, name_from_bytes(name))
-    await mount.settle(path)
+    await mount.wait_for_saves(path)
     return mount.reply_with(mount.nodes.add(parent, writing.make_folder(mount.session, path, mode)))
 
 
@@ -92,7 +91,7 @@ async def make_link(mount: Mount, parent_inode: int, name: bytes, target: bytes,
         raise NotPermitted("links cannot be made through .expect")
     if mount.scratch.takes(place.path):
         return mount.reply_with(add_scratch(mount, place, mount.scratch.link(place.path, text)))
-    await mount.settle(place.path)
+    await mount.wait_for_saves(place.path)
     return mount.reply_with(mount.nodes.add(place.parent, writing.make_link(mount.session, place.path, text)))
 
 
@@ -125,7 +124,7 @@ def is_private_backup(mount: Mount, source: StorePath, place: Place) -> bool:
 
 def add_scratch(mount: Mount, place: Place, scratch: Scratch) -> Node:
     node = mount.nodes.add(place.parent, scratch.entry())
-    node.scratch = scratch
+    node.become_scratch(scratch)
     mount.nodes.unlisted.add(node)
     return node
 
@@ -135,26 +134,24 @@ async def remove(mount: Mount, parent_inode: int, name: bytes, pid: int, *, fold
     if virtual_files.remove(mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name)):
         return
     place = place_of(mount, parent_inode, name)
-    await mount.settle(place.path, int(folder))
+    await mount.wait_for_saves(place.path, 1 if folder else 0)
     node = mount.nodes.by_key.get(place.key)
     if folder and mount.nodes.unlisted_in(place.key):
         raise NotEmpty(f"{show_path(place.path)} holds files that are still being written")
-    if node and node.is_unborn:
-        with mount.session.call("delete", place.path):
-            pass
+    if node and node.state is NodeState.NEW:
+        opening.delete_unpublished(mount.session, place.path)
     elif not (node and node.scratch):
         check_still_there(mount, place)
-        node_saves.before_losing_name(mount, node)
+        mount.saves.before_losing_name(node)
         writing.delete(mount.session, place.path, expect=place.expect, folder=folder)
     for key in {place.key, place.path}:
         drop_name(mount, mount.nodes.by_key.get(key))
 
 
 def check_still_there(mount: Mount, place: Place) -> None:
-    """The kernel may be going by a name that it cached before another mount removed it."""
+    """Refuse a name that the kernel cached before another mount removed it."""
     if place.expect is None:
-        reading.resolve(mount.session, place.path)
-        reading.existing(mount.session, place.path)
+        mount.view.require(place.path)
 
 
 def drop_name(mount: Mount, node: Node | None) -> None:

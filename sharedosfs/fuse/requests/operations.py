@@ -50,14 +50,14 @@ class Operations(pyfuse3.Operations):
         super().__init__()
         self._mount = mount
         self._nodes = mount.nodes.by_inode
-        self._handles = mount.handles
+        self._handles = mount.nodes.handles
         self._folders: dict[int, tuple[OpenFolder, int]] = {}
         self._virtuals: dict[int, OpenVirtual] = {}
 
     def refusal(self, error: Exception) -> FUSEError:
         # Programs probe for missing names all the time.
         if not isinstance(error, Hidden | NotFound):
-            self._mount.note_refusal(error)
+            self._mount.refusals.note(error)
         return FUSEError(getattr(error, "errno", None) or errno.EIO)
 
     @_answered
@@ -169,8 +169,8 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        self._mount.save_queue.publish()
-        self._mount.session.store.engine.sync(self._nodes[self._folders[fh][1]].entry.path)
+        self._mount.saves.publish_queued()
+        self._mount.view.sync(self._nodes[self._folders[fh][1]].entry.path)
 
     async def releasedir(self, fh: int) -> None:
         self._folders.pop(fh, None)
@@ -231,7 +231,7 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def statfs(self, ctx: RequestContext) -> StatvfsData:
-        disk, result = os.statvfs(self._mount.session.store.state), StatvfsData()
+        disk, result = self._mount.view.disk_usage(), StatvfsData()
         for field in (
             "f_bsize",
             "f_frsize",

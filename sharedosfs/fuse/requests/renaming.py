@@ -7,12 +7,12 @@ from pyfuse3 import FUSEError
 
 from sharedosfs.errors import AlreadyExists, Busy, NotEmpty, NotPermitted
 from sharedosfs.fuse.requests.names import Place, check_still_there, drop_name, is_private_backup, place_of
-from sharedosfs.fuse.state import node_saves
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Node
-from sharedosfs.gateway.calls import Permit
-from sharedosfs.gateway.ops import moving, reading
+from sharedosfs.fuse.state.nodes import Node, NodeState
+from sharedosfs.gateway.handles import opening
+from sharedosfs.gateway.ops import moving
+from sharedosfs.gateway.permits import Permit
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, Entry
@@ -23,8 +23,8 @@ async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], f
         raise FUSEError(errno.EINVAL)
     mount.enter(pid)
     source, target = place_of(mount, *old), place_of(mount, *new)
-    await mount.settle(source.path, EVERYTHING)
-    await mount.settle(target.path, 1)
+    await mount.wait_for_saves(source.path, EVERYTHING)
+    await mount.wait_for_saves(target.path, 1)
     node, replaced = mount.nodes.by_key.get(source.key), mount.nodes.by_key.get(target.key)
     if node is None:
         raise FUSEError(errno.ESTALE)
@@ -52,16 +52,16 @@ async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], f
 
 
 def _rename_real(mount: Mount, node: Node, source: Place, target: Place, *, overwrite: bool) -> moving.Moved:
-    if not node.is_unborn:
+    if node.state is not NodeState.NEW:
         check_still_there(mount, source)
     if mount.nodes.unlisted_in(target.key):
         raise NotEmpty(f"{show_path(target.path)} holds files that are still being written")
     replaced = mount.nodes.by_key.get(target.key)
     for end in (node, replaced):
-        if end and end.save and (end is node or end.is_unborn):
-            node_saves.publish(mount, end, end.save, last=False)
+        if end and end.save and (end is node or end.state is NodeState.NEW):
+            mount.saves.publish(end, end.save, last=False)
     for each in filter(None, (replaced, *mount.nodes.subtree(node))):
-        node_saves.before_losing_name(mount, each)
+        mount.saves.before_losing_name(each)
     return moving.rename(
         mount.session,
         source.path,
@@ -79,7 +79,7 @@ def _catch_up(mount: Mount, top: Node, carried: list[Entry]) -> set[Node]:
         if node.virtual or node.scratch:
             continue
         entry = entries.get(node.entry.path)
-        if entry and not node.is_unborn and node.continues_as(entry):
+        if entry and node.state is not NodeState.NEW and node.continues_as(entry):
             mount.nodes.update(node, entry)
         else:
             outdated.add(node)
@@ -87,19 +87,19 @@ def _catch_up(mount: Mount, top: Node, carried: list[Entry]) -> set[Node]:
 
 
 def _rename_scratch(mount: Mount, node: Node, target: Place, *, overwrite: bool) -> Permit | None:
-    session, scratch = mount.session, node.scratch
+    scratch = node.scratch
     assert scratch is not None
-    exists = session.access.at(target.path).visible and reading.current(session, target.path) is not None
+    exists = mount.view.find(target.path) is not None
     if exists and not overwrite:
         raise AlreadyExists(f"{show_path(target.path)} exists already")
     if not exists and target.expect is None and mount.scratch.takes(target.path):
         scratch.path = target.path
         return None
     permit = mount.scratch.publish(scratch, target.path, exists=exists, expect=target.expect)
-    node.scratch, node.cached = None, NOTHING_CACHED
+    node.become_stored()
     for handle in node.handles:
         handle.may_write = permit if handle.may_write else None
-        handle.may_read = permit._replace(action="read") if handle.may_read else None
+        handle.may_read = opening.to_read_back(mount.session, permit) if handle.may_read else None
     return permit
 
 
@@ -107,8 +107,7 @@ def _make_private_backup(mount: Mount, node: Node, target: Place) -> None:
     """The kernel takes the inode along to the new name. The file stays, and gets another when looked up."""
     if node.save:
         raise Busy(f"{show_path(node.key)} is open for writing; close it first")
-    node.scratch, node.cached = mount.scratch.copy(node.key, target.path), NOTHING_CACHED
-    node.drop_content()
+    node.become_scratch(mount.scratch.copy(node.key, target.path))
     mount.nodes.unlisted.add(node)
     for handle in node.handles:
         handle.may_write = None
@@ -116,7 +115,6 @@ def _make_private_backup(mount: Mount, node: Node, target: Place) -> None:
 
 def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place, permit: Permit) -> None:
     """Point the moved inodes, and the files that are open on them, at their new entries."""
-    session = mount.session
     mount.refresh()
     for node in moved:
         path = target.path + node.key[len(target.key) :]
@@ -126,7 +124,7 @@ def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place,
         if node.scratch:
             node.scratch.path = path
             continue
-        entry = (None if node in outdated else session.catalog_cache.entry(path)) or node.entry._replace(
+        entry = (None if node in outdated else mount.view.last_recorded(path)) or node.entry._replace(
             path=path
         )
         if node.save:
@@ -135,6 +133,9 @@ def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place,
             node.cached = entry.seq
         node.entry = entry
         for handle in node.handles:
-            if own := handle.may_write:
-                goes_on = handle.appending and own.grant in session.access.at(path).grants.get(own.action, ())
-                handle.may_write = (own if goes_on else permit)._replace(path=path)
+            if handle.may_read:
+                handle.may_read = opening.to_read_renamed(mount.session, handle.may_read, path)
+            if handle.may_write:
+                handle.may_write = opening.to_write_renamed(
+                    mount.session, handle.may_write if handle.appending else None, permit, path
+                )

@@ -16,7 +16,6 @@ from sharedosfs.fuse.virtual.guide import Guide
 from sharedosfs.fuse.virtual.past import Changes, Revisions, Snapshots
 from sharedosfs.fuse.virtual.queries import Questions
 from sharedosfs.gateway.audit_buffer import caller
-from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING
@@ -38,7 +37,7 @@ _WORKERS = trio.CapacityLimiter(4)
 
 
 async def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None:
-    """None if the name is a real file's."""
+    """The virtual node of that name. None if the name is a real file's."""
     above = parent.virtual
     if above is None:
         if name == GUIDE and parent.inode == ROOT_INODE:
@@ -46,7 +45,7 @@ async def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None
         if name not in _IN_EVERY_FOLDER:
             return None
         mount.enter(pid)
-        reading.resolve(mount.session, parent.key)
+        mount.view.require_visible(parent.key)
         return _node(mount, parent, name, _IN_EVERY_FOLDER[name](parent.key))
     if isinstance(above, Expecting):
         return None
@@ -54,20 +53,20 @@ async def lookup(mount: Mount, parent: Node, name: str, pid: int) -> Node | None
         mount.enter(pid)
         # Whether the name exists may turn on a save that another mount has closed.
         for path in (above.path, (*above.path, name)):
-            await mount.settle(path)
-    return _node(mount, parent, name, above.child(mount, name))
+            await mount.wait_for_saves(path)
+    return _node(mount, parent, name, above.child(mount.asker, name))
 
 
 def lookup_listed(mount: Mount, parent: Node, name: str) -> Node | None:
     assert parent.virtual is not None
-    permissions = mount.session.access.at((*parent.virtual.path, name))
+    path, is_granted = (*parent.virtual.path, name), mount.view.is_granted
     # Asking for what the actor may not have would fill the audit log with denials that it never caused.
     if isinstance(parent.virtual, Revisions) and not (
-        permissions.allows("read") and permissions.allows("snapshot:list")
+        is_granted("read", path) and is_granted("snapshot:list", path)
     ):
         return None
     try:
-        return _node(mount, parent, name, parent.virtual.child(mount, name))
+        return _node(mount, parent, name, parent.virtual.child(mount.asker, name))
     except NotFound:
         return None
 
@@ -78,8 +77,18 @@ def guide_node(mount: Mount) -> Node:
 
 def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
     key = (*parent.key, name)
-    mode = (0o555 if virtual.kind == FOLDER else 0o444) | virtual.is_writable * 0o200
-    entry = Entry(virtual.path, virtual.kind, "", 0, 0, virtual.size, mode, virtual.mtime_ns, "")
+    mode = (0o555 if virtual.kind == FOLDER else 0o444) | (0o200 if virtual.is_writable else 0)
+    entry = Entry(
+        virtual.path,
+        virtual.kind,
+        id="",
+        revision=0,
+        seq=0,
+        size=virtual.size,
+        mode=mode,
+        mtime_ns=virtual.mtime_ns,
+        author="",
+    )
     node = mount.nodes.by_key.get(key)
     if node is None or node.entry.kind != virtual.kind or node.parent != parent.inode:
         node = mount.nodes.add(parent, entry, key)
@@ -91,10 +100,10 @@ def _node(mount: Mount, parent: Node, name: str, virtual: Virtual) -> Node:
 
 
 async def _work_out(mount: Mount, virtual: Virtual, work: Callable[[], T]) -> T:
-    mount.save_queue.publish()
+    mount.saves.publish_queued()
     if not virtual.needs_store:
         return work()
-    await mount.settle(virtual.path, EVERYTHING)
+    await mount.wait_for_saves(virtual.path, EVERYTHING)
     return await mount.on_thread(work, _WORKERS)
 
 
@@ -102,30 +111,30 @@ async def list_names(mount: Mount, node: Node, pid: int) -> list[str]:
     assert node.virtual is not None
     if node.virtual.needs_store:
         mount.enter(pid)
-    return await _work_out(mount, node.virtual, partial(node.virtual.names, mount))
+    return await _work_out(mount, node.virtual, partial(node.virtual.names, mount.asker))
 
 
 async def make_folder(mount: Mount, parent: Node, name: str) -> Node:
     assert parent.virtual is not None
-    made = await _work_out(mount, parent.virtual, partial(parent.virtual.make_folder, mount, name))
+    made = await _work_out(mount, parent.virtual, partial(parent.virtual.make_folder, mount.asker, name))
     return _node(mount, parent, name, made)
 
 
 def remove(mount: Mount, parent: Node, name: str) -> bool:
-    """False if the name is a real file's."""
+    """Remove a virtual name. False if the name is a real file's."""
     node = mount.nodes.by_key.get((*parent.key, name))
     if parent.virtual is None or isinstance(parent.virtual, Expecting):
         if node and node.virtual:
             raise NotPermitted(f"{show_path(node.key)} is virtual, and cannot be removed")
         return False
-    parent.virtual.remove(mount, name)
+    parent.virtual.remove(mount.asker, name)
     if node:
         mount.nodes.unname(node)
     return True
 
 
 class OpenVirtual:
-    """The answer is worked out once, so that it does not shift between reads."""
+    """An open virtual file. Its answer is worked out once, so that it does not shift between reads."""
 
     def __init__(self, mount: Mount, virtual: Virtual, appending: bool) -> None:
         self._mount = mount
@@ -133,7 +142,7 @@ class OpenVirtual:
         self._appending = appending
         self._caller = caller.get()
         self._answer: blobs.Source | None = None
-        self._access = mount.session.access
+        self._rights = mount.view.rights
 
     @classmethod
     async def open(cls, mount: Mount, node: Node, flags: int, pid: int, others: int) -> "OpenVirtual":
@@ -146,9 +155,9 @@ class OpenVirtual:
         opened = cls(mount, virtual, bool(flags & os.O_APPEND))
         reads_only = flags & os.O_ACCMODE == os.O_RDONLY
         if not reads_only and not virtual.is_writable:
-            virtual.write(mount, 0, b"")
+            virtual.write(mount.asker, 0, b"")
         if flags & os.O_TRUNC:
-            virtual.truncate(mount, 0)
+            virtual.truncate(mount.asker, 0)
         if reads_only:
             await opened._work_out()
         return opened
@@ -158,18 +167,18 @@ class OpenVirtual:
 
     async def read(self, offset: int, length: int) -> bytes:
         answer = self._answer or await self._work_out()
-        if self._virtual.needs_store and not self._mount.refresh().includes(self._access):
+        if self._virtual.needs_store and not self._mount.refresh().includes(self._rights):
             raise Denied("a grant has ended since this was opened; open it again")
         return answer.read(offset, length)
 
     def write(self, offset: int, data: bytes) -> None:
-        self._virtual.write(self._mount, None if self._appending else offset, data)
+        self._virtual.write(self._mount.asker, None if self._appending else offset, data)
         self._answer = None
 
     async def _work_out(self) -> blobs.Source:
         caller.set(self._caller)
-        self._access = self._mount.session.access
+        self._rights = self._mount.view.rights
         self._answer = await _work_out(
-            self._mount, self._virtual, partial(self._virtual.content, self._mount)
+            self._mount, self._virtual, partial(self._virtual.content, self._mount.asker)
         )
         return self._answer

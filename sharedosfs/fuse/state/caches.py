@@ -14,10 +14,9 @@ from functools import partial
 import pyfuse3
 
 from sharedosfs.fuse.state.nodes import ROOT_INODE, Node, Nodes
-from sharedosfs.store.records import FOLDER, Claim, Counters, Operation
-from sharedosfs.store.store import Store
+from sharedosfs.gateway.handles.updates import UpdateReader
+from sharedosfs.store.records import FOLDER, Change, Operation
 
-_MOST_CHANGES = 20_000
 _MOST_PASSING_NAMES = 512
 
 
@@ -29,18 +28,16 @@ def drop_attributes(node: Node | None) -> None:
 
 
 class KernelCaches:
-    def __init__(self, store: Store, nodes: Nodes) -> None:
-        self._store = store
+    def __init__(self, updates: UpdateReader, nodes: Nodes, grants_version: int) -> None:
+        self._updates = updates
         self._nodes = nodes
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="invalidation", daemon=True)
         self._following = threading.Lock()
-        self._followed: Counters = store.catalog_cache.counters
-        self._claims: set[Claim] = set()
         self._passing: OrderedDict[Node, None] = OrderedDict()
         self._stopped = False
         #: The version of the grants for which the mount has dropped what it must.
-        self.grants_adopted = self._followed.grants
+        self.grants_adopted = grants_version
 
     def start(self) -> None:
         self._thread.start()
@@ -57,7 +54,7 @@ class KernelCaches:
         self._jobs.put(then)
 
     def drop_everything_of(self, nodes: list[Node]) -> None:
-        """Pages, attributes and names. Each name must go: a shell inside a folder never passes its parent."""
+        """Drop pages, attributes and every name: a shell inside a folder never passes its parent."""
 
         def drop() -> None:
             for node in nodes:
@@ -75,7 +72,7 @@ class KernelCaches:
         self._jobs.put(partial(_drop_name, node))
 
     def note_passing_name(self, node: Node) -> None:
-        """The kernel keeps names until memory is short, and there is no end to queries. Old ones must go."""
+        """Drop the oldest query's name. The kernel would keep them all until memory ran short."""
         self._passing[node] = None
         self._passing.move_to_end(node)
         if len(self._passing) > _MOST_PASSING_NAMES:
@@ -86,47 +83,39 @@ class KernelCaches:
     def follow_feed(self) -> None:
         """Drop the attributes of whatever has changed or been claimed. Safe from any thread."""
         by_key = self._nodes.by_key
-        with self._following, self._store.read() as catalog:
+        with self._following:
             if self._stopped:
                 return
-            counters, followed = catalog.counters(), self._followed
-            stale: set[Node | None] = set()
-            if counters.changes - followed.changes > _MOST_CHANGES:
-                stale.update(list(by_key.values()))
-            elif counters.changes != followed.changes:
-                for change in catalog.changes(followed.changes):
-                    stale.add(by_key.get(change.path[:-1]))
-                    node = by_key.get(change.path)
-                    if node and change.seq > node.entry.seq and not node.scratch:
-                        stale.add(node)
-                        replaced = node.handles and change.operation not in (
-                            Operation.APPEND,
-                            Operation.TOUCH,
-                        )
-                        # The kernel would not ask again: it gets the old answers, or sees the wrong kind.
-                        other_kind = change.kind != node.entry.kind or (
-                            change.ends_path and change.kind == FOLDER
-                        )
-                        if replaced or other_kind:
-                            self.drop_name(node)
-            # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
-            if counters.grants > max(followed.grants, self.grants_adopted):
-                stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
-            if counters.claims != followed.claims:
-                known, self._claims = self._claims, set(catalog.claims(but_of=self._store.drafts.holder))
-                # Only once: a drop makes the kernel discard the answer to a stat that is under way.
-                for node in filter(None, (by_key.get(claim.path) for claim in self._claims - known)):
+            updates = self._updates.next()
+            stale: set[Node | None] = set(by_key.values()) if updates.changes is None else set()
+            for change in updates.changes or ():
+                stale.add(by_key.get(change.path[:-1]))
+                node = by_key.get(change.path)
+                if node and change.seq > node.entry.seq and not node.scratch:
                     stale.add(node)
-                    # An open inode keeps its revision, so its name must be looked up again after the save.
-                    if node.handles:
+                    if _needs_new_lookup(node, change):
                         self.drop_name(node)
+            # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
+            if updates.grants_version and updates.grants_version > self.grants_adopted:
+                stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
+            # Only once for each claim: a drop makes the kernel discard the answer to a stat under way.
+            for node in filter(None, map(by_key.get, updates.claimed)):
+                stale.add(node)
+                # An open inode keeps its revision, so its name must be looked up again after the save.
+                if node.handles:
+                    self.drop_name(node)
             for node in stale:
                 drop_attributes(node)
-            self._followed = counters
 
     def _work(self) -> None:
         while job := self._jobs.get():
             job()
+
+
+def _needs_new_lookup(node: Node, change: Change) -> bool:
+    """Whether the kernel would not ask again by itself, and so get old answers or see the wrong kind."""
+    is_replaced = bool(node.handles) and change.operation not in (Operation.APPEND, Operation.TOUCH)
+    return is_replaced or change.kind != node.entry.kind or (change.ends_path and change.kind == FOLDER)
 
 
 def _drop_name(node: Node) -> None:

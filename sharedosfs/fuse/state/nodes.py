@@ -1,22 +1,43 @@
 """The inodes and open files that the kernel knows of."""
 
+from enum import Enum, auto
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from sharedosfs.fuse.virtual.base import Virtual
 from sharedosfs.gateway.audit_buffer import Caller
-from sharedosfs.gateway.calls import Permit
-from sharedosfs.gateway.handles.saves import Save
+from sharedosfs.gateway.handles.saves import Save, UnlinkedBase
 from sharedosfs.gateway.handles.scratch import Scratch
+from sharedosfs.gateway.permits import Permit
+from sharedosfs.gateway.view import TOP, Readable, View
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
-from sharedosfs.store.catalog import TOP
 from sharedosfs.store.records import FOLDER, Entry
-from sharedosfs.store.store import Readable
-
-if TYPE_CHECKING:
-    from sharedosfs.fuse.virtual.base import Virtual
 
 ROOT_INODE = 1
 NOTHING_CACHED = -1
+
+
+class NodeState(Enum):
+    """What an inode stands for. In any state but VIRTUAL it can also be `unlinked`.
+
+    create --> NEW --publish--> STORED <--rename over a file-- SCRATCH <-- create, with a temporary name
+                                STORED --rename to a private backup--> SCRATCH
+    """
+
+    #: A file, folder or link of the catalog, at the revision in `entry`. It may have a `save` open.
+    STORED = auto()
+    #: A file made on this mount and not published yet. Its `save` is all there is of it.
+    NEW = auto()
+    #: A private file of this mount, which is its `scratch`.
+    SCRATCH = auto()
+    #: Worked out when it is read, by its `virtual`.
+    VIRTUAL = auto()
+
+
+class OpenContent(NamedTuple):
+    #: Which revision it is.
+    seq: int
+    readable: Readable
 
 
 class Node:
@@ -29,6 +50,7 @@ class Node:
         "expect",
         "handles",
         "inode",
+        "kept",
         "key",
         "looked_up",
         "lookups",
@@ -54,8 +76,8 @@ class Node:
         #: The `seq` of the revision whose pages the kernel may hold.
         self.cached = NOTHING_CACHED
         self.handles: tuple[Handle, ...] = ()
-        #: The open content of `entry`, with its `seq`.
-        self.content: tuple[int, Readable] | None = None
+        self.content: OpenContent | None = None
+        self.kept: UnlinkedBase | None = None
         self.save: Save | None = None
         self.scratch: Scratch | None = None
         self.virtual: Virtual | None = None
@@ -66,11 +88,53 @@ class Node:
         self.revoked = False
 
     @property
-    def is_unborn(self) -> bool:
-        """Made on this mount, and not published yet."""
-        return self.save is not None and self.save.base is None and self.save.file is not None
+    def state(self) -> NodeState:
+        if self.virtual:
+            return NodeState.VIRTUAL
+        if self.scratch:
+            return NodeState.SCRATCH
+        save = self.save
+        return NodeState.NEW if save and save.base is None and save.file else NodeState.STORED
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it has a name in a real folder that only this mount knows."""
+        return self.state in (NodeState.NEW, NodeState.SCRATCH)
+
+    @property
+    def live_save(self) -> Save | None:
+        """The save that is open on it, unless that has failed."""
+        return self.save if self.save and not self.save.failure else None
+
+    def become_scratch(self, scratch: Scratch) -> None:
+        assert self.state is NodeState.STORED and self.save is None
+        self.scratch, self.cached = scratch, NOTHING_CACHED
+        self.drop_content()
+
+    def become_stored(self) -> None:
+        assert self.state is NodeState.SCRATCH
+        self.scratch, self.cached = None, NOTHING_CACHED
+
+    def has_lost_a_reader(self, view: View) -> bool:
+        """Whether it is open to read under a grant that has ended."""
+        return any(handle.may_read and not view.holds(handle.may_read) for handle in self.handles)
+
+    def is_cut_off(self, view: View) -> bool:
+        """Whether it must refuse everything: its size would show as 0, which a reader takes for the end."""
+        if self.scratch or self.live_save or view.shows_attributes(self.entry.path):
+            return False
+        return self.has_lost_a_reader(view)
+
+    def open_content(self, view: View, permit: Permit) -> Readable:
+        """Its published content, opened at the first need."""
+        if self.content is None or self.content.seq != self.entry.seq:
+            readable = view.open(permit, self.entry)
+            self.drop_content()
+            self.content = OpenContent(self.entry.seq, readable)
+        return self.content.readable
 
     def continues_as(self, entry: Entry | None) -> bool:
+        """Whether the same inode can show `entry`: nothing but appends and attributes have changed."""
         mine = self.entry
         if entry is None or entry.kind != mine.kind:
             return False
@@ -80,8 +144,11 @@ class Node:
 
     def drop_content(self) -> None:
         if self.content:
-            self.content[1].close()
+            self.content.readable.close()
             self.content = None
+        if self.kept:
+            self.kept.close()
+            self.kept = None
 
 
 class Handle:
@@ -110,6 +177,8 @@ class Nodes:
         self.by_key: dict[StorePath, Node] = {(): root}
         #: Scratch files and files being saved, which the catalog may not list.
         self.unlisted: set[Node] = set()
+        #: The open files, by the number that the kernel has for each.
+        self.handles: dict[int, Handle] = {}
 
     def for_entry(self, parent: Node, entry: Entry, key: StorePath | None = None) -> Node:
         """The inode that shows this revision."""
@@ -178,5 +247,5 @@ class Nodes:
         return {
             node.key[-1]: node
             for node in self.unlisted
-            if node.key[:-1] == folder and (node.scratch or node.is_unborn) and self.is_named(node)
+            if node.key[:-1] == folder and node.is_private and self.is_named(node)
         }

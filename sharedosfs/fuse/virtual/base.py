@@ -2,21 +2,38 @@
 
 import json
 import re
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from sharedosfs.errors import NotFound, NotPermitted
+from sharedosfs.fuse.options import MountOptions
+from sharedosfs.fuse.refusals import Refusals
+from sharedosfs.gateway.handles.scratch import ScratchSpace
+from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
 from sharedosfs.store.records import FILE, FOLDER
 
-if TYPE_CHECKING:
-    from sharedosfs.fuse.state.mount import Mount
-
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,13}")
 
 
+class Asker(NamedTuple):
+    """What virtual files need of the mount on which they are read."""
+
+    session: Session
+    view: View
+    options: MountOptions
+    scratch: ScratchSpace
+    refusals: Refusals
+    #: What has been written to files in `.search` and `.grep`, oldest first.
+    queries: dict[StorePath, bytes]
+
+
 class Virtual:
-    """Methods that may be slow (`names`, `content`) run on a thread; the others on the mount's own."""
+    """A file that is worked out when it is read.
+
+    The methods that may be slow (`names`, `content`, `make_folder`) run on a thread of their own.
+    """
 
     kind = FILE
     #: Whether it must wait for other mounts' saves below `path`, and needs the store at all.
@@ -29,25 +46,25 @@ class Virtual:
         #: The real file or folder that it tells of.
         self.path = path
 
-    def child(self, mount: "Mount", name: str) -> "Virtual":
+    def child(self, asker: Asker, name: str) -> "Virtual":
         raise NotFound(f"there is no {name!r} here")
 
-    def names(self, mount: "Mount") -> list[str]:
+    def names(self, asker: Asker) -> list[str]:
         return []
 
-    def content(self, mount: "Mount") -> blobs.Source:
+    def content(self, asker: Asker) -> blobs.Source:
         raise NotPermitted("this virtual file cannot be read")
 
-    def write(self, mount: "Mount", offset: int | None, data: bytes) -> None:
+    def write(self, asker: Asker, offset: int | None, data: bytes) -> None:
         raise self._read_only()
 
-    def truncate(self, mount: "Mount", size: int) -> None:
+    def truncate(self, asker: Asker, size: int) -> None:
         raise self._read_only()
 
-    def make_folder(self, mount: "Mount", name: str) -> "Virtual":
+    def make_folder(self, asker: Asker, name: str) -> "Virtual":
         raise self._read_only()
 
-    def remove(self, mount: "Mount", name: str) -> None:
+    def remove(self, asker: Asker, name: str) -> None:
         raise self._read_only()
 
     def _read_only(self) -> NotPermitted:
@@ -61,7 +78,7 @@ class VirtualFolder(Virtual):
 class Expect(VirtualFolder):
     """`.expect`"""
 
-    def child(self, mount: "Mount", name: str) -> Virtual:
+    def child(self, asker: Asker, name: str) -> Virtual:
         return Expecting(self.path, parse_number(name))
 
 

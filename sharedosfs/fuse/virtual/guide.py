@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, text
-from sharedosfs.policy.exclusions import exclusions_of
+from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, text
 from sharedosfs.policy.paths import printable, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
@@ -38,35 +36,36 @@ In this folder: `whoami` has your grants, and `errors` says why a call was refus
 """
 
 
-def _whoami(mount: Mount) -> str:
-    session = mount.session
+def _whoami(asker: Asker) -> str:
+    session = asker.session
     lines = [f"actor: {session.actor}", f"purpose: {session.purpose}", "grants:"]
-    for grant in session.refresh().grants:
+    asker.view.refresh()
+    for grant in asker.view.own_grants():
         limits = grant.constraints
         notes = [f"grant {grant.id}"]
         notes += [f"expires {limits.expires_at}"] if limits.expires_at else []
         notes += [f"at most {limits.max_uses} uses"] if limits.max_uses else []
-        notes += [] if session.has_uses_left(grant) else ["used up"]
-        # Naming an excluded path would disclose it.
-        notes += ["some paths are excluded"] if exclusions_of(grant) else []
+        notes += ["used up"] if grant.is_used_up else []
+        notes += ["some paths are excluded"] if grant.has_exclusions else []
         for resource, actions, scope in grant.capabilities:
             extent = "only" if scope == "exact" else "and below"
             lines.append(f"  {show_path(resource.path)} {extent}: {','.join(actions)} ({'; '.join(notes)})")
     return "\n".join(map(printable, lines if len(lines) > 3 else [*lines, "  none"]))
 
 
-def _errors(mount: Mount) -> str:
+def _errors(asker: Asker) -> str:
     lines = [
-        f"{format_instant(when)} {code} {printable(message)}" for when, code, message in list(mount.refusals)
+        f"{format_instant(when)} {code} {printable(message)}"
+        for when, code, message in asker.refusals.latest()
     ]
     return "\n".join(lines) or "# no call has been refused"
 
 
-def _status(mount: Mount) -> str:
-    session, options = mount.session, mount.options
+def _status(asker: Asker) -> str:
+    session, options = asker.session, asker.options
     try:
-        access = session.refresh()
-        offline = [name for name in session.store.engine.tree.offline_roots() if access.at((name,)).visible]
+        asker.view.refresh()
+        offline = asker.view.offline_roots()
         state = f"serving, but offline: {', '.join(offline)}" if offline else "serving"
     except SharedOSError as error:
         state = f"refusing all calls: {error}"
@@ -77,12 +76,12 @@ def _status(mount: Mount) -> str:
         "guard": options.guard_mode,
         "cache": "default" if options.cache else "none",
         "symlinks": "any" if options.any_symlinks else "checked",
-        "scratch bytes": mount.scratch.used,
+        "scratch bytes": asker.scratch.used,
     }
     return "\n".join(printable(f"{name}: {value}") for name, value in facts.items())
 
 
-_PAGES: dict[str, Callable[[Mount], str]] = {
+_PAGES: dict[str, Callable[[Asker], str]] = {
     "README": lambda _: _README,
     "whoami": _whoami,
     "errors": _errors,
@@ -93,10 +92,10 @@ _PAGES: dict[str, Callable[[Mount], str]] = {
 class Guide(VirtualFolder):
     needs_store = False
 
-    def child(self, mount: Mount, name: str) -> Virtual:
-        return Page(name) if name in _PAGES else super().child(mount, name)
+    def child(self, asker: Asker, name: str) -> Virtual:
+        return Page(name) if name in _PAGES else super().child(asker, name)
 
-    def names(self, mount: Mount) -> list[str]:
+    def names(self, asker: Asker) -> list[str]:
         return list(_PAGES)
 
 
@@ -107,5 +106,5 @@ class Page(Virtual):
         super().__init__(())
         self._render = _PAGES[name]
 
-    def content(self, mount: Mount) -> blobs.Source:
-        return text(self._render(mount))
+    def content(self, asker: Asker) -> blobs.Source:
+        return text(self._render(asker))

@@ -1,9 +1,8 @@
 """`.revisions`, `.changes` and `.snapshots`."""
 
 from sharedosfs.errors import NotFound
-from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, parse_number, text
-from sharedosfs.gateway.history import revisions, snapshots
+from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, parse_number, text
+from sharedosfs.gateway.history import feed, revisions, snapshots
 from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
@@ -11,32 +10,32 @@ from sharedosfs.store.records import FOLDER, Change
 
 
 class Changes(Virtual):
-    def content(self, mount: Mount) -> blobs.Source:
-        return text("\n".join(event.to_text() for event in revisions.changes(mount.session, self.path)))
+    def content(self, asker: Asker) -> blobs.Source:
+        return text("\n".join(event.to_text() for event in feed.changes(asker.session, self.path)))
 
 
 class Revisions(VirtualFolder):
     """`.revisions`. It lists today's files; the names of deleted ones work too."""
 
-    def child(self, mount: Mount, name: str) -> Virtual:
+    def child(self, asker: Asker, name: str) -> Virtual:
         path = (*self.path, name)
-        if revisions.peek_revision(mount.session, path, None) is None:
+        if revisions.peek_revision(asker.session, path, None) is None:
             raise NotFound(f"{show_path(path)} has no history")
         return RevisionsOf(path)
 
-    def names(self, mount: Mount) -> list[str]:
-        listed = reading.list_folder(mount.session, self.path)
+    def names(self, asker: Asker) -> list[str]:
+        listed = reading.list_folder(asker.session, self.path)
         return [info.path.rpartition("/")[2] for info in listed if info.kind != FOLDER]
 
 
 class RevisionsOf(VirtualFolder):
-    def child(self, mount: Mount, name: str) -> Virtual:
-        change = revisions.peek_revision(mount.session, self.path, parse_number(name))
+    def child(self, asker: Asker, name: str) -> Virtual:
+        change = revisions.peek_revision(asker.session, self.path, parse_number(name))
         assert change is not None
         return Revision(change)
 
-    def names(self, mount: Mount) -> list[str]:
-        events = revisions.log(mount.session, self.path, follow=False)
+    def names(self, asker: Asker) -> list[str]:
+        events = revisions.log(asker.session, self.path, follow=False)
         return [str(event.revision) for event in reversed(events) if event.kept]
 
 
@@ -48,25 +47,25 @@ class Revision(Virtual):
         self._change = change
         self.size, self.mtime_ns = change.size, change.time_ns
 
-    def content(self, mount: Mount) -> blobs.Source:
-        return revisions.open_revision(mount.session, self.path, self._change.revision)
+    def content(self, asker: Asker) -> blobs.Source:
+        return revisions.open_revision(asker.session, self.path, self._change.revision)
 
 
 class Snapshots(VirtualFolder):
     is_writable = True
 
-    def child(self, mount: Mount, name: str) -> Virtual:
-        permissions = mount.session.access.at(self.path)
+    def child(self, asker: Asker, name: str) -> Virtual:
+        is_granted = asker.view.is_granted
         # `mkdir` looks its label up first, and needs no grant to list.
-        if permissions.allows("snapshot:create") and not permissions.allows("snapshot:list"):
+        if is_granted("snapshot:create", self.path) and not is_granted("snapshot:list", self.path):
             raise NotFound("snapshots cannot be browsed without snapshot:list")
-        return SnapshotFolder(self.path, snapshots.contents(mount.session, self.path, name))
+        return SnapshotFolder(self.path, snapshots.contents(asker.session, self.path, name))
 
-    def names(self, mount: Mount) -> list[str]:
-        return [snapshot.id for snapshot in snapshots.list_snapshots(mount.session, self.path)]
+    def names(self, asker: Asker) -> list[str]:
+        return [snapshot.id for snapshot in snapshots.list_snapshots(asker.session, self.path)]
 
-    def make_folder(self, mount: Mount, name: str) -> Virtual:
-        snapshots.create(mount.session, self.path, name)
+    def make_folder(self, asker: Asker, name: str) -> Virtual:
+        snapshots.create(asker.session, self.path, name)
         return SnapshotFolder(self.path, {})
 
 
@@ -75,12 +74,12 @@ class SnapshotFolder(VirtualFolder):
         super().__init__(path)
         self._held = held
 
-    def child(self, mount: Mount, name: str) -> Virtual:
+    def child(self, asker: Asker, name: str) -> Virtual:
         change = self._held.get(self.path, {}).get(name)
-        if change is None or not snapshots.may_browse(mount.session, change):
+        if change is None or not snapshots.may_browse(asker.session, change):
             raise NotFound(f"the snapshot does not hold {name!r}, or you have no grant for it")
         return SnapshotFolder(change.path, self._held) if change.kind == FOLDER else Revision(change)
 
-    def names(self, mount: Mount) -> list[str]:
-        snapshots.permit_listing(mount.session, self.path)
+    def names(self, asker: Asker) -> list[str]:
+        snapshots.permit_listing(asker.session, self.path)
         return list(self._held.get(self.path, ()))

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.virtual.base import Virtual, VirtualFolder, json_text, text
+from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, json_text, text
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
 
@@ -35,14 +34,14 @@ class Questions(VirtualFolder):
         self._tool = tool
         self.is_writable = tool in _FIELDS
 
-    def child(self, mount: Mount, name: str) -> Virtual:
+    def child(self, asker: Asker, name: str) -> Virtual:
         return Question(self.path, self._tool, name)
 
-    def names(self, mount: Mount) -> list[str]:
-        return [key[-1] for key in list(mount.queries) if key[:-1] == (*self.path, self._tool)]
+    def names(self, asker: Asker) -> list[str]:
+        return [key[-1] for key in list(asker.queries) if key[:-1] == (*self.path, self._tool)]
 
-    def remove(self, mount: Mount, name: str) -> None:
-        mount.queries.pop((*self.path, self._tool, name), None)
+    def remove(self, asker: Asker, name: str) -> None:
+        asker.queries.pop((*self.path, self._tool, name), None)
 
 
 class Question(Virtual):
@@ -52,25 +51,25 @@ class Question(Virtual):
         self._key = (*path, tool, name)
         self.is_writable = tool in _FIELDS
 
-    def content(self, mount: Mount) -> blobs.Source:
-        written = mount.queries.get(self._key, b"").decode("utf-8-sig", "replace").strip()
+    def content(self, asker: Asker) -> blobs.Source:
+        written = asker.queries.get(self._key, b"").decode("utf-8-sig", "replace").strip()
         stem, _, suffix = self._name.rpartition(".")
         if not stem or suffix not in ("json", "txt"):
             stem, suffix = self._name, ""
         fields = self._parse_json(written)
         as_json = suffix == "json" or (fields is not None and suffix != "txt")
-        answer = self._ask(mount, {_SUBJECT[self._tool]: written or stem} if fields is None else fields)
+        answer = self._ask(asker, {_SUBJECT[self._tool]: written or stem} if fields is None else fields)
         return text(json_text(answer.to_json()) if as_json else answer.to_text())
 
-    def write(self, mount: Mount, offset: int | None, data: bytes) -> None:
-        old = mount.queries.get(self._key, b"")
+    def write(self, asker: Asker, offset: int | None, data: bytes) -> None:
+        old = asker.queries.get(self._key, b"")
         start = len(old) if offset is None else offset
         self._check_length(start + len(data))
-        self._keep(mount, old[:start].ljust(start) + data + old[start + len(data) :])
+        self._keep(asker, old[:start].ljust(start) + data + old[start + len(data) :])
 
-    def truncate(self, mount: Mount, size: int) -> None:
+    def truncate(self, asker: Asker, size: int) -> None:
         self._check_length(size)
-        self._keep(mount, mount.queries.get(self._key, b"")[:size])
+        self._keep(asker, asker.queries.get(self._key, b"")[:size])
 
     def _check_length(self, size: int) -> None:
         if not self.is_writable:
@@ -78,11 +77,11 @@ class Question(Virtual):
         if size > MAX_WRITTEN_BYTES:
             raise TooLarge(f"a written query has at most {MAX_WRITTEN_BYTES} bytes")
 
-    def _keep(self, mount: Mount, query: bytes) -> None:
-        mount.queries.pop(self._key, None)
-        mount.queries[self._key] = query
-        if len(mount.queries) > MAX_WRITTEN_QUERIES:
-            del mount.queries[next(iter(mount.queries))]
+    def _keep(self, asker: Asker, query: bytes) -> None:
+        asker.queries.pop(self._key, None)
+        asker.queries[self._key] = query
+        if len(asker.queries) > MAX_WRITTEN_QUERIES:
+            del asker.queries[next(iter(asker.queries))]
 
     def _parse_json(self, written: str) -> dict[str, Any] | None:
         """None unless it is a JSON object: all else is a plain query."""
@@ -102,10 +101,10 @@ class Question(Virtual):
             raise InvalidInput(f"a JSON query for {self._tool} needs the field {_SUBJECT[self._tool]!r}")
         return fields
 
-    def _ask(self, mount: Mount, fields: dict[str, Any]) -> Any:
+    def _ask(self, asker: Asker, fields: dict[str, Any]) -> Any:
         from sharedosfs.gateway.ops import finding, grep
 
-        session, subject = mount.session, fields.pop(_SUBJECT[self._tool])
+        session, subject = asker.session, fields.pop(_SUBJECT[self._tool])
         if self._tool == ".search":
             return finding.search(session, self.path, subject, **fields)
         if self._tool == ".links":

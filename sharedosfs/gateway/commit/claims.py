@@ -1,4 +1,4 @@
-"""Other mounts' saves in progress: waiting for them, respecting them, and finishing those of the dead."""
+"""Other mounts' saves in progress: finding them, and respecting what they have reserved."""
 
 import time
 
@@ -26,30 +26,8 @@ def claims_near(session: Session, path: StorePath, depth: int = 0) -> list[Claim
     ]
 
 
-def settle(session: Session, claims: list[Claim]) -> None:
-    """Block until every save whose file was closed before now has been published."""
-    from sharedosfs.gateway.commit.recovery import finish_dead_saves
-
-    for holder in {claim.holder for claim in claims}:
-        drafts = {claim.draft for claim in claims if claim.holder == holder}
-        if session.store.engine.peers.barrier(holder):
-            session.lapsed -= drafts
-            continue
-        if not drafts <= session.lapsed and not _is_live(session, holder):
-            session.store.drafts.wait_for_exit(holder)
-        session.lapsed |= drafts
-        finish_dead_saves(session.store, [holder])
-    session.refresh()
-
-
-def _is_live(session: Session, holder: str) -> bool:
+def is_live(session: Session, holder: str) -> bool:
     return any(peer.id == holder for peer in session.store.engine.peers.live())
-
-
-def settle_near(session: Session, path: StorePath, depth: int = 0) -> None:
-    session.refresh()
-    if session.waits_for_peers and (claims := claims_near(session, path, depth)):
-        settle(session, claims)
 
 
 def wait_for_closed_saves(store: Store, seconds: float) -> None:
@@ -62,7 +40,7 @@ def wait_for_closed_saves(store: Store, seconds: float) -> None:
 
 
 def check_database(session: Session, path: StorePath) -> None:
-    """File locks do not cross mounts, so a database may be open on only one of them."""
+    """Refuse a database that another mount has open for writing, since file locks do not cross mounts."""
     if path in session.catalog_cache.claims and _DATABASES.match(path):
         raise Busy(
             f"the database {show_path(path)} is open for writing on another mount; close it there first"
@@ -85,7 +63,7 @@ def check_unreserved(session: Session, catalog: Catalog, path: StorePath, *, exc
             continue
         lapsed = claim.draft in session.lapsed
         # A lock file stays taken while its maker is merely stopped.
-        if exclusive and (not lapsed or _is_live(session, claim.holder)):
+        if exclusive and (not lapsed or is_live(session, claim.holder)):
             raise AlreadyExists(f"{show_path(path)} is being made on another mount")
         if _DATABASES.match(claim.path) and not lapsed:
             raise Busy(f"the database {show_path(claim.path)} is open on another mount; close it there first")

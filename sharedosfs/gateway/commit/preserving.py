@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from sharedosfs.errors import Conflict
+from sharedosfs.gateway.commit.checks import Overtaken
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store import blobs
@@ -44,7 +44,7 @@ def with_history(session: Session, entry: Entry) -> Entry:
     with store.transaction(session.author, path) as transaction:
         now = transaction.entry(path)
         if now is None or now.seq != entry.seq:
-            raise Conflict(f"{show_path(path)} was changed just now; read it again")
+            raise Overtaken(f"{show_path(path)} was changed just now; read it again")
         transaction.keep_content(now, blob)
         return transaction.restamp(now._replace(blob=blob.id, versioned=True))
 

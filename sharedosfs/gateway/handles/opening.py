@@ -1,17 +1,22 @@
-"""Opening files for writing on a mount. The decision is logged at the open, and each result when it comes."""
+"""Opening files on a mount. The decision is logged at the open, and each result when it comes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from sharedosfs.errors import Conflict, Denied
-from sharedosfs.gateway.calls import Call, Need, Permit
+from sharedosfs.gateway import lookup
 from sharedosfs.gateway.commit import publishing
+from sharedosfs.gateway.commit.checks import check_overwrite
 from sharedosfs.gateway.commit.claims import check_database
-from sharedosfs.gateway.commit.publishing import SaveConditions, check_overwrite
+from sharedosfs.gateway.commit.preserving import with_history
+from sharedosfs.gateway.commit.publishing import SaveConditions
 from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.ops.reading import published
-from sharedosfs.gateway.ops.writing import append_action, overwrite_needs
+from sharedosfs.gateway.needs import (
+    append_need,
+    overwrite_needs,
+)
+from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
@@ -27,14 +32,38 @@ class Use(NamedTuple):
     truncates: bool
 
 
+def for_reading(session: Session, entry: Entry, expect: int | None = None) -> Permit:
+    """Authorize and log the opening of a file. This is the hottest path of a mount."""
+    path, audit = entry.path, session.audit
+    if session.catalog_cache.claims:
+        check_database(session, path)
+    permit = session.permit_read(path)
+    if expect not in (None, entry.revision):
+        with session.call_with(permit):
+            check_revision(path, entry, expect)
+    audit.add(audit.record("succeeded", "read", path, permit.grant, entry))
+    session.guard.saw(entry)
+    return permit
+
+
+def start_history(session: Session, entry: Entry) -> Entry:
+    """Ahead of an overwrite that the actor may make, give a history to a file that now qualifies for one."""
+    if entry.versioned or not session.may("replace", session.access.at(entry.path)):
+        return entry
+    return with_history(session, entry)
+
+
 @contextmanager
 def for_writing(
     session: Session, entry: Entry, use: Use, expect: int | None, *, joins: bool
 ) -> Iterator[tuple[Permit | None, Permit]]:
-    """Yields the permits to read and to write. With `joins`, this mount is saving the file already."""
+    """Authorize an open that may change the file. Yields the permits to read and to write.
+
+    With `joins`, this mount is saving the file already.
+    """
     path = entry.path
     if use.appends and not use.truncates:
-        needs = [Need(append_action(session, path), path)]
+        needs = [append_need(session, path)]
     elif use.writes and not use.appends:
         needs = overwrite_needs(session, path)
     else:
@@ -45,17 +74,17 @@ def for_writing(
     overwrites = needs[-1].action == "replace" and (use.truncates or not use.appends)
     if overwrites and not (sees_content or joins) and expect is None:
         _check_before_spending(session, entry)
-    with Call(session, session.authorize(*needs), goes_on=True) as call:
+    with session.call_needing(*needs, opens_file=True) as call:
         call.entry = entry
         check_revision(path, entry, expect)
         check_database(session, path)
-        yield call.permits[0] if use.reads else None, call.permits[-1]
+        yield call.permits[0] if use.reads else None, call.permit
     if sees_content:
         session.guard.saw(entry)
 
 
 def _check_before_spending(session: Session, entry: Entry) -> None:
-    """The kernel repeats an open that gets ESTALE, and neither try should cost a use."""
+    """Run the stale-save guard first: the kernel repeats an open that gets ESTALE, at no use."""
     permissions = session.access.at(entry.path)
     if session.may("replace", permissions):
         try:
@@ -68,23 +97,45 @@ def _check_before_spending(session: Session, entry: Entry) -> None:
 
 @contextmanager
 def for_creating(session: Session, path: StorePath) -> Iterator[Permit]:
-    with Call(session, session.authorize(Need("create", path)), goes_on=True) as call:
-        yield call.permits[0]
+    with session.call_needing(Need("create", path), opens_file=True) as call:
+        yield call.permit
+
+
+def to_read_back(session: Session, written: Permit) -> Permit:
+    """For a descriptor on a scratch file that has been renamed into the store."""
+    return session.permit_reading_back(written)
+
+
+def to_read_renamed(session: Session, held: Permit, path: StorePath) -> Permit:
+    """For a descriptor on a file that this mount has renamed to `path`."""
+    return session.follow_rename(held, path)
+
+
+def to_write_renamed(session: Session, appending: Permit | None, renaming: Permit, path: StorePath) -> Permit:
+    """Likewise. It writes under the permit of the rename, unless it appends under a grant of its own."""
+    own = appending and session.permit_again(appending.action, path, appending.grant.id)
+    return own or session.permit_within(renaming, path)
+
+
+def delete_unpublished(session: Session, path: StorePath) -> None:
+    """Authorize and log the unlinking of a new file that was never published."""
+    with session.call("delete", path):
+        pass
 
 
 def append(session: Session, permit: Permit, opened: Entry, data: bytes, expect: int | None) -> Entry:
-    """An append goes to whatever is at the path now. Having made a file is no right to its successor."""
-    call = Call.resumed(session, permit)
+    """Append to whatever is at the path now. Having made a file is no right to its successor."""
+    call = session.resume(permit)
     if permit.action == "create":
         session.refresh()
-        now = published(session, permit.path)
+        now = lookup.find(session, permit.path)
         if now and now.rewritten != opened.rewritten:
-            call = session.call(append_action(session, permit.path), permit.path)
+            call = session.call_needing(append_need(session, permit.path))
     with call:
         return publishing.append(session, call, blobs.Bytes(data), SaveConditions(permit.path, expect=expect))
 
 
 def check_own_content(session: Session, entry: Entry) -> None:
-    """The handle that made a file may read it back, but not what others have added."""
+    """Let the handle that made a file read it back, but not what others have added."""
     if entry.seq and entry.sole_author != session.author and not session.access.at(entry.path).allows("read"):
         raise Denied(f"others have written to {show_path(entry.path)}, and you have no grant to read it")

@@ -2,36 +2,63 @@
 
 import errno
 import os
-from contextlib import closing, suppress
-from typing import Any, Self
+from contextlib import closing, nullcontext, suppress
+from enum import Enum, auto
+from typing import Self
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Unavailable
-from sharedosfs.gateway.calls import Call, Need, Permit
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit import publishing
+from sharedosfs.gateway.commit.change_set import commit
+from sharedosfs.gateway.commit.checks import check_new_name, check_overwrite
 from sharedosfs.gateway.commit.claims import check_unreserved
-from sharedosfs.gateway.commit.publishing import (
-    SaveConditions,
-    Staged,
-    check_new_name,
-    check_overwrite,
-    only_appends,
-)
+from sharedosfs.gateway.commit.mutations import Attributes
+from sharedosfs.gateway.commit.publishing import SaveConditions, only_appends
 from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
+from sharedosfs.gateway.commit.writes import Handover, Origin, Write, WrittenInPlace
 from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.ops.reading import current
-from sharedosfs.gateway.ops.writing import append_action
+from sharedosfs.gateway.needs import append_need
+from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store.blobs import Source
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.open_files import OpenFile
-from sharedosfs.store.records import FILE, Claim, Entry
+from sharedosfs.store.records import FILE, PERMISSION_BITS, Claim, Entry
 from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_keepable
-from sharedosfs.store.transaction import PERMISSION_BITS, Content, new_id
+from sharedosfs.store.transaction import new_entry, new_id
+
+
+class SaveState(Enum):
+    """Where a save stands.
+
+    CLEAN --write--> DIRTY --publish--> CLEAN
+                     DIRTY --a write fails--> SPOILED
+    any   --publishing fails, or the grant ends--> ABANDONED
+    """
+
+    #: All that was written has been published.
+    CLEAN = auto()
+    #: It holds writes that have not been published.
+    DIRTY = auto()
+    #: Its draft lacks a write, so is not what the writer meant. It will go to `recover`, and no further.
+    SPOILED = auto()
+    #: It has failed, and holds nothing more to publish or rescue.
+    ABANDONED = auto()
+
+
+class UnlinkedBase:
+    """The content of a file without history, kept open for descriptors that may write to it, but not read."""
+
+    def __init__(self, session: Session, entry: Entry) -> None:
+        self._content = session.store.open_content(entry)
+
+    def close(self) -> None:
+        self._content.close()
 
 
 class Save:
-    """Shared by all of a mount's descriptors on one file, as a POSIX file's content is.
+    """The writes to one open file, which all of a mount's descriptors on it share, as in POSIX.
 
     Writes go to a draft, which is made at the first of them. A file without history is written in place.
     """
@@ -42,18 +69,18 @@ class Save:
         self._guarded = guarded
         self._claim: Claim | None = None
         self._latest: Entry | None = None
+        self.state = SaveState.CLEAN
+        #: Why it is SPOILED or ABANDONED. All further writes get this error.
+        self.failure: Exception | None = None
         self.draft_name = self._store.drafts.new_name()
         self.permit = permit
         self.path = permit.path
         #: The revision that writing started from; None until a new file is first published.
         self.base = base
         self.file: OpenFile | None = None
-        self.dirty = False
         #: Entry fields that are to be set with the content.
-        self.attributes: dict[str, Any] = {}
-        #: Why the content is no longer what its writer meant. Such a draft is never published.
-        self.failure: Exception | None = None
-        #: An unlinked file lives on for its open descriptors alone.
+        self.attributes = Attributes()
+        #: An unlinked file lives on for its open descriptors alone, in any state, and is never published.
         self.orphaned = False
         #: A new file opened to append to joins one that another mount makes first.
         self._joins_rival = False
@@ -81,11 +108,13 @@ class Save:
         return save
 
     @classmethod
-    def of_unlinked(cls, session: Session, permit: Permit, entry: Entry, content: Source) -> Self:
+    def of_unlinked(cls, session: Session, permit: Permit, entry: Entry, kept: UnlinkedBase | None) -> Self:
+        """Start writing to a file that has lost its name."""
         save = cls(session, permit, entry, guarded=False)
         save.orphaned = True
         save.file = draft = session.store.drafts.create(save.draft_name)
-        draft.extend(content)
+        with nullcontext(kept._content) if kept else closing(session.store.open_content(entry)) as source:
+            draft.extend(source)
         return save
 
     @classmethod
@@ -96,12 +125,12 @@ class Save:
         path = permit.path
         check_new_name(path)
         session.store.engine.tree.check_writable(path[:-1])
-        file_id, backup = session.backed_up.get(path, (new_id(), None))
-        if backup and (old := current(session, backup)):
+        backup = session.backed_up.get(path)
+        if backup and (old := waiting.find(session, backup.path)):
             check_overwrite(session, old)
         save = cls(session, permit, None, exclusive or (session.guard.is_on and not appending))
         save._joins_rival = appending and not exclusive
-        save.attributes = {"id": file_id, "mode": mode & PERMISSION_BITS}
+        save.attributes = Attributes(id=backup.file_id if backup else new_id(), mode=mode & PERMISSION_BITS)
         claim = save._new_claim()
         with session.store.transaction(session.author, path) as transaction:
             if transaction.entry(path):
@@ -120,6 +149,11 @@ class Save:
         return save
 
     @property
+    def dirty(self) -> bool:
+        """Whether there are writes to publish, or to rescue."""
+        return self.state in (SaveState.DIRTY, SaveState.SPOILED)
+
+    @property
     def in_place(self) -> bool:
         return self.file is not None and not isinstance(self.file, Draft)
 
@@ -134,13 +168,16 @@ class Save:
             self.base = entry
 
     def reached(self, end: int) -> None:
-        """Appends stay out of the draft, to land after it, until its writer shows that it knows of them."""
+        """Note that the writer has read or written up to `end`, and so knows of the appends before that.
+
+        Until then they stay out of the draft, to land after it.
+        """
         if self.base and self._latest and not self.file and end > self.base.size:
             self.base = self._latest
 
     def entry(self) -> Entry:
         """The file as its own mount sees it."""
-        base = self.base or Entry(self.path, FILE, "", 0, 0, 0, 0, 0, self._session.author)
+        base = self.base or new_entry(self.path, FILE)._replace(author=self._session.author)
         return base._replace(size=self.file.size if self.file else base.size, **self.attributes)
 
     def write(self, offset: int, data: bytes) -> None:
@@ -168,13 +205,14 @@ class Save:
             self.fail(error)
             raise
 
-    def set_attributes(self, changes: dict[str, Any]) -> None:
+    def set_attributes(self, changes: Attributes) -> None:
         self.attributes.update(changes)
         self._has_chosen_attributes = True
 
     def fail(self, error: Exception) -> None:
+        """A write was refused or cut short. What is written in place is there already, and stays."""
         if isinstance(self.file, Draft):
-            self.failure = error
+            self._spoil(error)
             self.file.mark_flushed(False)
 
     def flush(self) -> None:
@@ -183,13 +221,13 @@ class Save:
             raise self.failure
         if isinstance(self.file, Draft) and not self.orphaned:
             if self.base and self._guarded:
-                now = current(self._session, self.path)
+                now = waiting.find(self._session, self.path)
                 if now is None or now.rewritten != self.base.rewritten:
                     raise Conflict(
                         f"{show_path(self.path)} was changed by someone else; see `mountctl recover`"
                     )
             if self._has_chosen_attributes:
-                self.file.keep_attributes(self.attributes)
+                self.file.keep_attributes(dict(self.attributes))
             self.file.mark_flushed(True)
 
     def sync(self) -> None:
@@ -210,14 +248,14 @@ class Save:
         next_claim = None if last else self._new_claim()._replace(draft=next_name, known_size=known_size)
         conditions = self._conditions(durable, next_claim)
         try:
-            with Call.resumed(self._session, self.permit) as call:
+            with self._session.resume(self.permit) as call:
                 entry = self._commit(call, self.file, conditions)
         except (SharedOSError, OSError) as error:
             self.give_up(error)
             raise
-        self._latest, self.attributes, self.dirty = entry, {}, False
+        self._published_as(entry)
         self.base = entry if known_size is None or self.in_place else entry._replace(size=known_size)
-        self._claim, self.draft_name = conditions.next_claim, next_name
+        self._claim, self.draft_name = next_claim, next_name
         # The creating handle may write its own file, but never over someone else's save.
         self._guarded = self._guarded or (self.permit.action == "create" and entry.versioned)
         if isinstance(self.file, Draft):
@@ -232,8 +270,8 @@ class Save:
         is_plain = not (self.failure or self.orphaned or self._joins_rival or self.permit.action == "append")
         return is_plain and self.dirty and isinstance(self.file, Draft) and self.file.flushed
 
-    def stage(self) -> Staged:
-        """For its last commit, which others share. Raises Conflict if it must have its own after all."""
+    def stage(self) -> Write:
+        """Its part of a shared commit. Raises Conflict if it must have a commit of its own after all."""
         before, base = self._session.catalog_cache.entry(self.path), self.base
         if not self.can_share_a_commit or (before and before.size) != (base and base.size):
             raise Conflict(f"{show_path(self.path)} has changed since it was opened")
@@ -242,14 +280,13 @@ class Save:
 
     def finish(self, entry: Entry) -> None:
         """A shared commit has published it, and ended its claim."""
-        self._session.guard.saw(entry)
-        self.base = self._latest = entry
-        self.attributes, self.dirty, self._claim = {}, False, None
+        self._published_as(entry)
+        self.base, self._claim = entry, None
         self.close()
 
     def follow(self, entry: Entry, permit: Permit) -> None:
         """This mount has renamed the file, or a folder above it. `entry` is its base at the new path."""
-        self.path, self.permit = entry.path, permit._replace(path=entry.path)
+        self.path, self.permit = entry.path, self._session.permit_within(permit, entry.path)
         if self.base:
             self._latest, self.base = entry, entry._replace(size=self.base.size)
         # Under its new name the file may have a history, which writes in place would go round.
@@ -271,9 +308,9 @@ class Save:
         return self._latest or self.base
 
     def end_if_revoked(self) -> None:
-        """An actor that has lost its grant must not keep the path reserved."""
+        """End the save if its grant has ended, so that the path does not stay reserved."""
         if self._claim and not self._session.holds(self.permit):
-            self.failure = Denied(f"the grant for {show_path(self.path)} was revoked or has expired")
+            self._spoil(Denied(f"the grant for {show_path(self.path)} was revoked or has expired"))
             with suppress(SharedOSError):
                 self.publish(last=True)
             self.close()
@@ -281,7 +318,7 @@ class Save:
     def interrupt(self) -> None:
         """The mount is ending while the file is open."""
         if isinstance(self.file, Draft) and not self.file.flushed:
-            self.failure = self.failure or Unavailable(INTERRUPTED)
+            self._spoil(self.failure or Unavailable(INTERRUPTED))
         try:
             self.publish(last=True)
         finally:
@@ -296,6 +333,13 @@ class Save:
         self.file = None
         self._drop_claim()
 
+    def _published_as(self, entry: Entry) -> None:
+        self.state, self._latest, self.attributes = SaveState.CLEAN, entry, Attributes()
+
+    def _spoil(self, error: Exception) -> None:
+        self.state = SaveState.SPOILED if self.dirty else SaveState.ABANDONED
+        self.failure = error
+
     def _conditions(self, durable: bool = False, next_claim: Claim | None = None) -> SaveConditions:
         return SaveConditions(
             self.path,
@@ -303,8 +347,8 @@ class Save:
             self._guarded or self._joins_rival,
             attributes=self.attributes,
             durable=durable,
-            claim=self._claim,
-            next_claim=next_claim,
+            origin=Origin.OPEN_FILE,
+            handover=Handover(ends=self._claim, begins=next_claim),
         )
 
     def _commit(self, call: Call, file: OpenFile, conditions: SaveConditions) -> Entry:
@@ -322,23 +366,18 @@ class Save:
         except AlreadyExists:
             if not self._joins_rival:
                 raise
-        call.permits = session.authorize(Need(append_action(session, self.path), self.path))
+        call.permits = session.authorize(append_need(session, self.path))
         call.extra = None
         return publishing.append(session, call, file, conditions)
 
     def _commit_in_place(self, call: Call, file: OpenFile, conditions: SaveConditions) -> Entry:
+        status = os.fstat(file.descriptor)
         stamp = self._store.engine.tree.stamp_written(file.descriptor)
-        call.is_done_already = True
-        with call.commit(tell=False) as transaction:
-            before = transaction.entry(self.path)
-            if before is None or before.stamp[:1] != stamp[:1]:
-                raise Conflict(f"{show_path(self.path)} was replaced or deleted while it was open")
-            like = before._replace(stamp=stamp, mtime_ns=os.fstat(file.descriptor).st_mtime_ns)
-            after = transaction.write(self.path, Content(stamp[1], False, None), like=like)
-            after = transaction.set_attributes(after, after._replace(**self.attributes))
-            call.entry = publishing.hand_over(transaction, conditions, after)
-        self._session.guard.saw(after)
-        return after
+        written = WrittenInPlace(
+            self.path, stamp, status.st_size, status.st_mtime_ns, self.attributes, conditions.handover
+        )
+        commit(self._session, call, written, tell_mounts=False)
+        return written.result
 
     def give_up(self, error: Exception) -> None:
         """Keep the bytes, and refuse all further writes: they would build on content that was not saved."""
@@ -348,7 +387,7 @@ class Save:
         adds_nothing = self.permit.action == "append" and self.entry().size <= (
             self.base.size if self.base else 0
         )
-        self.failure, self.dirty = error, False
+        self.state, self.failure = SaveState.ABANDONED, error
         if isinstance(draft, Draft) and self._claim and not (disk_was_full or adds_nothing):
             claim, self._claim, self.file = self._claim, None, None
             draft.mark_flushed(False)
@@ -362,7 +401,7 @@ class Save:
                 with closing(self._store.open_content(self.base)) as content:
                     draft.extend(content)
                 draft.truncate(self.base.size)
-        self.dirty = True
+        self.state = SaveState.SPOILED if self.failure else SaveState.DIRTY
         self.attributes["mtime_ns"] = self._store.engine.now_ns()
         return self.file
 
@@ -375,7 +414,7 @@ class Save:
     def _check_room(self) -> None:
         if isinstance(self.file, Draft):
             has_history = bool(self.base and self.base.versioned) or self.file.size <= MAX_HISTORY_SIZE
-            self.file.check_room(self.file.size * has_history)
+            self.file.check_room(self.file.size if has_history else 0)
 
     def _open_in_place(self) -> None:
         if self.base and self.base.blob is None and self.permit.action != "append":
@@ -392,15 +431,15 @@ class Save:
     def _new_claim(self) -> Claim:
         session, base = self._session, self.base
         return Claim(
-            self.draft_name,
-            self.path,
-            session.author,
-            session.purpose,
-            self.permit.grant.id,
-            self.permit.action,
-            base.seq if base else 0,
-            self.attributes.get("mode", base.mode if base else 0),
-            self._guarded,
+            draft=self.draft_name,
+            path=self.path,
+            author=session.author,
+            purpose=session.purpose,
+            grant_id=self.permit.grant.id,
+            action=self.permit.action,
+            base=base.seq if base else 0,
+            mode=self.attributes.get("mode", base.mode if base else 0),
+            guarded=self._guarded,
             in_place=base is not None and base.blob is None and self.permit.action != "append",
         )
 

@@ -6,25 +6,34 @@ its mount. Renaming one is judged by the target alone.
 
 import re
 from contextlib import closing
-from typing import Any
 
 from sharedosfs.errors import Denied, NoSpace, SharedOSError
-from sharedosfs.gateway.calls import Permit
+from sharedosfs.gateway import waiting
 from sharedosfs.gateway.commit import publishing, recovery
-from sharedosfs.gateway.commit.publishing import SaveConditions, check_new_name
+from sharedosfs.gateway.commit.checks import check_new_name
+from sharedosfs.gateway.commit.mutations import (
+    Attributes,
+)
+from sharedosfs.gateway.commit.publishing import SaveConditions
+from sharedosfs.gateway.commit.writes import Handover
+from sharedosfs.gateway.content import open_content
+from sharedosfs.gateway.guard import check_revision
+from sharedosfs.gateway.needs import (
+    overwrite_needs,
+)
 from sharedosfs.gateway.ops import writing
-from sharedosfs.gateway.ops.reading import existing_file
+from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.grants import Grant
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.store.drafts import Draft
-from sharedosfs.store.records import FILE, LINK, Claim, Entry
-from sharedosfs.store.transaction import PERMISSION_BITS, new_entry
+from sharedosfs.store.records import FILE, LINK, PERMISSION_BITS, Claim, Entry
+from sharedosfs.store.transaction import new_entry
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 1024
 
-_CHANGES = ("create", "replace", "append")
+_FOR_REAL_TEMPORARY_FILES: tuple[Action, ...] = ("read", "create", "delete")
 _TEMPORARY = re.compile(
     r"""4913 | 5036 | 5159 | \..*\.sw[a-px] | .*~ | \.\#.* | \#.*\# | .*\.bck      # vim, Emacs, nano, Helix
     | sed\w{6} | tmp\w{8}(\.\w+)? | \.goutputstream-.* | \..+\.[A-Za-z0-9]{6}     # sed, Python, GIO, rsync
@@ -45,7 +54,7 @@ class Scratch:
         #: Why it could not be renamed into the store. Tools then delete it, and it is kept for `recover`.
         self.refusal = ""
         self.meant_for: StorePath | None = None
-        self.attributes: dict[str, Any] = {}
+        self.attributes = Attributes()
         self._blank = new_entry(self.path, kind)
 
     def entry(self) -> Entry:
@@ -69,12 +78,12 @@ class ScratchSpace:
     def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
         """Whether a new file of this name is to be a scratch file."""
         permissions = self._session.access.at(path)
-        if all(self._session.may(action, permissions) for action in ("read", "create", "delete")):
+        if all(self._session.may(action, permissions) for action in _FOR_REAL_TEMPORARY_FILES):
             return False
         return (by_mkstemp or self._looks_temporary(path)) and self.may_change_in(path[:-1])
 
     def may_change_in(self, folder: StorePath) -> bool:
-        return bool(folder) and not self._session.read_only and self._grant_in(folder) is not None
+        return self._session.permit_scratch((*folder, "")) is not None
 
     def is_usable(self, scratch: Scratch) -> bool:
         if scratch.permit.action == "read" and not self._session.holds(scratch.permit):
@@ -98,13 +107,13 @@ class ScratchSpace:
     def copy(self, source: StorePath, path: StorePath) -> Scratch:
         """An editor's backup. Making it does not count as having read the file."""
         with self._session.call("read", source) as call:
-            entry = call.entry = existing_file(self._session, source)
+            entry = call.entry = waiting.require_file(self._session, source)
             self._check_room(entry.size)
-            scratch = self._add(call.permits[0], FILE)
+            scratch = self._add(call.permit, FILE)
             scratch.path = path
-            scratch.attributes.update(mode=entry.mode, mtime_ns=entry.mtime_ns, xattrs=entry.xattrs)
+            scratch.attributes = Attributes(mode=entry.mode, mtime_ns=entry.mtime_ns, xattrs=entry.xattrs)
             try:
-                with closing(self._store.open_content(entry)) as content:
+                with closing(open_content(self._session, call.permit, entry)) as content:
                     self._draft(scratch).extend(content)
             except BaseException:
                 self.remove(scratch)
@@ -136,13 +145,17 @@ class ScratchSpace:
             writing.make_link(session, target, scratch.entry().link_target)
             self.remove(scratch)
             return scratch.permit
-        conditions = SaveConditions(target, expect=expect, attributes=scratch.attributes, claim=scratch.claim)
+        conditions = SaveConditions(
+            target, expect=expect, attributes=scratch.attributes, handover=Handover(ends=scratch.claim)
+        )
+        needs = overwrite_needs(session, target) if exists else [Need("create", target)]
         try:
-            with (
-                writing.start_overwrite(session, target) if exists else session.call("create", target) as call
-            ):
+            with session.call_needing(*needs) as call:
                 if exists:
-                    writing.overwrite(session, call, scratch.draft, conditions)
+                    if expect is not None:
+                        check_revision(target, waiting.find(session, target), expect)
+                    before = waiting.require_file(session, target)
+                    publishing.overwrite(session, call, scratch.draft, before, conditions)
                 else:
                     check_new_name(target)
                     publishing.publish(session, call, scratch.draft, conditions)
@@ -151,7 +164,7 @@ class ScratchSpace:
             raise
         scratch.claim = None
         self.remove(scratch)
-        return call.permits[-1]
+        return call.permit
 
     def remove(self, scratch: Scratch) -> None:
         if scratch not in self._files:
@@ -174,11 +187,22 @@ class ScratchSpace:
             self.remove(scratch)
 
     def _claim(self, scratch: Scratch, draft: Draft) -> None:
-        """Once written to, it must be found again if this process dies."""
+        """Record the file at its first write, so that it is found again if this process dies."""
         if scratch.claim is None:
             session, is_copy = self._session, scratch.permit.action == "read"
-            fields = (session.author, session.purpose, scratch.permit.grant.id, "create", int(is_copy), 0)
-            claim = Claim(draft.name, scratch.path, *fields, guarded=False, private=True)
+            claim = Claim(
+                draft=draft.name,
+                path=scratch.path,
+                author=session.author,
+                purpose=session.purpose,
+                grant_id=scratch.permit.grant.id,
+                action="create",
+                # Any base marks it as holding old content, which `recover` gives only to a reader.
+                base=1 if is_copy else 0,
+                mode=0,
+                guarded=False,
+                private=True,
+            )
             with self._store.transaction(session.author, tell=False) as transaction:
                 transaction.put_claim(claim)
             scratch.claim = claim
@@ -193,19 +217,12 @@ class ScratchSpace:
         entry = self._session.catalog_cache.entry(saved)
         return entry is not None and entry.kind == FILE
 
-    def _grant_in(self, folder: StorePath) -> Grant | None:
-        permissions = self._session.access.at(folder)
-        # No file has the empty name, so it stands for all that no grant names.
-        for child in map(permissions.child, ("", *sorted(permissions.named))):
-            for action in _CHANGES:
-                if grants := child.grants.get(action):
-                    return grants[0]
-        return None
-
     def _permit(self, path: StorePath) -> Permit:
-        grant = self._grant_in(path[:-1])
-        assert grant is not None
-        return Permit("create", path, grant)
+        permit = self._session.permit_scratch(path)
+        if permit is None:
+            self._session.check_mode("create")
+            self._session.refuse(Need("create", path))
+        return permit
 
     def _add(self, permit: Permit, kind: str) -> Scratch:
         if len(self._files) >= MAX_FILES:

@@ -5,26 +5,27 @@ import time
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sharedosfs.errors import Conflict, InvalidInput, NotFound
-from sharedosfs.gateway.calls import Call, Need
-from sharedosfs.gateway.history.restoring import (
-    Undone,
-    drop_impossible,
-    is_state,
-    put_back,
-    restore_needs,
-    summary,
+from sharedosfs.errors import Conflict, InvalidInput
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.commit.change_set import commit
+from sharedosfs.gateway.commit.checks import check_version
+from sharedosfs.gateway.commit.mutations import (
+    Alongside,
 )
-from sharedosfs.gateway.history.revisions import may_read_revision, was_saved_as_hidden
-from sharedosfs.gateway.ops.reading import catch_up_below, current, existing
-from sharedosfs.gateway.ops.writing import check_expected
+from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, put_back, summary
+from sharedosfs.gateway.needs import (
+    restore_needs,
+)
+from sharedosfs.gateway.past import may_read_revision, was_saved_as_hidden
+from sharedosfs.gateway.permits import Need
+from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack, unpack
+from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack
+from sharedosfs.store.snapshots import find_snapshot, held_by
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction
 
@@ -53,19 +54,19 @@ def _info(snapshot: Snapshot) -> SnapshotInfo:
 
 
 def _is_one_file(session: Session, path: StorePath) -> bool:
-    entry = current(session, path) if session.refresh().at(path).visible else None
+    entry = waiting.find_visible(session, path)
     return entry is not None and entry.kind != FOLDER
 
 
 def create(session: Session, path: StorePath, label: str | None = None) -> SnapshotInfo:
-    """Files without history are left out."""
+    """Record a file or folder as it is now. Files without history are left out."""
     label = (label or "").strip()
     if len(label) > MAX_LABEL or not label.isprintable():
         raise InvalidInput(f"a label has at most {MAX_LABEL} printable characters")
     store = session.store
     with session.call("snapshot:create", path, whole=not _is_one_file(session, path)) as call:
-        catch_up_below(session, path)
-        entry = call.entry = existing(session, path)
+        waiting.catch_up_below(session, path)
+        entry = call.entry = waiting.require(session, path)
         with store.read() as catalog:
             held = [
                 each.seq
@@ -73,43 +74,23 @@ def create(session: Session, path: StorePath, label: str | None = None) -> Snaps
                 if each.versioned and each.path
             ]
         manifest = blobs.prepare(store.engine, blobs.Bytes(pack(held)))
-        with call.commit(durable=True) as transaction:
-            name = (
-                time.strftime("%Y%m%d-%H%M%S-", time.gmtime(transaction.now_ns // 10**9))
-                + os.urandom(3).hex()
-            )
-            snapshot = Snapshot(
-                name,
-                transaction.now_ns,
-                path,
-                label,
-                session.author,
-                blobs.store(transaction.writer, manifest),
-            )
+        now_ns = store.engine.now_ns()
+        name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(now_ns // 10**9)) + os.urandom(3).hex()
+        snapshot = Snapshot(name, now_ns, path, label, session.author, manifest.id)
+
+        def record(transaction: Transaction) -> None:
+            blobs.store(transaction.writer, manifest)
             transaction.put_snapshot(snapshot)
             call.extra = {"snapshotId": name}
+
+        commit(session, call, Alongside(path, record), durable=True)
     return _info(snapshot)
 
 
 def list_snapshots(session: Session, path: StorePath, limit: int | None = None) -> list[SnapshotInfo]:
-    """Newest first."""
+    """The snapshots of exactly this path, newest first."""
     with session.call("snapshot:list", path), session.store.read() as catalog:
         return [_info(snapshot) for snapshot in catalog.snapshots(path)[:limit]]
-
-
-def find(catalog: Catalog, path: StorePath, name: str) -> Snapshot:
-    """By id, or else the newest with that label."""
-    snapshots = catalog.snapshots(path)
-    for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.id != name):
-        if name and name in (snapshot.id, snapshot.label):
-            return snapshot
-    raise NotFound(f"{show_path(path)} has no snapshot {name!r}; `mountctl snapshot list` shows those it has")
-
-
-def held_by(store: Store, snapshot: Snapshot) -> tuple[int, ...]:
-    """The `seq` of each revision in the snapshot."""
-    manifest = blobs.Blob(store.engine, snapshot.manifest)
-    return tuple(unpack(manifest.read(0, manifest.size)))
 
 
 def contents(session: Session, path: StorePath, name: str) -> Held:
@@ -117,7 +98,7 @@ def contents(session: Session, path: StorePath, name: str) -> Held:
     if not session.refresh().at(path).allows("snapshot:list"):
         session.refuse(Need("snapshot:list", path))
     with session.store.read() as catalog:
-        return _by_folder(session.store, find(catalog, path, name))
+        return _by_folder(session.store, find_snapshot(catalog, path, name))
 
 
 # Every path that leads into a snapshot asks for it again.
@@ -138,17 +119,17 @@ def may_browse(session: Session, change: Change) -> bool:
 
 
 def permit_listing(session: Session, path: StorePath) -> None:
-    with Call(session, session.authorize(Need("list", path), Need("snapshot:list", path))):
+    with session.call_needing(Need("list", path), Need("snapshot:list", path)):
         pass
 
 
 def restore(session: Session, path: StorePath, name: str, *, expect: int | str | None = None) -> Undone:
     """Make the path as the snapshot has it, in one commit. Files without history are left alone."""
     whole = not _is_one_file(session, path)
-    with Call(session, session.authorize(*restore_needs(path, whole))) as call:
-        catch_up_below(session, path)
+    with session.call_needing(*restore_needs(path, whole)) as call:
+        waiting.catch_up_below(session, path)
         with session.store.read() as catalog:
-            snapshot = find(catalog, path, name)
+            snapshot = find_snapshot(catalog, path, name)
             call.extra = {"snapshotId": snapshot.id}
             wanted = {change.path: change for change in map(catalog.change, held_by(session.store, snapshot))}
             if not whole and any(change.kind == FOLDER for change in wanted.values()):
@@ -156,7 +137,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
                     f"{show_path(path)} was a folder then and is a file now; move the file away first"
                 )
             present = _subtree(catalog, path)
-            check_expected(session, path, present, expect)
+            check_version(session, path, present, expect)
             plan, skipped = _plan(session, catalog, present, wanted)
             drop_impossible(catalog, plan, skipped)
 
@@ -164,7 +145,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             if [entry.seq for entry in _subtree(transaction, path)] != [entry.seq for entry in present]:
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
-        put_back(session, call, plan, path, check_unchanged)
+        put_back(session, call, plan, path, Alongside(path, check_unchanged))
     return summary(plan, skipped)
 
 
@@ -175,7 +156,7 @@ def _subtree(catalog: Catalog, path: StorePath) -> list[Entry]:
 
 def _plan(
     session: Session, catalog: Catalog, present: list[Entry], wanted: dict[StorePath, Change]
-) -> tuple[dict[StorePath, tuple[Entry | None, Change | None]], dict[StorePath, str]]:
+) -> tuple[Plan, dict[StorePath, str]]:
     entries = {entry.path: entry for entry in present}
     no_history = session.store.settings.no_history
     plan, skipped = {}, {}
@@ -183,7 +164,11 @@ def _plan(
         entry, change = entries.get(path), wanted.get(path)
         is_folder = (change or entries[path]).kind == FOLDER
         # The folders and links of a repository belong with its files, which no snapshot holds.
-        if len(path) < 2 or is_state(entry, change) or (is_folder and no_history.match((*path, ""))):
+        if (
+            len(path) < 2
+            or Reversal(entry, change).changes_nothing
+            or (is_folder and no_history.match((*path, "")))
+        ):
             continue
         if (change or entries[path]).kind == LINK and no_history.match(path):
             continue
@@ -195,14 +180,5 @@ def _plan(
         elif change and not is_folder and was_saved_as_hidden(session, catalog, change):
             skipped[path] = "it was renamed over a file that you may not read"
         else:
-            plan[path] = (entry, change)
+            plan[path] = Reversal(entry, change)
     return plan, skipped
-
-
-def delete(store: Store, path: StorePath, name: str) -> None:
-    """The administrator's: lets `gc` remove what only this snapshot holds."""
-    with Session(store, OWNER) as session, session.audit.committing() as transaction:
-        snapshot = find(transaction, path, name)
-        transaction.drop_snapshot(snapshot)
-        extra = {"type": "snapshot.deleted", "snapshotId": snapshot.id}
-        transaction.audit.append(session.audit.record("succeeded", None, path, extra=extra))

@@ -1,28 +1,24 @@
 """Taking back what one actor did since a time."""
 
+from sharedosfs.gateway import waiting
 from sharedosfs.gateway.commit.claims import reservations
 from sharedosfs.gateway.commit.preserving import keep_for_undo
-from sharedosfs.gateway.history.restoring import (
-    RESTORE,
-    Undone,
-    drop_impossible,
-    is_state,
-    put_back,
-    restore_needs,
-    summary,
-)
-from sharedosfs.gateway.history.revisions import may_read_revision
-from sharedosfs.gateway.ops.reading import catch_up_below
+from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, put_back, summary
+from sharedosfs.gateway.needs import RESTORE, restore_needs
+from sharedosfs.gateway.past import may_read_revision
+from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.records import FOLDER, Change, Entry, Operation
+from sharedosfs.store.records import FOLDER, Change, Operation
+
+_NO_STEP = Reversal(None, None)
 
 
 def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_run: bool = False) -> Undone:
-    """One commit. It leaves alone, and reports, whatever someone else has changed since."""
-    catch_up_below(session, path)
+    """Take back what an actor did, in one commit. What others have changed since is left, and reported."""
+    waiting.catch_up_below(session, path)
     call, access = session.call_below(RESTORE, path)
     with call:
         call.extra = {"undo": by, "dryRun": dry_run}
@@ -30,7 +26,7 @@ def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_
         with session.store.read() as catalog:
             plan.choose_states(catalog, path, access, reservations(session, catalog))
         if not dry_run:
-            keep_for_undo(session, [entry for entry, _ in plan.steps.values() if entry])
+            keep_for_undo(session, [step.now for step in plan.steps.values() if step.now])
         with session.store.read() as catalog:
             plan.find_content(session, catalog)
             drop_impossible(catalog, plan.steps, plan.skipped)
@@ -45,7 +41,7 @@ class _Plan:
     def __init__(self, by: str, since_ns: int) -> None:
         self._by = by
         self._since_ns = since_ns
-        self.steps: dict[StorePath, tuple[Entry | None, Change | None]] = {}
+        self.steps: Plan = {}
         self.skipped: dict[StorePath, str] = {}
         #: Where each file that the actor moved was before, by id.
         self._homes: dict[str, StorePath] = {}
@@ -72,36 +68,38 @@ class _Plan:
                 self.skipped[path] = f"{reserved[path]} has it open for writing; revoke that grant first"
             else:
                 earlier = next((change for change in history if not self._is_undone(change)), None)
-                entry, wanted = catalog.entry(path), None if earlier is None or earlier.ends_path else earlier
-                if not is_state(entry, wanted):
-                    self.steps[path] = (entry, wanted)
+                step = Reversal(
+                    catalog.entry(path), None if earlier is None or earlier.ends_path else earlier
+                )
+                if not step.changes_nothing:
+                    self.steps[path] = step
                 if earlier and any(map(self._is_undone, history)):
                     self.skipped[path] = (
                         f"only its last changes were undone, as {earlier.author} wrote in between"
                     )
 
     def find_content(self, session: Session, catalog: Catalog) -> None:
-        """A file without history has its content kept only where it ended, which may be after some moves."""
+        """Give each step its content. Without history, that is kept only where the file ended."""
         for path, (entry, wanted) in list(self.steps.items()):
             if wanted is None or wanted.kind == FOLDER:
                 continue
             last = _last_state(catalog, wanted)
             # One that is still there gets its content kept before it is removed.
-            movable = last.path != path and self.steps.get(last.path, (None, None))[0] is not None
+            movable = last.path != path and self.steps.get(last.path, _NO_STEP).now is not None
             written_in_place = last.path == path and entry is not None and entry.seq == last.seq
             is_kept = wanted.blob or ((last.blob or movable) and not written_in_place)
             if is_kept and may_read_revision(session, catalog, last):
-                self.steps[path] = (entry, wanted._replace(blob=last.blob, size=last.size))
+                self.steps[path] = Reversal(entry, wanted._replace(blob=last.blob, size=last.size))
             else:
                 del self.steps[path]
                 # One reason for both, which tells nothing of what happened in a hidden place.
                 self.skipped[path] = "its earlier content was not kept, or went where you may not read it"
 
     def keep_what_cannot_move_back(self) -> None:
-        """Otherwise the file would be at neither name."""
+        """Leave a moved file where it is if it cannot return, or it would be at neither name."""
         for path, (entry, wanted) in list(self.steps.items()):
             home = self._homes.get(entry.id) if entry and entry.kind != FOLDER and not wanted else None
-            if home not in (None, path) and not self.steps.get(home or (), (None, None))[1]:
+            if home not in (None, path) and not self.steps.get(home or (), _NO_STEP).wanted:
                 del self.steps[path]
                 self.skipped[path] = "it was moved here from a place that cannot be restored"
 

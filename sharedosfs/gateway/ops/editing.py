@@ -5,11 +5,15 @@ import time
 import unicodedata
 
 from sharedosfs.errors import Busy, InvalidInput, TooLarge
-from sharedosfs.gateway.calls import Call, Need
-from sharedosfs.gateway.commit import batch
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.commit.change_set import commit
+from sharedosfs.gateway.commit.checks import Overtaken
 from sharedosfs.gateway.commit.claims import check_database
+from sharedosfs.gateway.commit.writes import staged_edit
+from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.ops.reading import FileInfo, describe, existing_file
+from sharedosfs.gateway.permits import Need
+from sharedosfs.gateway.results import FileInfo, describe
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.engine import Interrupted
@@ -19,26 +23,29 @@ _ATTEMPTS = 100
 
 
 def edit(session: Session, path: StorePath, old: str, new: str, *, expect: int | None = None) -> FileInfo:
-    """The match is its own guard: others' changes elsewhere in the file are kept, and never conflict."""
+    """Replace the one occurrence of `old`. That match is the guard: changes elsewhere are kept."""
     if not old:
         raise InvalidInput("`old` is empty; give the text to replace, or append to the file instead")
     # Whether the text matches tells of the content, so this needs `read` too.
-    with Call(session, session.authorize(Need("read", path), Need("replace", path))) as call:
+    with session.call_needing(Need("read", path), Need("replace", path)) as call:
+        may_read, _ = call.permits
         for attempt in range(_ATTEMPTS):
-            base = call.entry = existing_file(session, path)
+            base = call.entry = waiting.require_file(session, path)
             check_revision(path, base, expect)
             check_database(session, path)
             if base.size > MAX_EDITED_BYTES:
                 raise TooLarge(f"only files of up to {MAX_EDITED_BYTES >> 20} MiB can be edited this way")
-            before = session.store.read_bytes(base)
+            before = read_content(session, may_read, base)
             after = substitute(before, old, new, show_path(path))
             if after != before:
                 try:
-                    (base,) = batch.commit(session, call, [batch.Write(path, base, after)])
-                except (batch.Overtaken, Interrupted):
+                    with staged_edit(session, path, base, after) as write:
+                        commit(session, call, write, durable=True)
+                except (Overtaken, Interrupted):
                     time.sleep(random.uniform(0, 0.002 * attempt))
                     continue
-            return describe(base, session.access.at(path), written=True)
+                base = write.result
+            return describe(session, base, written=True)
         raise Busy(f"{show_path(path)} keeps changing; try again")
 
 
@@ -49,7 +56,8 @@ def substitute(content: bytes, old: str, new: str, name: str) -> bytes:
     spellings = [(old, new)]
     if b"\r\n" in content and "\r" not in old + new:
         windows = (old.replace("\n", "\r\n"), new.replace("\n", "\r\n"))
-        spellings.insert(int(content.count(b"\n") > content.count(b"\r\n")), windows)
+        has_bare_newlines = content.count(b"\n") > content.count(b"\r\n")
+        spellings = [(old, new), windows] if has_bare_newlines else [windows, (old, new)]
     spellings += [(unicodedata.normalize(form, o), n) for o, n in spellings for form in ("NFC", "NFD")]
     for wanted, replacement in spellings:
         found = wanted.encode()

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway.commit.claims import settle_near
-from sharedosfs.gateway.ops.reading import catch_up_below, current, existing, existing_file
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, format_path, printable
 from sharedosfs.policy.times import format_instant
 from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.search.service import Service
-from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, Entry
 
 if TYPE_CHECKING:
@@ -77,11 +77,20 @@ class LinksAnswer(NamedTuple):
         return "\n".join(map(printable, lines)) + "\n"
 
 
+class Scope(NamedTuple):
+    """What an authorized search or grep works with."""
+
+    service: Service
+    #: The grants that it goes by.
+    access: Access
+    permit: Permit
+
+
 def search(
     session: Session, path: StorePath, query: str, *, limit: int = 10, mode: str | None = None
 ) -> SearchAnswer:
     mode = _check_request(query, limit, mode)
-    with looking_below(session, "search", path) as (service, access):
+    with looking_below(session, "search", path) as (service, access, _):
         selection = Selection(path, service.resources.ignored, access=access)
         for attempt in range(3):
             found = service.searcher.search(selection, query, mode, limit)
@@ -90,7 +99,7 @@ def search(
             if len(fresh) == len(found.hits):
                 break
             if attempt:
-                catch_up_below(session, path)
+                waiting.catch_up_below(session, path)
         now = session.refresh()  # A grant may have ended meanwhile.
         results = [_result(hit, entry) for hit, entry in fresh if now.at(hit.path).allows("search")]
     return SearchAnswer(query, found.mode, found.pending, results, found.notice)
@@ -100,9 +109,9 @@ def links(session: Session, path: StorePath) -> LinksAnswer:
     """Links from and to a note, among the files that the actor may search. The ".md" may be left off."""
     path = _with_suffix(session, path)
     with session.call("search", path) as call:
-        _catch_up(session, ())
-        call.entry = existing_file(session, path)
-        paid = call.permits[0].grant.id
+        waiting.catch_up_for_search(session, ())
+        call.entry = waiting.require_file(session, path)
+        paid = call.permit.grant.id
         access = session.access
         access = access.without({grant.id for grant in access.grants if grant.constraints.max_uses} - {paid})
         service = Service.of(session.store)
@@ -110,7 +119,7 @@ def links(session: Session, path: StorePath) -> LinksAnswer:
             Selection((), service.resources.ignored, access=access), path
         )
         session.refresh()
-        session.check_permit(call.permits[0])
+        session.check_permit(call.permit)
     service.keep_up()
     return LinksAnswer(
         format_path(path),
@@ -127,7 +136,7 @@ def commits(
     from sharedosfs.search.git.commits import find_repositories
 
     mode = _check_request(query, limit, mode)
-    with looking_below(session, "search", path) as (service, access):
+    with looking_below(session, "search", path) as (service, access, _):
         repositories = find_repositories(service.resources, path, access)
         found: Found
         hits, found = service.searcher.commits(repositories, query, mode, limit)
@@ -148,17 +157,17 @@ def commits(
 
 
 @contextmanager
-def looking_below(session: Session, action: str, path: StorePath) -> Iterator[tuple[Service, Access]]:
+def looking_below(session: Session, action: Action, path: StorePath) -> Iterator[Scope]:
     """Authorize and audit a search or grep, and bring the catalog up to date for it."""
     call, access = session.call_below(action, path)
     service = Service.of(session.store)
     with call:
-        _catch_up(session, path)
-        call.entry = existing(session, path)
+        waiting.catch_up_for_search(session, path)
+        call.entry = waiting.require(session, path)
         # Catching up can move an exclusion after a folder that was renamed outside.
         if (now := session.refresh()) is not access:
             access = now.without({grant.id for grant in now.grants} - {grant.id for grant in access.grants})
-        yield service, access
+        yield Scope(service, access, call.permit)
     service.keep_up()
 
 
@@ -167,13 +176,6 @@ def check_length(what: str, text: str) -> None:
         raise InvalidInput(f"the {what} is empty; give some text to look for")
     if len(text) > MAX_QUERY_CHARACTERS:
         raise InvalidInput(f"a {what} has at most {MAX_QUERY_CHARACTERS:,} characters, not {len(text):,}")
-
-
-def _catch_up(session: Session, path: StorePath) -> None:
-    if session.waits_for_peers:
-        catch_up_below(session, path)
-    else:  # A mount hears of outside edits by itself, and each hit is checked anyway.
-        settle_near(session, path, EVERYTHING)
 
 
 def _check_request(query: str, limit: int, mode: str | None) -> str:
@@ -186,7 +188,7 @@ def _check_request(query: str, limit: int, mode: str | None) -> str:
 
 
 def _still_current(session: Session, hit: "Hit") -> Entry | None:
-    entry = current(session, hit.path)
+    entry = waiting.find(session, hit.path)
     return entry if entry and key_of(session.store, entry) == hit.key else None
 
 
@@ -216,7 +218,7 @@ def _passage(excerpt: "Excerpt") -> dict[str, Any]:
 
 
 def _link(session: Session, edge: "Edge", other: StorePath | None) -> dict[str, Any]:
-    entry = current(session, other) if other and session.access.at(other).allows("search") else None
+    entry = waiting.find(session, other) if other and session.access.at(other).allows("search") else None
     return {
         "path": entry and format_path(entry.path),
         "id": entry and entry.id,
@@ -231,7 +233,7 @@ def _with_suffix(session: Session, path: StorePath) -> StorePath:
     for candidate in (path, (*path[:-1], f"{path[-1]}.md")) if path else ():
         if (
             access.at(candidate).allows("search")
-            and (entry := current(session, candidate))
+            and (entry := waiting.find(session, candidate))
             and entry.kind == FILE
         ):
             return candidate

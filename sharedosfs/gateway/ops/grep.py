@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedosfs.errors import Conflict, Damaged, InvalidInput
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.ops.finding import check_length, looking_below
-from sharedosfs.gateway.ops.reading import current
+from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, printable
 from sharedosfs.search.index.scope import Selection
@@ -46,7 +48,9 @@ class GrepAnswer(NamedTuple):
         summary = f"# matches: {len(self.matches)}, files: {len({match['path'] for match in self.matches})}"
         lines = [*shown.values(), *(f"# not read to its end: {path}" for path in self.incomplete)]
         lines.append(
-            summary + " (truncated: there are more; narrow the pattern or the folder)" * self.truncated
+            f"{summary} (truncated: there are more; narrow the pattern or the folder)"
+            if self.truncated
+            else summary
         )
         return "".join("\t".join(map(printable, line.split("\t"))) + "\n" for line in lines)
 
@@ -71,13 +75,13 @@ def grep(
     matches: list[dict[str, Any]] = []
     incomplete: list[str] = []
     room, truncated = MAX_OUTPUT_CHARACTERS, False
-    with looking_below(session, "grep", path) as (service, access):
+    with looking_below(session, "grep", path) as (service, access, permit):
         ignored = service.resources.ignored
-        is_file = (entry := current(session, path)) is not None and entry.kind == FILE
+        is_file = (entry := waiting.find(session, path)) is not None and entry.kind == FILE
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
         selection = Selection(path, ignored, access=access, action="grep")
         for candidate in service.searcher.may_match(selection, compiled):
-            for match in _matches_in(session, candidate, compiled, before, after, incomplete):
+            for match in _matches_in(session, permit, candidate, compiled, before, after, incomplete):
                 if truncated := len(matches) == MAX_MATCHES or room < 0:
                     break
                 matches.append(match)
@@ -88,15 +92,21 @@ def grep(
 
 
 def _matches_in(
-    session: Session, path: StorePath, pattern: "Pattern", before: int, after: int, incomplete: list[str]
+    session: Session,
+    permit: Permit,
+    path: StorePath,
+    pattern: "Pattern",
+    before: int,
+    after: int,
+    incomplete: list[str],
 ) -> Iterator[dict[str, Any]]:
     session.refresh()
     is_binary = is_media(path[-1]) or suffix_of(path[-1]) in ("pdf", "docx")
-    entry = None if is_binary else current(session, path)
+    entry = None if is_binary else waiting.find(session, path)
     if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):
         return
     try:
-        text = _text_of(session, entry)
+        text = _text_of(session, permit, entry)
     except UnreadableError:
         return
     except (Conflict, Damaged, OSError):
@@ -115,14 +125,14 @@ def _matches_in(
         }
 
 
-def _text_of(session: Session, entry: Entry) -> bytes:
+def _text_of(session: Session, permit: Permit, entry: Entry) -> bytes:
     if entry.size > 2**20:  # Its start is enough to tell a large binary file.
-        decode(session.store.read_bytes(entry, 2**16))
-    return decode(session.store.read_bytes(entry, MAX_FILE_BYTES)).encode()
+        decode(read_content(session, permit, entry, 2**16))
+    return decode(read_content(session, permit, entry, MAX_FILE_BYTES)).encode()
 
 
 def _clipped(line: bytes, column: int = 0) -> str:
     """A long line is cut down to the part around its match."""
     start = max(min(column - MAX_LINE_BYTES // 4, len(line) - MAX_LINE_BYTES), 0)
     kept = line[start : start + MAX_LINE_BYTES].decode(errors="ignore")
-    return "…" * bool(start) + kept + "…" * (start + MAX_LINE_BYTES < len(line))
+    return ("…" if start else "") + kept + ("…" if start + MAX_LINE_BYTES < len(line) else "")

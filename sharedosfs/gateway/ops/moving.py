@@ -4,26 +4,28 @@ from typing import NamedTuple
 
 from sharedosfs.errors import (
     AlreadyExists,
-    Conflict,
     InvalidInput,
     IsAFolder,
     NotAFolder,
-    NotEmpty,
     NotPermitted,
 )
-from sharedosfs.gateway.calls import Call, Need, Permit
-from sharedosfs.gateway.commit.claims import check_database, check_unreserved, settle_near
-from sharedosfs.gateway.commit.preserving import keep_for_undo, stored_content
-from sharedosfs.gateway.commit.publishing import check_new_name, check_overwrite
-from sharedosfs.gateway.commit.symlinks import check_link
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.commit.change_set import commit
+from sharedosfs.gateway.commit.checks import Overtaken, check_new_name
+from sharedosfs.gateway.commit.claims import check_database
+from sharedosfs.gateway.commit.mutations import (
+    Move,
+)
+from sharedosfs.gateway.commit.preserving import stored_content
 from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.ops.reading import FileInfo, current, describe, existing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.permits import Need, Permit
+from sharedosfs.gateway.results import FileInfo, describe
+from sharedosfs.gateway.session import Backup, Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
-from sharedosfs.store.transaction import Transaction, new_id
+from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.transaction import new_id
 
 _ATTEMPTS = 10
 
@@ -34,10 +36,6 @@ class Moved(NamedTuple):
     permit: Permit
     #: All that moved, as it was at its old path.
     carried: list[Entry]
-
-
-class _Overtaken(Conflict):
-    """One end changed between the decision and the commit."""
 
 
 def is_backup_name(name: str, of: str) -> bool:
@@ -54,7 +52,7 @@ def move(
     expect: int | None = None,
 ) -> FileInfo:
     entry = rename(session, source, target, overwrite=overwrite, expect=expect).entry
-    return describe(entry, session.access.at(target), written=True)
+    return describe(session, entry, written=True)
 
 
 def rename(
@@ -66,10 +64,11 @@ def rename(
     expect: int | None = None,
     expect_target: int | None = None,
 ) -> Moved:
+    """`move`, with all that a mount needs to carry its open files along."""
     for _ in range(_ATTEMPTS - 1):
         try:
             return _rename(session, source, target, overwrite, expect, expect_target)
-        except _Overtaken:
+        except Overtaken:
             continue
     return _rename(session, source, target, overwrite, expect, expect_target)
 
@@ -82,47 +81,34 @@ def _rename(
     expect: int | None,
     expect_target: int | None,
 ) -> Moved:
-    settle_near(session, source, EVERYTHING)
-    settle_near(session, target, 1)
-    entry, replaced = (
-        current(session, end) if session.access.at(end).visible else None for end in (source, target)
-    )
+    waiting.wait_for_saves(session, source, EVERYTHING)
+    waiting.wait_for_saves(session, target, 1)
+    entry, replaced = waiting.find_visible(session, source), waiting.find_visible(session, target)
     whole = entry is not None and entry.kind == FOLDER
     needs = [Need("read", source, whole), Need("delete", source, whole)]
     needs.append(Need("replace" if replaced and overwrite else "create", target, whole))
-    with Call(session, session.authorize(*needs, one_grant=True, splittable=replaced is None)) as call:
+    with session.call_with(*session.authorize(*needs, one_grant=True, splittable=replaced is None)) as call:
         call.extra = {"operationId": new_id(), "from": format_path(source), "to": format_path(target)}
-        entry = call.entry = entry or existing(session, source)
+        entry = call.entry = entry or waiting.require(session, source)
         check_revision(source, entry, expect)
         check_revision(target, replaced, expect_target)
         if source == target:
-            return Moved(entry, call.permits[-1], [entry])
+            return Moved(entry, call.permit, [entry])
         _check_ends(entry, target, replaced, overwrite)
         check_database(session, source)
-        if replaced and expect_target is None and not (entry.blob and entry.blob == replaced.blob):
-            check_overwrite(session, replaced)
-        if replaced and replaced.sole_author != session.author:
-            keep_for_undo(session, [replaced])
-        history = _new_history(session, entry, target, replaced)
-        with call.commit(source, target, depth=EVERYTHING if whole else 0) as transaction:
-            before = _unchanged(transaction, source, entry)
-            if replaced:
-                _unchanged(transaction, target, replaced)
-            elif transaction.entry(target):
-                raise _Overtaken(f"{show_path(target)} was made just now; look again")
-            if history:
-                before = before._replace(blob=blobs.store(transaction.writer, history), versioned=True)
-            carried = _check_and_collect(session, transaction, before, target, replaced)
-            after = call.entry = transaction.move(
-                before, target, file_id=_id_at(session, before, target, replaced)
-            )
-            arrived = transaction.subtree(after)
-    for old, new in zip(carried, arrived, strict=True):
-        session.guard.carry(old, new)
+        moved = Move(
+            target,
+            entry,
+            replaced,
+            is_expected=expect_target is not None,
+            file_id=_id_at(session, entry, target, replaced),
+            new_history=_new_history(session, entry, target, replaced),
+        )
+        commit(session, call, moved)
     session.backed_up.pop(target, None)
     if _is_backup(entry, target):
-        session.backed_up[source] = (entry.id, target)
-    return Moved(after, call.permits[-1], carried)
+        session.backed_up[source] = Backup(entry.id, target)
+    return Moved(moved.result, call.permit, moved.carried)
 
 
 def _check_ends(entry: Entry, target: StorePath, replaced: Entry | None, overwrite: bool) -> None:
@@ -139,32 +125,10 @@ def _check_ends(entry: Entry, target: StorePath, replaced: Entry | None, overwri
         )
 
 
-def _unchanged(transaction: Transaction, path: StorePath, entry: Entry) -> Entry:
-    now = transaction.entry(path)
-    if now is None or now.seq != entry.seq:
-        raise _Overtaken(f"{show_path(path)} was changed just now; look again")
-    return now
-
-
-def _check_and_collect(
-    session: Session, transaction: Transaction, entry: Entry, target: StorePath, replaced: Entry | None
-) -> list[Entry]:
-    transaction.require_folder(target[:-1])
-    if replaced and replaced.kind == FOLDER and not transaction.is_empty(target):
-        raise NotEmpty(f"the folder {show_path(target)} is not empty")
-    check_unreserved(session, transaction, entry.path)
-    check_unreserved(session, transaction, target)
-    carried = transaction.subtree(entry)
-    for each in carried:
-        if each.kind == LINK:
-            check_link(session, target + each.path[len(entry.path) :], each.link_target)
-    return carried
-
-
 def _new_history(
     session: Session, entry: Entry, target: StorePath, replaced: Entry | None
 ) -> blobs.Prepared | None:
-    """A file without history gets one when it replaces a file that has one, or gets such a name."""
+    """The content of a file that gets a history by replacing one that has it, or by its new name."""
     wanted = session.store.settings.keeps_history(target, entry.size, replaced)
     return stored_content(session, entry) if wanted and entry.kind == FILE and not entry.versioned else None
 
@@ -176,9 +140,9 @@ def _is_backup(entry: Entry, target: StorePath) -> bool:
 
 
 def _id_at(session: Session, entry: Entry, target: StorePath, replaced: Entry | None) -> str | None:
-    """An editor's backup leaves the id behind, for the file that is about to be written in its place."""
+    """The id at the target, if not the usual. An editor's backup leaves its id for the file written next."""
     if replaced:
         return None
     if target in session.backed_up:
-        return session.backed_up[target][0]
+        return session.backed_up[target].file_id
     return new_id() if _is_backup(entry, target) else None

@@ -3,7 +3,8 @@
 from datetime import date
 
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway.ops.reading import catch_up_below, existing, existing_file
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import FILE, Entry
@@ -19,11 +20,11 @@ def known_files(session: Session, path: StorePath) -> list[Entry]:
     if any(map(session.has_uses_left, access.at(path).grants_at_or_below("list"))):
         call, listing = session.call_below("list", path)
         with call:
-            catch_up_below(session, path)
-            call.entry = existing(session, path)
+            waiting.catch_up_below(session, path)
+            call.entry = waiting.require(session, path)
         usable = {grant.id for grant in listing.grants}
     else:
-        catch_up_below(session, path)
+        waiting.catch_up_below(session, path)
         usable = set()
     # Catching up can move an exclusion.
     access = session.refresh()
@@ -57,7 +58,7 @@ def as_text(content: bytes, path: StorePath) -> str:
 
 
 def peek(session: Session, path: StorePath, limit: int) -> tuple[Entry, bytes]:
-    """Read a file's start. The stale-save guard does not count this: tell it if the whole file is shown."""
+    """Read a file's start. The stale-save guard does not count this: see `View.count_as_read`."""
     with session.call("read", path) as call:
-        entry = call.entry = existing_file(session, path)
-        return entry, session.store.read_bytes(entry, limit)
+        entry = call.entry = waiting.require_file(session, path)
+        return entry, read_content(session, call.permit, entry, limit)

@@ -19,9 +19,9 @@ from sharedosfs.store.hiding.sketches import hidden_path_of_inode
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
 from sharedosfs.store.local.scan import Difference, Scan
 from sharedosfs.store.open_files import OpenFile
-from sharedosfs.store.records import FILE, FOLDER, LINK, Entry, Operation
+from sharedosfs.store.records import FILE, FOLDER, LINK, PERMISSION_BITS, Entry, Operation
 from sharedosfs.store.settings import MAX_KEPT_SIZE, Settings
-from sharedosfs.store.transaction import PERMISSION_BITS, Content, Transaction, new_entry, transacting
+from sharedosfs.store.transaction import Content, Transaction, new_entry, transacting
 
 _BATCH_FILES, _BATCH_BYTES = 1000, 16 << 20
 

@@ -1,0 +1,113 @@
+"""The one way in which an actor's changes are committed: of one file or of many, all or nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sharedosfs.gateway.audit_buffer import Caller, caller
+from sharedosfs.gateway.calls import Call
+from sharedosfs.gateway.commit.mutations import Mutation
+from sharedosfs.gateway.commit.preserving import keep_for_undo
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.transaction import Transaction
+
+
+class _Part(NamedTuple):
+    """One call's share of a change set."""
+
+    call: Call
+    mutations: Sequence[Mutation]
+    who: Caller
+    author: str
+    logs_file: bool
+
+
+class ChangeSet:
+    """Mutations that commit together. In order, `commit`:
+
+    1. runs the stale-save guard, and stores content without history that is about to be destroyed;
+    2. takes the write lock, and records outside edits at the paths concerned;
+    3. checks that each call is still allowed;
+    4. applies each mutation, which checks that its file is as planned and not reserved by another mount;
+    5. logs each call, in the same transaction;
+    6. tells the guard what the actor now knows.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        *,
+        durable: bool = False,
+        tell_mounts: bool = True,
+        scan_below: StorePath | None = None,
+    ) -> None:
+        """`scan_below` names a folder to scan for outside edits, in place of each mutation's own path."""
+        self._session = session
+        self._durable = durable
+        self._tell_mounts = tell_mounts
+        self._scan_below = scan_below
+        self._parts: list[_Part] = []
+        self._transaction: Transaction | None = None
+
+    def add(
+        self, call: Call, mutations: Sequence[Mutation], *, author: str | None = None, logs_file: bool = True
+    ) -> None:
+        """`call` holds a permit for each mutation. With `logs_file`, its record names the last file written.
+
+        Only the administrator names an `author`, to publish what someone else wrote.
+        """
+        self._parts.append(_Part(call, mutations, caller.get(), author or self._session.author, logs_file))
+
+    @property
+    def is_committed(self) -> bool:
+        """True even if `commit` raised, when the catalog took the changes and a plain file then did not."""
+        return self._transaction is not None and self._transaction.committed
+
+    def commit(self) -> None:
+        """Afterwards each mutation has its `result`."""
+        session = self._session
+        mutations = [mutation for part in self._parts for mutation in part.mutations]
+        for mutation in mutations:
+            mutation.check_guard(session)
+        keep_for_undo(session, [entry for mutation in mutations for entry in mutation.destroys(session)])
+        paths, depth = self._to_scan(mutations)
+        with session.audit.committing(
+            *paths, depth=depth, durable=self._durable, tell=self._tell_mounts
+        ) as transaction:
+            self._transaction = transaction
+            session.refresh_within(transaction)
+            for part in self._parts:
+                self._apply(part, transaction)
+        for mutation in mutations:
+            mutation.inform(session.guard)
+
+    def _apply(self, part: _Part, transaction: Transaction) -> None:
+        token = caller.set(part.who)
+        try:
+            if not all(mutation.is_done_already for mutation in part.mutations) or not part.mutations:
+                self._session.check_call(part.call)
+            transaction.author = part.author
+            for mutation in part.mutations:
+                written = mutation.apply(self._session, transaction)
+                if written and part.logs_file:
+                    part.call.entry = written
+            part.call.log_success(transaction)
+        finally:
+            caller.reset(token)
+
+    def _to_scan(self, mutations: list[Mutation]) -> tuple[list[StorePath], int]:
+        if self._scan_below is not None:
+            return [self._scan_below], EVERYTHING
+        scanned = [mutation for mutation in mutations if not mutation.is_done_already]
+        paths = dict.fromkeys(path for mutation in scanned for path in mutation.paths)
+        return list(paths), max((mutation.depth for mutation in scanned), default=0)
+
+
+def commit(
+    session: Session, call: Call, *mutations: Mutation, durable: bool = False, tell_mounts: bool = True
+) -> None:
+    """A change set of one call."""
+    changes = ChangeSet(session, durable=durable, tell_mounts=tell_mounts)
+    changes.add(call, mutations)
+    changes.commit()

@@ -1,0 +1,44 @@
+"""Telling a mount which of the things that it has shown are out of date."""
+
+from typing import NamedTuple
+
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.records import Change, Claim
+
+# Past this, it is quicker to take everything for changed.
+_MOST_CHANGES = 20_000
+
+
+class Updates(NamedTuple):
+    """What has happened since the last look. It is for dropping caches, and none of it is for the actor."""
+
+    #: None if there are too many to list.
+    changes: list[Change] | None
+    #: The paths at which another process has begun a save.
+    claimed: list[StorePath]
+    #: The version of the grants, if that is new.
+    grants_version: int | None
+
+
+class UpdateReader:
+    """For one thread at a time, which need not be the session's."""
+
+    def __init__(self, session: Session) -> None:
+        self._store = session.store
+        self._counters = session.catalog_cache.counters
+        self._claims: set[Claim] = set()
+
+    def next(self) -> Updates:
+        with self._store.read() as catalog:
+            counters, known, claims = catalog.counters(), self._counters, self._claims
+            changes: list[Change] | None = []
+            if counters.changes - known.changes > _MOST_CHANGES:
+                changes = None
+            elif counters.changes != known.changes:
+                changes = list(catalog.changes(known.changes))
+            if counters.claims != known.claims:
+                claims = set(catalog.claims(but_of=self._store.drafts.holder))
+        claimed = [claim.path for claim in claims - self._claims]
+        self._counters, self._claims = counters, claims
+        return Updates(changes, claimed, counters.grants if counters.grants > known.grants else None)

@@ -1,0 +1,57 @@
+"""Recent changes, and following new ones."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from sharedosfs.gateway import waiting
+from sharedosfs.gateway.events import Event, event_of
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, is_within
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import Change, Operation
+
+
+class Feed:
+    """The changes under a path that the actor may `stat`. Call `more` again to follow them."""
+
+    def __init__(
+        self, session: Session, path: StorePath, *, by: str | None = None, since_ms: int = 0
+    ) -> None:
+        self._session = session
+        self._path = path
+        self._by = by
+        self._since_ns = since_ms * 1_000_000
+        self._cursor = 0
+
+    def more(self, limit: int | None = None) -> list[Event]:
+        """The last `limit` of those not returned yet, oldest first."""
+        session = self._session
+        waiting.catch_up_for_feed(session, self._path)
+        with session.store.read() as catalog:
+            head = catalog.head()
+        if head == self._cursor:
+            return []
+        call, access = session.call_below("stat", self._path)
+        with call, session.store.read() as catalog:
+            head = catalog.head()
+            visible = (change for change in self._matching(catalog) if access.at(change.path).allows("stat"))
+            found = [event_of(session, change) for change in islice(visible, limit)]
+        self._cursor = head
+        return found[::-1]
+
+    def _matching(self, catalog: Catalog) -> Iterator[Change]:
+        return (
+            change
+            for change in catalog.changes(self._cursor, reverse=True)
+            if change.operation != Operation.TOUCH
+            and change.time_ns >= self._since_ns
+            and self._by in (None, change.author)
+            and len(change.path) > 1
+            and is_within(change.path, self._path)
+        )
+
+
+def changes(
+    session: Session, path: StorePath, *, by: str | None = None, since_ms: int = 0, limit: int | None = 100
+) -> list[Event]:
+    return Feed(session, path, by=by, since_ms=since_ms).more(limit)

@@ -1,0 +1,34 @@
+"""Which actions an operation asks for, where that depends on what the actor holds."""
+
+from sharedosfs.gateway.permits import Need
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.actions import Action
+from sharedosfs.policy.paths import StorePath
+
+#: What it takes to read an old revision.
+OLD_CONTENT: tuple[Action, ...] = ("read", "snapshot:list")
+RESTORE: Action = "snapshot:restore"
+
+
+def overwrite_needs(session: Session, path: StorePath) -> list[Need]:
+    """With `append` and `read` but no `replace`, an overwrite may still add to the end."""
+    permissions = session.refresh().at(path)
+    may_only_add = session.may("append", permissions) and not session.may("replace", permissions)
+    if may_only_add and session.may("read", permissions):
+        return [Need("read", path), Need("append", path)]
+    return [Need("replace", path)]
+
+
+def append_need(session: Session, path: StorePath) -> Need:
+    """`replace` is enough to append."""
+    permissions = session.refresh().at(path)
+    may_only_replace = session.may("replace", permissions) and not session.may("append", permissions)
+    return Need("replace" if may_only_replace else "append", path)
+
+
+def old_content_needs(path: StorePath, whole: bool = False) -> list[Need]:
+    return [Need(action, path, whole) for action in OLD_CONTENT]
+
+
+def restore_needs(path: StorePath, whole: bool = False) -> list[Need]:
+    return [*old_content_needs(path, whole), Need(RESTORE, path, whole)]

@@ -1,0 +1,41 @@
+"""Which old revisions an actor may know of, and read."""
+
+from sharedosfs.errors import NotFound
+from sharedosfs.gateway.needs import OLD_CONTENT
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import FOLDER, Change, Operation
+
+
+def may_see_past(session: Session, path: StorePath) -> bool:
+    """Whether a call for a path's old content would be allowed now."""
+    permissions = session.access.at(path)
+    return all(session.may(action, permissions) for action in OLD_CONTENT)
+
+
+def may_read_revision(session: Session, catalog: Catalog, change: Change) -> bool:
+    """Whether the call at hand may read this revision. It needs no use left: it may have spent the last."""
+    permissions = session.access.at(change.path)
+    return all(map(permissions.allows, OLD_CONTENT)) and not was_saved_as_hidden(session, catalog, change)
+
+
+def was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
+    """Whether it is a temporary file that was renamed over one which the actor may not read."""
+    ending = catalog.change_after(change)
+    if ending is None or ending.operation != Operation.MOVE_OUT:
+        return False
+    arrival = catalog.change(ending.seq + 1)
+    return arrival.id != change.id and not session.access.at(arrival.path).allows("read")
+
+
+def find_revision(session: Session, catalog: Catalog, path: StorePath, number: int) -> Change:
+    """A revision whose content is still kept, and is no secret from the actor."""
+    change = catalog.revision(path, number)
+    if change is None or change.kind == FOLDER:
+        raise NotFound(f"{show_path(path)} has no revision {number}; `mountctl log` lists those it has")
+    if change.blob is None or was_saved_as_hidden(session, catalog, change):
+        raise NotFound(
+            f"the content of revision {number} of {show_path(path)} was not kept, or has been removed"
+        )
+    return change
