@@ -5,7 +5,6 @@ They decide from a snapshot and commit in batches, so nobody waits for them, and
 that was cut short.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,9 +14,11 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.waiting import catch_up_below
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
+from sharedosfs.policy.tool_names import is_named_after
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.collection import Collection, erasing_content, in_batches, note_erasure
+from sharedosfs.store.hiding import sketches
 from sharedosfs.store.records import Change, Operation, Rescue
 from sharedosfs.store.snapshots import held_by
 from sharedosfs.store.space import using_reserve
@@ -94,7 +95,11 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
         for batch in in_batches(sorted(erased, key=lambda change: (change.seq in named, -change.seq))):
             with store.transaction(session.author) as transaction:
                 _drop_content(transaction, batch)
+        with store.read() as catalog:
+            fingerprinted = sketches.of_revisions(catalog.reader, erased)
         with session.audit.committing(durable=True) as transaction:
+            # They could confirm a guess at the secret.
+            sketches.drop(transaction.writer, fingerprinted)
             rescues = _rescues_of(transaction, path, past, erased)
             for item in rescues:
                 transaction.drop_rescue(item)
@@ -172,11 +177,7 @@ def _named_revisions(catalog: Catalog, path: StorePath, revision: int | None) ->
 
 
 def _is_beside(rescued: StorePath, path: StorePath) -> bool:
-    """The file itself, or a swap, backup or temporary file that is named after it."""
-    return (
-        rescued[:-1] == path[:-1]
-        and re.fullmatch(rf"[.#]?{re.escape(path[-1])}([.~#].*)?", rescued[-1]) is not None
-    )
+    return rescued[:-1] == path[:-1] and is_named_after(rescued[-1], path[-1])
 
 
 def _holders(store: Store, catalog: Catalog, named: list[Change]) -> tuple[list[Change], list[StorePath]]:

@@ -1,5 +1,6 @@
 """Patterns as in `.gitignore`, in any letter case. pathspec reads them, and RE2 matches in linear time."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
@@ -30,8 +31,10 @@ def compile_patterns(patterns: tuple[str, ...]) -> Callable[[str], bool]:
 def _expression(pattern: str) -> str:
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+    # To git, `a/**/` is the folders in `a`. pathspec would take it for `a` itself.
+    folded = _fold(pattern) + ("*/" if pattern.endswith("/**/") else "")
     try:
-        expression, includes = GitIgnoreSpecPattern.pattern_to_regex(_fold(pattern))
+        expression, includes = GitIgnoreSpecPattern.pattern_to_regex(folded)
     except ValueError:
         expression, includes = None, None
     # pathspec misreads classes such as [[:alpha:]].
@@ -39,7 +42,8 @@ def _expression(pattern: str) -> str:
         raise InvalidInput(
             f"{pattern!r} is not a valid pattern: close each [, and put a backslash before a plain [, ! or #"
         )
-    return f"(?:{expression.replace('?P<ps_d>', '?:')})"
+    # Nor does its [!a] leave out the slash.
+    return "(?:" + re.sub(r"\[\^(?![]/-])", "[^/", expression).replace("?P<ps_d>", "?:") + ")"
 
 
 def _fold(text: str) -> str:

@@ -86,7 +86,8 @@ def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
     if not body_start and _has_broken_frontmatter(text):
         return NoteLabels(doubted=present)
     if suffix == "md" and not _may_be_labelled(folded, _fold(frontmatter), present):
-        return NO_LABELS
+        # The word is in the prose alone, which matters only if the frontmatter is broken.
+        text = text[:body_start]
     markup = read_markup(f"note.{suffix}", text)
     # To YAML, `tags: #private` is a comment. Its writer meant a tag.
     tags = (*markup.tags, *TAG.findall(frontmatter))

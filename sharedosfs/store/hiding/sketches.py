@@ -14,7 +14,7 @@ from sharedosfs.policy.paths import StorePath, fold_path
 from sharedosfs.policy.tool_names import GENERATED_FOLDERS, is_in_copy_folder, is_temporary, originals_of
 from sharedosfs.store.catalog import path_key
 from sharedosfs.store.engine import Reader, Writer
-from sharedosfs.store.records import FILE, Entry, number_key, pack, unpack
+from sharedosfs.store.records import FILE, Change, Entry, number_key, pack, unpack
 
 TABLE = "prints"
 HIDDEN, VISIBLE = b"h", b"v"
@@ -110,12 +110,18 @@ def drop_hidden(writer: Writer, path: StorePath) -> None:
         writer.delete(TABLE, HIDDEN + path_key(path))
 
 
-def drop_purged(writer: Writer, blobs: Collection[bytes | None]) -> None:
-    """Fingerprints could confirm a guess at a secret, so they go with its content."""
-    for sketch in [each for each in all_sketches(writer, HIDDEN) if each.blob and each.blob in blobs]:
-        drop_hidden(writer, sketch.path)
-    for sketch in [each for each in all_sketches(writer, VISIBLE) if each.blob and each.blob in blobs]:
-        drop_visible(writer, sketch.path)
+def of_revisions(reader: Reader, revisions: Iterable[Change]) -> list[tuple[bytes, Sketch]]:
+    """Each with its kind."""
+    numbers = {(change.path, change.revision) for change in revisions}
+    paths = {path for path, _ in numbers}
+    found = ((kind, sketch_at(reader, kind, path)) for path in paths for kind in (HIDDEN, VISIBLE))
+    return [(kind, sketch) for kind, sketch in found if sketch and (sketch.path, sketch.revision) in numbers]
+
+
+def drop(writer: Writer, found: Iterable[tuple[bytes, Sketch]]) -> None:
+    for kind, sketch in found:
+        if sketch_at(writer, kind, sketch.path) == sketch:
+            (drop_hidden if kind == HIDDEN else drop_visible)(writer, sketch.path)
 
 
 def _replace_hidden(writer: Writer, old: Sketch | None, new: Sketch | None) -> None:

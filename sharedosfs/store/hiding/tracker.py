@@ -49,6 +49,8 @@ class Tracker:
         self._prints: dict[StorePath, Prints] = {}
         self._carried: set[tuple[str, StorePath]] = set()
         self.exclusions_changed = False
+        #: Files count as visible before this commit's arrivals if they were so at this change.
+        self.arrivals_after = head
 
     @cached_property
     def book(self) -> BookEditor:
@@ -247,15 +249,16 @@ class Tracker:
 
     def _update_visible(self) -> None:
         """Sample what agents have written, and forget what is gone. This commit's own files come later."""
-        changes = self._catalog.changes(sketches.cursor(self._writer))
-        for path in {change.path for change in changes if change.seq <= self._head} - self._written.keys():
+        last = max(self.arrivals_after, cursor := sketches.cursor(self._writer))
+        latest = {change.path: change.seq for change in self._catalog.changes(cursor)}
+        for path in (path for path, seq in latest.items() if seq <= last):
             entry, known = self._catalog.entry(path), sketches.sketch_at(self._writer, sketches.VISIBLE, path)
             if entry is None or not sketches.is_compared(entry) or self.book.hiders_of(path):
                 sketches.drop_visible(self._writer, path)
             elif not (known and known.revision == entry.revision):
                 self._sample_visible(entry)
                 self._prints.pop(path, None)
-        self._writer.put(sketches.TABLE, sketches.CURSOR, pack(self._head))
+        self._writer.put(sketches.TABLE, sketches.CURSOR, pack(last))
 
     def _prints_of(self, entry: Entry) -> Prints:
         if entry.path not in self._prints:

@@ -53,12 +53,14 @@ class OutsideEdits:
         # What we saw may have been another process in mid-commit.
         with self._engine.tree.locked():
             found = self._scan({*found, *self._last_places_of_hidden(found.values())}, 0)
+            with self._engine.read() as reader:
+                began = Catalog(reader).head()
             files = self._record_structure(sorted(found.values(), key=lambda item: item.path))
         # Reading is the slow part, so it goes without the lock, but for files that were overtaken meanwhile.
-        if overtaken := self._record_files(self._hidden_first(files)):
+        if overtaken := self._record_files(self._hidden_first(files), began):
             with self._engine.tree.locked():
                 again = sorted(self._scan(overtaken, 0).values(), key=lambda item: item.path)
-                self._record_files(self._record_structure(again))
+                self._record_files(self._record_structure(again), began)
         return bool(found)
 
     def _scan(self, paths: Iterable[StorePath], depth: int) -> dict[StorePath, Difference]:
@@ -155,13 +157,15 @@ class OutsideEdits:
             like, target
         )
 
-    def _record_files(self, paths: list[StorePath]) -> list[StorePath]:
+    def _record_files(self, paths: list[StorePath], began: int) -> list[StorePath]:
         """Returns those that were replaced, or changed in the catalog, after they were read."""
         pending, overtaken = iter(paths), []
         while batch := list(self._read_batch(pending)):
             with self._engine.tree.locked():
                 differing = self._scan([read.like.path for read in batch], 0)
                 with self._transacting() as transaction:
+                    # A visible note that was renamed by making it anew has just been recorded as deleted.
+                    transaction.hiding.arrivals_after = began
                     for read in batch:
                         path = read.like.path
                         if path not in differing:
