@@ -233,10 +233,19 @@ class Peers(Protocol):
 
     def leave(self) -> None: ...
 
+    def rest(self) -> None:
+        """This mount's kernel answers nothing by itself now, so until `wake` it need not hear of changes."""
+
+    def wake(self) -> None:
+        """A request has come. Reads from now on see every change that has been told."""
+
     def live(self) -> list[Peer]: ...
 
     def tell_changed(self) -> None:
-        """Wait until the other mounts have seen the last commit. A silent one delays this once, briefly."""
+        """Wait until the mounts that they concern have seen this process's commits.
+
+        A silent one delays this once, briefly. Any other mount may learn of them a second later.
+        """
 
     def tell_grants(self) -> list[Peer]:
         """Wait up to GRANTS_WAIT seconds for them to drop what grants no longer allow. Returns the silent."""
@@ -277,6 +286,9 @@ class Engine(Protocol):
 
     def generation(self) -> int:
         """A number that differs after any commit that this process must know of. Very cheap on a mount."""
+
+    def catch_up(self) -> None:
+        """See every commit so far. On a mount, reads may otherwise lag where its actor has no grant."""
 
     def now_ns(self) -> int:
         """The store's clock."""

@@ -92,6 +92,30 @@ def test_a_mount_with_other_grants_holds_up_no_save_and_is_right_once_granted(wo
         assert (other / "Wiki/n.md").read_text() == f"granted {number}"
 
 
+def test_a_resting_mount_is_spared_changes_but_no_revocation(world, connect, url, mount):
+    grant = world.grant("agent:a", "Wiki", "reader")
+    resting, writer = mount(connect(url)), world.store.engine
+    for name in "abc":
+        resting.engine.peers.rest()
+
+        def is_spared(name=name):
+            with world.store.transaction("human:owner", tell=False) as transaction:
+                transaction.make_folder(transaction.blank(("Wiki", f"{name}{transaction.head()}"), FOLDER))
+            is_told = bool(writer._commits.untold())
+            writer.peers.tell_changed()
+            return not is_told
+
+        eventually(is_spared)
+        resting.engine.peers.wake()
+        with resting.engine.read() as ours, world.store.read() as newest:
+            assert Catalog(ours).head() == newest.head()
+        assert not is_spared()
+    resting.engine.peers.rest()
+    eventually(is_spared)
+    resting.heard.clear()
+    assert world.revoke(grant) == [] and Message.GRANTS in resting.heard
+
+
 def make_folder(engine, name):
     with transacting(engine, "human:owner") as transaction:
         transaction.make_folder(transaction.blank((name,), FOLDER))

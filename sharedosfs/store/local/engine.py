@@ -154,6 +154,9 @@ class LocalEngine:
         except lmdb.Error as error:
             raise self._explain(error) from None
 
+    def catch_up(self) -> None:
+        pass
+
     def now_ns(self) -> int:
         return time.time_ns()
 

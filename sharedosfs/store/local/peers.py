@@ -91,6 +91,12 @@ class LocalPeers:
             line.close()
         self._lines, self._unanswered_barriers = {}, {}
 
+    def rest(self) -> None:
+        pass
+
+    def wake(self) -> None:
+        pass
+
     def live(self) -> list[Peer]:
         peers = []
         for peer_id in sorted(set(self._ids()) - self._dying):

@@ -21,9 +21,7 @@ _UNWATCHED_TABLES = frozenset({b"audit", b"audit_index", b"rescues"})
 _CHANGE_COUNTER, _CLAIM_COUNTER = b"meta/counters", b"meta/claims"
 _COUNTERS = frozenset({_CHANGE_COUNTER, _CLAIM_COUNTER, b"meta/audit"})
 #: What changes in these belongs to a path that the same commit adds to the feed.
-_TABLES_OF_THE_FEED = frozenset(
-    {b"changes", b"entries", b"history", b"labels", b"prints", b"authorship", b"reviews"}
-)
+_TABLES_OF_THE_FEED = frozenset({b"changes", b"entries", b"history", b"prints", b"authorship", b"reviews"})
 # Telling everyone of a larger commit takes less time than reading it under the lock.
 _MOST_ROWS = 2_000
 

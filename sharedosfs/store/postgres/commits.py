@@ -55,10 +55,12 @@ _ERASE = "DELETE FROM sharedosfs.objects WHERE digest = ANY($1::bytea[])"
 _STORE = "INSERT INTO sharedosfs.objects VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING born"
 _TOKEN = "SELECT token FROM sharedosfs.commits WHERE version = $1"
 _OTHER_MOUNTS = "SELECT id FROM sharedosfs.mounts WHERE id <> $1 AND expires > clock_timestamp()"
-# `about` is a packed map, which holds the packed key and value of the actor side by side.
-_MOUNTS_OF = (
-    f"{_OTHER_MOUNTS} AND EXISTS (SELECT FROM unnest($2::bytea[]) AS a WHERE position(a IN about) > 0)"
-)
+# `about` is a packed map, which holds each packed key and its value side by side.
+_ATTENTIVE_MOUNTS_OF = f"""
+{_OTHER_MOUNTS} AND position($2::bytea IN about) = 0
+AND EXISTS (SELECT FROM unnest($3::bytea[]) AS actor WHERE position(actor IN about) > 0)
+"""
+_RESTING = pack("resting") + pack(True)
 
 
 class _Lock(NamedTuple):
@@ -185,7 +187,8 @@ class Commits:
         if actors is None:
             statements.append((_OTHER_MOUNTS, self.mount_id))
         elif actors:
-            statements.append((_MOUNTS_OF, self.mount_id, [pack("actor") + pack(each) for each in actors]))
+            named = [pack("actor") + pack(actor) for actor in actors]
+            statements.append((_ATTENTIVE_MOUNTS_OF, self.mount_id, _RESTING, named))
         results = self._send(writer, head, token, statements)
         self._follower.note_commit(head, token, news)
         if actors is None or actors:

@@ -56,6 +56,9 @@ class PostgresEngine:
         self._newest()
         return self._follower.generation
 
+    def catch_up(self) -> None:
+        self._follower.catch_up()
+
     def now_ns(self) -> int:
         return self._follower.now_ns()
 

@@ -7,6 +7,7 @@ import select
 import threading
 import time
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 
 from sharedosfs.errors import SharedOSError, Unavailable
@@ -28,7 +29,7 @@ _RENEW = f"""
 INSERT INTO sharedosfs.mounts
 SELECT $1, $2, clock_timestamp() + interval '{LEASE + _MARGIN} s', version, version
 FROM ({NEWEST_FLUSHED}) AS newest
-ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
+ON CONFLICT (id) DO UPDATE SET expires = excluded.expires, about = excluded.about
 RETURNING barriers_asked, barrier
 """
 # An answer that a crash loses is given again, so it need not wait for the disk.
@@ -39,6 +40,17 @@ WHERE id = $1 RETURNING set_config('synchronous_commit', 'off', true)
 """
 
 _log = logging.getLogger(__name__)
+
+
+class _Attention(Enum):
+    """A mount that nobody uses need not be told of changes, if it catches up before it next serves."""
+
+    AWAKE = auto()
+    #: It rests once a change is told to it. In a quiet store it so never has to wake.
+    IDLE = auto()
+    RESTING = auto()
+    #: Until a renewal has told the writers, and caught up.
+    WAKING = auto()
 
 
 def channel_of(mount_id: bytes) -> bytes:
@@ -52,6 +64,7 @@ class Lease:
         self._peer = peer
         self._answer = answer
         self._ends_ns = 0
+        self._attention = _Attention.AWAKE
         self._renew_at = 0.0
         self._state = threading.Condition()
         self._ended = self._grace_spent = False
@@ -69,15 +82,37 @@ class Lease:
         return max(0.0, (self._ends_ns - elapsed_ns()) / 1e9)
 
     def require(self) -> None:
-        if self._ends_ns > elapsed_ns():
+        if self._may_serve():
             return
+        if threading.current_thread() is self._thread:
+            if self.left():
+                return
         # A process that was merely stopped renews in a moment. Only one call of each lapse waits for that.
-        if not (self._grace_spent or self._pool.is_down or threading.current_thread() is self._thread):
+        elif self.left() or not (self._grace_spent or self._pool.is_down):
             with self._state:
-                if self._state.wait_for(self.left, _GRACE):
+                if self._state.wait_for(self._may_serve, max(self.left(), _GRACE)):
                     return
                 self._grace_spent = True
         raise Unavailable("this mount has lost touch with the database; it will resume by itself")
+
+    def _may_serve(self) -> bool:
+        return self._ends_ns > elapsed_ns() and self._attention is not _Attention.WAKING
+
+    def rest(self) -> None:
+        self._turn(_Attention.AWAKE, _Attention.IDLE)
+
+    def wake(self) -> None:
+        with self._state:
+            self._turn(_Attention.IDLE, _Attention.AWAKE)
+            if self._turn(_Attention.RESTING, _Attention.WAKING) and not self._ended:
+                os.eventfd_write(self._bell, 1)
+
+    def _turn(self, old: _Attention, new: _Attention) -> bool:
+        with self._state:
+            applies = self._attention is old
+            if applies:
+                self._attention = new
+        return applies
 
     def end(self) -> None:
         with self._state:
@@ -113,7 +148,7 @@ class Lease:
         ]
         grants = missed_messages or not self.left() or Message.GRANTS.encode() in payloads
         changed = missed_messages or Message.CHANGED.encode() in payloads
-        if missed_messages or not self.left() or time.monotonic() >= self._renew_at:
+        if missed_messages or not self._may_serve() or time.monotonic() >= self._renew_at:
             tickets.append(self._renew())
         elif grants or changed:
             self._follower.catch_up(self._connection)
@@ -122,6 +157,8 @@ class Lease:
             return
         self._deliver(changed, grants, max(tickets, default=0))
         self._send_answers()
+        if changed and self._turn(_Attention.IDLE, _Attention.RESTING):
+            self._renew_at = 0.0
 
     def _listen(self) -> Connection:
         connection = self._pool.connect()
@@ -131,7 +168,9 @@ class Lease:
     def _renew(self) -> int:
         """Returns the last barrier that was asked for, if it is unanswered."""
         asked_ns, self._renew_at = elapsed_ns(), time.monotonic() + _RENEW_EVERY
-        ((asked, answered),) = self._connection.run((_RENEW, self._peer.id, pack(self._peer._asdict())))[0]
+        attention = self._attention
+        about = pack({**self._peer._asdict(), "resting": attention is _Attention.RESTING})
+        ((asked, answered),) = self._connection.run((_RENEW, self._peer.id, about))[0]
         # Only after the renewal has committed: whoever revokes either sees the new lease, or is seen here.
         self._follower.catch_up(self._connection)
         self._pool.note_recovery()
@@ -140,6 +179,8 @@ class Lease:
         with self._state:
             if not self._ended:
                 self._ends_ns, self._grace_spent = asked_ns + int(LEASE * 1e9), False
+            if attention is _Attention.WAKING:
+                self._attention = _Attention.AWAKE
             self._state.notify_all()
         return number(asked) if asked != answered else 0
 

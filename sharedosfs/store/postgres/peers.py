@@ -76,6 +76,14 @@ class PostgresPeers:
             (self._folder / me).unlink(missing_ok=True)
             os.close(self._sign_of_life)
 
+    def rest(self) -> None:
+        if self.lease:
+            self.lease.rest()
+
+    def wake(self) -> None:
+        if self.lease:
+            self.lease.wake()
+
     def live(self) -> list[Peer]:
         return _peers(self._without_dead(self._pool.run((_ALL,))[0]))
 
