@@ -264,3 +264,13 @@ def test_a_replaced_revision_is_judged_where_it_was_left(world):
         with fails("EACCES"):
             file.read(1)
     assert (scout / "Memory/d/a.md").read_text() == "new"
+
+
+def test_truncate_by_name_keeps_no_pages_of_a_file_that_was_changed_in_place(world):
+    path = "Wiki/node_modules/a.md"
+    world.put(path, "old text")
+    mounted = world.agent("scout", "Wiki", "editor")
+    assert (mounted / path).read_text() == "old text"
+    (mounted / "Wiki/node_modules/.expect/1/a.md").write_text("new text, and more")
+    os.truncate(mounted / path, len("old text"))
+    assert (mounted / path).read_text() == "new text"

@@ -149,11 +149,13 @@ class NodeSaves:
     def _updating(self, node: Node, save: Save) -> Iterator[None]:
         """Bring the node, and what the kernel believes of it, into line with how the save turned out."""
         shown = save.entry()
+        # An open checks the kernel's pages, but `truncate` by name comes without one.
+        pages_are_current = node.cached == node.entry.seq
         try:
             yield
         finally:
             if (entry := save.published) and save.state is SaveState.CLEAN:
-                node.entry, node.cached = entry, entry.seq
+                node.entry, node.cached = entry, entry.seq if pages_are_current else NOTHING_CACHED
                 # Under `.expect`, another inode may stand for the same path.
                 if (named := self._nodes.by_key.get(entry.path)) is not node:
                     drop_attributes(named)
