@@ -96,6 +96,27 @@ def test_without_a_primary_each_server_is_named(primary, standby, tmp_path):
         assert part in done.stderr
 
 
+def test_a_mount_that_gets_only_one_connection_says_so(url, tmp_path, monkeypatch):
+    server = postgres_server.shared_server()
+    Store.create(tmp_path / "admin", engine=url).close()
+    server.execute("CREATE ROLE limited LOGIN PASSWORD 'secret' IN ROLE pg_read_all_data, pg_write_all_data")
+    monkeypatch.setenv("PGPASSWORD", "secret")
+    Store.create(tmp_path / "store", engine=url.replace("postgres@", "limited@")).close()
+    server.execute("ALTER ROLE limited CONNECTION LIMIT 1")
+    done = sh(
+        '"$@"',
+        sys.executable,
+        "-m",
+        "sharedosfs.fuse",
+        tmp_path / "store",
+        tmp_path / "at",
+        "actor=agent:a",
+        check=False,
+    )
+    assert done.returncode and "too many connections" in done.stderr and "Traceback" not in done.stderr
+    assert not os.path.ismount(tmp_path / "at")
+
+
 @pytest.mark.parametrize("place", ["url", "environment"])
 def test_connect_timeout_is_the_users(place, connect, monkeypatch, url):
     import psycopg

@@ -116,6 +116,30 @@ def test_a_resting_mount_is_spared_changes_but_no_revocation(world, connect, url
     assert world.revoke(grant) == [] and Message.GRANTS in resting.heard
 
 
+def test_an_unused_mount_rests_and_then_shows_all_that_it_was_not_told(world):
+    world.put("Wiki/log.md", "old\n")
+    world.put("Wiki/note.md", "old")
+    reader, writer = world.agent("reader", "Wiki", "reader"), world.store.engine
+
+    def is_resting():
+        with world.store.transaction("human:owner", tell=False) as transaction:
+            transaction.restamp(transaction.entry(("Wiki", "note.md")))
+        is_told = bool(writer._commits.untold())
+        writer.peers.tell_changed()
+        return not is_told
+
+    with (reader / "Wiki/log.md").open("rb", buffering=0) as log:
+        assert (log.read(), (reader / "Wiki/note.md").read_text()) == (b"old\n", "old")
+        assert not (reader / "Wiki/new.md").exists() and not is_resting()
+        eventually(is_resting)
+        writing.append(world.owner, ("Wiki", "log.md"), b"new\n")
+        world.put("Wiki/note.md", "new")
+        world.put("Wiki/new.md", "new")
+        assert log.read() == b"new\n"
+    assert reader.sh("cat Wiki/note.md Wiki/new.md").stdout == "newnew"
+    assert not is_resting()
+
+
 def make_folder(engine, name):
     with transacting(engine, "human:owner") as transaction:
         transaction.make_folder(transaction.blank((name,), FOLDER))

@@ -98,14 +98,15 @@ class Daemon:
             self._mount.saves.end_all()
 
     async def _serve(self, device: int, ready: Callable[[], None], lifeline: int | None) -> None:
-        self._loop = RequestLoop(device, self._mount)
+        self._loop = RequestLoop(device, self._mount, self._store.engine.peers)
         self._token = trio.lowlevel.current_trio_token()
         # Once the loop has ended, a signal must not cut short the last saves and audit records.
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda *_: None)
         with trio.open_signal_receiver(*_ENDING_SIGNALS) as signals:
+            # Outside the nursery, which would wrap a refusal in a group.
+            self._store.engine.peers.join(self._me, self._answer)
             async with trio.open_nursery() as self._nursery:
-                self._store.engine.peers.join(self._me, self._answer)
                 self._nursery.start_soon(self._end_after, partial(anext, signals))
                 if lifeline is not None:
                     self._nursery.start_soon(self._end_after, partial(_end_of_pipe, lifeline))
@@ -151,6 +152,7 @@ class Daemon:
         for count in itertools.count(1):
             await trio.sleep(max(0.01, min(_CHORE_SECONDS, mount.view.seconds_until_expiry())))
             mount.forget_callers()
+            self._loop.rest_if_unused()
             # The task that took up the last request may have ended without waiting for another.
             mount.saves.publish_queued_if_due(lambda: True)
             if count == 1:

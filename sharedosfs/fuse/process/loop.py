@@ -6,13 +6,14 @@ itself and lets the scheduler run only now and then. Like `pyfuse3.asyncio`, it 
 
 import select
 import signal
-from time import perf_counter
+from time import monotonic, perf_counter
 from types import SimpleNamespace
 
 import pyfuse3
 import trio
 
-from sharedosfs.fuse.state.mount import Mount
+from sharedosfs.fuse.state.mount import CACHE_SECONDS, Mount
+from sharedosfs.store.engine import Peers
 
 _TURN = 0.025
 #: While a thread's result or a peer's message may be waiting for the scheduler.
@@ -22,6 +23,8 @@ _LINGER_MS = 1
 _UNBLOCK_SECONDS = 0.5
 # With a busy client the queue is never empty, but it is first in, first out.
 _LONGEST_QUEUE = 512
+# By then the kernel trusts none of the answers that it was given.
+_REST_AFTER = CACHE_SECONDS + 0.25
 
 
 class _NoLock:
@@ -33,13 +36,16 @@ class _NoLock:
 
 
 class RequestLoop:
-    def __init__(self, device: int, mount: Mount) -> None:
+    def __init__(self, device: int, mount: Mount, peers: Peers) -> None:
+        self._peers = peers
         self._mount, self._saves = mount, mount.saves
         self._poller = select.poll()
         self._poller.register(device, select.POLLIN)
         self._waiting = trio.Lock()
         self._turn_began = self._hurried_until = 0.0
-        self._served = 0
+        self._served = self._served_before = 0
+        self._unused_since = monotonic()
+        self._is_resting = False
         self._ending = False
 
     async def serve(self) -> None:
@@ -73,6 +79,14 @@ class RequestLoop:
         """Let the scheduler run after the current request. Safe from any thread."""
         self._turn_began, self._hurried_until = 0.0, perf_counter() + _HURRY_SECONDS
 
+    def rest_if_unused(self) -> None:
+        """Call it now and then, between requests."""
+        if self._served != self._served_before or self._mount.threads_at_work:
+            self._served_before, self._unused_since = self._served, monotonic()
+        elif monotonic() - self._unused_since > _REST_AFTER:
+            self._is_resting = True
+            self._peers.rest()
+
     async def drain(self) -> None:
         """Return once every request that is queued now has been taken up."""
         last = self._served + _LONGEST_QUEUE
@@ -93,3 +107,6 @@ class RequestLoop:
                 raise trio.ClosedResourceError
             self._turn_began = perf_counter()
         self._served += 1
+        if self._is_resting:
+            self._is_resting = False
+            self._peers.wake()
