@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sharedosfs.errors import Busy, Damaged
-from sharedosfs.store import blobs, reviews
+from sharedosfs.store import blobs, held, reviews
 from sharedosfs.store.blobs import COLLECTION, SPARED, UNDER_WAY
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine, Reader, Writer
@@ -74,6 +74,7 @@ def _content_in_use(catalog: Catalog, without: set[int]) -> Iterator[tuple[bytes
     yield from ((holder.blob, holder.size) for holder in holders if holder.blob)
     yield from ((snapshot.manifest, None) for snapshot in catalog.snapshots())
     yield from ((blob, None) for decision in reviews.all_decisions(catalog.reader) for blob in decision.blobs)
+    yield from ((blob, None) for file in held.held_files(catalog.reader) for blob in file.blobs)
 
 
 class Collection:

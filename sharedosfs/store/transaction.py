@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sharedosfs.errors import NotAFolder, NotFound
 from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes, show_path
-from sharedosfs.store import audit, blobs, reviews
+from sharedosfs.store import audit, blobs, held, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
@@ -65,12 +65,13 @@ class Transaction(Catalog):
         self._plain_is_done = plain_is_done
         self._counters = self._initial = super().counters()
         self.hiding = Tracker(writer, tree, author, head=self._initial.changes)
-        self._snapshots_changed = False
+        #: Whether mounts must hear of something that no counter shows.
+        self._is_worth_telling = False
         self._changed_folders: set[StorePath] = set()
 
     @property
     def changed(self) -> bool:
-        return self._counters != self._initial or self._snapshots_changed
+        return self._counters != self._initial or self._is_worth_telling
 
     @property
     def committed(self) -> bool:
@@ -198,6 +199,16 @@ class Transaction(Catalog):
         self.writer.delete("claims", claim.draft.encode())
         self._counters = self._counters._replace(claims=self._counters.claims + 1)
 
+    def put_held(self, file: held.HeldFile) -> None:
+        self._is_worth_telling = True
+        held.put_held(self.writer, file)
+        reviews.advance_version(self.writer)
+
+    def drop_held(self, file: held.HeldFile) -> None:
+        self._is_worth_telling = True
+        held.drop_held(self.writer, file)
+        reviews.advance_version(self.writer)
+
     def put_rescue(self, rescue: Rescue) -> None:
         self.writer.put("rescues", rescue.id.encode(), pack(rescue))
 
@@ -205,11 +216,11 @@ class Transaction(Catalog):
         self.writer.delete("rescues", rescue.id.encode())
 
     def put_snapshot(self, snapshot: Snapshot) -> None:
-        self._snapshots_changed = True
+        self._is_worth_telling = True
         self.writer.put("snapshots", path_key(snapshot.path) + snapshot.id.encode(), pack(snapshot))
 
     def drop_snapshot(self, snapshot: Snapshot) -> None:
-        self._snapshots_changed = True
+        self._is_worth_telling = True
         self.writer.delete("snapshots", path_key(snapshot.path) + snapshot.id.encode())
 
     def require_folder(self, path: StorePath) -> None:
