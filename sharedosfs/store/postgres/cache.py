@@ -11,7 +11,7 @@ OBJECT_BYTES = 64 << 20
 _OBJECT_OVERHEAD = 200
 _MOST_ROWS, _LONGEST_ROW = 20_000, 4096
 _LONGEST_TAIL = 512
-_LONGEST_NEWS = 64 << 10
+_LONGEST_NEWS, _MOST_ROWS_OF_NEWS = 64 << 10, 2_000
 # Large, and seldom read again.
 _UNCACHED = b"audit"
 
@@ -24,9 +24,11 @@ def table_of(key: bytes) -> bytes:
 
 
 def news_of(rows: Mapping[bytes, bytes | None], erased_objects: bool) -> bytes | None:
-    """What other caches need to follow a commit. None tells them to start afresh."""
+    """What other caches need to follow a commit. A packed None tells them to drop their rows; None, objects too."""
     if erased_objects:
         return None
+    if len(rows) > _MOST_ROWS_OF_NEWS:
+        return pack(None)
     news = pack([row for row in rows.items() if not row[0].startswith(_UNCACHED)])
     return news if len(news) <= _LONGEST_NEWS else pack(None)
 
@@ -40,6 +42,11 @@ class SortedRows:
         if key not in self.values:
             insort(self.keys, key)
         self.values[key] = value
+
+    def put_many(self, rows: Mapping[bytes, bytes]) -> None:
+        self.keys += (key for key in rows if key not in self.values)
+        self.keys.sort()
+        self.values.update(rows)
 
     def remove(self, key: bytes) -> None:
         if key in self.values:

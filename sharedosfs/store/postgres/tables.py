@@ -168,8 +168,9 @@ class PostgresWriter(PostgresReader):
         self._overlay.put(_full_key(table, key), value)
 
     def put_many(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
-        for key, value in rows:
-            self.put(table, key, value)
+        self._keep_lock()
+        prefix = _full_key(table, b"")
+        self._overlay.put_many({prefix + key: value for key, value in rows})
 
     def delete(self, table: str, key: bytes) -> None:
         self._keep_lock()
