@@ -16,7 +16,7 @@ FIRST_SEQ = 1 << 37
 
 # What follows the actor in a key.
 _COUNTER, _FILE = b"c", b"f"
-_ACTOR_BYTES = 16
+ACTOR_BYTES = 16
 _PAST_ANY_ID = b"\xff"
 
 
@@ -83,9 +83,9 @@ def is_held_seq(seq: int) -> bool:
 
 def held_files(reader: Reader, author: str | None = None) -> Iterator[HeldFile]:
     """One actor's, or everyone's."""
-    prefix = _actor_key(author) + _FILE if author else b""
+    prefix = actor_key(author) + _FILE if author else b""
     for key, row in reader.scan("held", prefix, prefix + _PAST_ANY_ID if author else None):
-        if key[_ACTOR_BYTES:].startswith(_FILE):
+        if key[ACTOR_BYTES:].startswith(_FILE):
             yield HeldFile.unpack(row)
 
 
@@ -96,14 +96,14 @@ def find_held(reader: Reader, author: str, file_id: str) -> HeldFile | None:
 
 def count_of(reader: Reader, author: str) -> int:
     """Goes up with every change to the actor's held files, whoever makes it."""
-    row = reader.get("held", _actor_key(author) + _COUNTER)
+    row = reader.get("held", actor_key(author) + _COUNTER)
     count: int = unpack(row) if row else 0
     return count
 
 
 def advance_count(writer: Writer, author: str) -> int:
     count = count_of(writer, author) + 1
-    writer.put("held", _actor_key(author) + _COUNTER, pack(count))
+    writer.put("held", actor_key(author) + _COUNTER, pack(count))
     return count
 
 
@@ -126,9 +126,9 @@ def renumbered(writer: Writer, author: str, entry: Entry) -> Entry:
 
 
 @lru_cache(maxsize=256)
-def _actor_key(author: str) -> bytes:
+def actor_key(author: str) -> bytes:
     return path_key((author,))
 
 
 def _file_key(author: str, file_id: str) -> bytes:
-    return _actor_key(author) + _FILE + file_id.encode()
+    return actor_key(author) + _FILE + file_id.encode()

@@ -10,6 +10,7 @@ from sharedosfs.errors import Unavailable
 from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import moving, writing
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.store import held
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Message
 from sharedosfs.store.records import FOLDER
@@ -63,6 +64,19 @@ def test_a_change_is_told_to_those_whose_grants_reach_it(world, told):
     world.revoke(grants["a"])
     world.grant("agent:ab", "Wiki", "reader")
     assert after(lambda: world.put("Wiki/a/n.md", "third")) == {"agent:ab", "human:owner"}
+
+
+def test_a_held_change_is_told_to_its_authors_mounts(world, told):
+    for name in "ab":
+        world.grant(f"agent:{name}", "Wiki", "editor")
+    after = told("agent:a", "agent:b")
+
+    def hold_a_folder():
+        with world.store.transaction("agent:a") as transaction:
+            entry = held.renumbered(transaction.writer, "agent:a", transaction.blank(("Wiki", "new"), FOLDER))
+            transaction.put_held(held.HeldFile("agent:a", entry.id, None, entry, "group", 1, 0, 0))
+
+    assert after(hold_a_folder) == {"agent:a"}
 
 
 def test_what_belongs_to_no_path_is_told_to_all(world, told):

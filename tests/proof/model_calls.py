@@ -188,7 +188,6 @@ class Model(Upkeep):
 
     def truncate(self, actor, path, size):
         only_if(self.is_file(path) and size < len(self.entries[path].content))
-        self.leave_strays_alone(path)
         self.leave_own_drafts_alone(actor, path)
         self.find(actor, path)
         self.require(actor, "replace", path)

@@ -6,24 +6,40 @@ itself, and each change of them concerns everyone. So no mount can gain a path a
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Reader
 from sharedosfs.store.grants import load_grants
-from sharedosfs.store.postgres.cache import table_of
+from sharedosfs.store.held import ACTOR_BYTES, actor_key
 from sharedosfs.store.postgres.tables import PostgresWriter
 from sharedosfs.store.records import Change, Claim, unpack
 
-#: No mount answers from these.
-_UNWATCHED_TABLES = frozenset({b"audit", b"audit_index", b"rescues"})
 _CHANGE_COUNTER, _CLAIM_COUNTER = b"meta/counters", b"meta/claims"
-_COUNTERS = frozenset({_CHANGE_COUNTER, _CLAIM_COUNTER, b"meta/audit"})
-#: What changes in these belongs to a path that the same commit adds to the feed.
-_TABLES_OF_THE_FEED = frozenset({b"changes", b"entries", b"history", b"prints", b"authorship", b"reviews"})
+#: No mount answers from the rows that start so.
+_UNWATCHED = (b"audit/", b"audit_index/", b"meta/audit", b"meta/spooled", b"rescues/")
+#: These belong to a path that the same commit adds to the feed.
+_OF_THE_FEED = (
+    _CHANGE_COUNTER,
+    b"changes/",
+    b"entries/",
+    b"history/",
+    b"prints/",
+    b"authorship/",
+    b"reviews/",
+)
+_OF_CLAIMS = (_CLAIM_COUNTER, b"claims/")
+_OF_HELD_CHANGES = (b"held/", b"reviews/")
 # Telling everyone of a larger commit takes less time than reading it under the lock.
 _MOST_ROWS = 2_000
+
+
+class _Subjects(NamedTuple):
+    paths: set[StorePath]
+    #: The keys of the held changes, which only their authors see.
+    held: list[bytes]
 
 
 class Audiences:
@@ -33,13 +49,14 @@ class Audiences:
         self._grants_version = -1
         self._granted_at: dict[StorePath, set[str]] = {}
         self._granted_below: dict[StorePath, set[str]] = {}
+        self._by_held_key: dict[bytes, str] = {}
 
     def of(self, writer: PostgresWriter) -> set[str] | None:
         """The actors; None for everyone."""
-        paths = _paths_of(writer)
-        if paths is None:
+        subjects = _subjects_of(writer)
+        if subjects is None:
             return None
-        if not paths:
+        if not (subjects.paths or subjects.held):
             return set()
         grants_version = Catalog(writer).counters().grants
         if grants_version != Catalog(writer.before()).counters().grants:
@@ -47,7 +64,9 @@ class Audiences:
         if grants_version != self._grants_version:
             self._index_grants(writer)
             self._grants_version = grants_version
-        return {str(OWNER), *(actor for path in paths for actor in self._actors_reaching(path))}
+        actors = {actor for path in subjects.paths for actor in self._actors_reaching(path)}
+        authors = (self._by_held_key.get(key[:ACTOR_BYTES]) for key in subjects.held)
+        return {str(OWNER), *actors, *filter(None, authors)}
 
     def _actors_reaching(self, path: StorePath) -> Iterable[str]:
         # The folders on the way to a granted path show too.
@@ -65,25 +84,26 @@ class Audiences:
                 for depth in range(len(path)):
                     below[path[:depth]].add(actor)
         self._granted_at, self._granted_below = at, below
+        self._by_held_key = {actor_key(actor): actor for actors in at.values() for actor in actors}
 
 
-def _paths_of(writer: PostgresWriter) -> set[StorePath] | None:
-    """None if it changes what belongs to no path."""
+def _subjects_of(writer: PostgresWriter) -> _Subjects | None:
+    """None if it changes what belongs to no path and no actor."""
     rows = writer.rows
     if writer.erased_objects or len(rows) > _MOST_ROWS:
         return None
-    known = _UNWATCHED_TABLES | {b"meta"}
-    known |= _TABLES_OF_THE_FEED if _CHANGE_COUNTER in rows else set()
-    known |= {b"claims"} if _CLAIM_COUNTER in rows else set()
-    written: dict[bytes, list[bytes]] = defaultdict(list)
-    for key, value in rows.items():
-        table = table_of(key)
-        if table not in known or (table == b"meta" and key not in _COUNTERS):
-            return None
-        if value is not None:
-            written[table].append(value)
-    changed = {Change._make(unpack(row)).path for row in written[b"changes"]}
-    if _CHANGE_COUNTER in rows and not changed:
-        return None
+
+    def written(start: bytes) -> list[Any]:
+        return [unpack(row) for key, row in rows.items() if row is not None and key.startswith(start)]
+
+    changed = {Change._make(row).path for row in written(b"changes/")} if _CHANGE_COUNTER in rows else set()
     # The end of a claim needs no telling: a mount that has missed it asks the holder, and then knows.
-    return changed | {Claim._make(unpack(row)).path for row in written[b"claims"]}
+    claimed = {Claim._make(row).path for row in written(b"claims/")} if _CLAIM_COUNTER in rows else set()
+    held = [key.removeprefix(b"held/") for key in rows if key.startswith(b"held/")]
+    understood = (
+        *_UNWATCHED,
+        *(_OF_THE_FEED if changed else ()),
+        *(_OF_CLAIMS if _CLAIM_COUNTER in rows else ()),
+        *(_OF_HELD_CHANGES if held else ()),
+    )
+    return _Subjects(changed | claimed, held) if all(key.startswith(understood) for key in rows) else None
