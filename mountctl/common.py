@@ -13,7 +13,7 @@ import click
 
 from mountctl.moments import Moment as Moment
 from mountctl.moments import parse_moment
-from sharedosfs.errors import InvalidInput, NotFound, SharedOSError
+from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.actions import parse_actions
 from sharedosfs.policy.addresses import OWNER, Address, parse_address
@@ -58,20 +58,17 @@ def open_store(*, upgrade: bool = True) -> "Store":
 
 def reachable_store() -> Path:
     """The store's folder, unless this process is one that should not open it."""
+    from sharedosfs.store.ownership import check_not_root_on_others_store
     from sharedosfs.store.settings import STATE_FOLDER
 
     folder = store_folder()
-    try:
-        owner = (folder / STATE_FOLDER).stat().st_uid
-    except OSError:
-        if "SHAREDOSFS_ACTOR" in os.environ and (mount := os.environ.get("SHAREDOSFS_ROOT")):
-            raise NotFound(f"there is no store in this sandbox; your files are in {mount}") from None
-        return folder
-    if owner and os.geteuid() == 0:
-        raise SharedOSError(
-            f"the store at {folder} belongs to user {owner}, who could not open the files that root would "
-            f"leave in it; run this as that user, as with `sudo -u '#{owner}'`"
-        )
+    if (
+        "SHAREDOSFS_ACTOR" in os.environ
+        and not os.path.exists(folder / STATE_FOLDER)
+        and (mount := os.environ.get("SHAREDOSFS_ROOT"))
+    ):
+        raise NotFound(f"there is no store in this sandbox; your files are in {mount}")
+    check_not_root_on_others_store(folder)
     return folder
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from mountctl.common import PATH, json_option, with_session
-from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table
+from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table, warn
 from sharedosfs.errors import NotAFolder
 from sharedosfs.gateway.history import revisions
 from sharedosfs.gateway.ops import moving, reading, writing
@@ -145,6 +145,8 @@ def move(
 
 
 def report(info: FileInfo, as_json: bool) -> None:
+    if info.hidden:
+        warn(f"warning: {printable(info.path)} was saved, and its tags or properties now hide it from you")
     if as_json:
         print_json(info.to_json())
     else:

@@ -7,7 +7,7 @@ from sharedosfs.admin.auditing import Log
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, format_path, is_within
 from sharedosfs.policy.times import format_instant
-from sharedosfs.store.audit import Record, disclosed_by
+from sharedosfs.store.audit import DISCLOSED, Record, disclosed_by
 from sharedosfs.store.store import Store
 
 _WAYS = ("read", "search", "grep", "context")
@@ -42,10 +42,13 @@ def seen(
 
 
 def _disclosures(record: Record) -> Iterator[tuple[StorePath, str]]:
-    extra = record.extra or {}
-    way = extra.get("via") or record.action
-    if record.outcome != "succeeded" or way is None:
-        return
-    yield from ((file, way if way in _WAYS else "read") for file in disclosed_by(record.extra))
-    if record.action == "read" and record.path and not extra.get("lookup"):
-        yield record.path, way
+    extra, action = record.extra or {}, record.action
+    is_for_context = extra.get("via") == "context"
+    if action == "read":
+        # Other calls need `read` too, as a rename does, without returning anything.
+        is_shown = record.outcome == "succeeded" or (record.outcome == "allowed" and DISCLOSED in extra)
+        if record.path and is_shown:
+            yield record.path, "context" if is_for_context else action
+    elif action in ("search", "grep") and record.outcome == "succeeded" and not is_for_context:
+        # `context` reads each hit that it uses.
+        yield from ((file, action) for file in disclosed_by(extra))

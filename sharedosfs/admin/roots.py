@@ -11,7 +11,7 @@ from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import printable
 from sharedosfs.store.engine import Peer
-from sharedosfs.store.roots import record_roots
+from sharedosfs.store.roots import record_root
 from sharedosfs.store.settings import LOCAL_ENGINE, Root, changing_settings, check_roots
 from sharedosfs.store.space import using_reserve
 from sharedosfs.store.store import Store
@@ -95,7 +95,7 @@ def _set_root(store: Store, event: str, name: str, root: Root | None) -> list[Pe
     check_roots(store.folder, roots)
     store.update_settings(store.settings._replace(roots=roots))
     with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
-        record_roots(transaction, store.settings, changed=name)
+        record_root(transaction, store.settings, name)
         folder = str(root.folder) if root and root.folder else None
         log_event(store, transaction, (name,), {"type": event, "folder": folder})
     if root:

@@ -1,13 +1,13 @@
 """An authorized operation, and its one record in the audit log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from sharedosfs.errors import Denied
 from sharedosfs.gateway.audit_buffer import AuditBuffer, Outcome
 from sharedosfs.gateway.permits import Permit
 from sharedosfs.policy.access import Access
-from sharedosfs.store.audit import Record
+from sharedosfs.store.audit import DISCLOSED, Record
 from sharedosfs.store.records import Entry
 from sharedosfs.store.transaction import Transaction
 
@@ -40,6 +40,11 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.log_end(error)
+
+    def disclose(self, paths: Iterable[str]) -> None:
+        """Log that the call returned some content of these files."""
+        if listed := list(dict.fromkeys(paths)):
+            self.extra = {**(self.extra or {}), DISCLOSED: listed}
 
     def log_success(self, transaction: Transaction) -> None:
         transaction.audit += self._records("succeeded", None)

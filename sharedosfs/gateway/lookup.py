@@ -13,10 +13,18 @@ def find(session: Session, path: StorePath) -> Entry | None:
     """What has been published at `path`, outside edits included."""
     entry = session.catalog_cache.entry(path)
     if session.store.engine.tree.is_current(path, entry):
-        return entry
+        return _judged(session, entry)
     session.store.notice_outside_edits(path, 0)
     session.refresh()
-    return session.catalog_cache.entry(path)
+    return _judged(session, session.catalog_cache.entry(path))
+
+
+def _judged(session: Session, entry: Entry | None) -> Entry | None:
+    """A revision may hide its own path, so the session's access must be at least as new as the entry."""
+    known = session.catalog_cache.counters
+    if entry and (entry.seq > known.changes or known.grants != session.grants_version):
+        session.refresh()
+    return entry
 
 
 def as_file(entry: Entry) -> Entry:

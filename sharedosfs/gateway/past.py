@@ -5,7 +5,8 @@ from sharedosfs.gateway.needs import OLD_CONTENT
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.records import FOLDER, Change, Operation
+from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.records import FILE, FOLDER, Change, Operation
 
 
 def may_see_past(session: Session, path: StorePath) -> bool:
@@ -17,10 +18,33 @@ def may_see_past(session: Session, path: StorePath) -> bool:
 def may_read_revision(session: Session, catalog: Catalog, change: Change) -> bool:
     """Whether the call at hand may read this revision. It needs no use left: it may have spent the last."""
     permissions = session.access.at(change.path)
-    return all(map(permissions.allows, OLD_CONTENT)) and not was_saved_as_hidden(session, catalog, change)
+    return all(map(permissions.allows, OLD_CONTENT)) and not is_withheld(session, catalog, change)
 
 
-def was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
+def is_withheld(session: Session, catalog: Catalog, change: Change) -> bool:
+    """Whether a revision stays hidden from the actor, though its path is not."""
+    return _was_hidden(session, catalog, change) or _was_saved_as_hidden(session, catalog, change)
+
+
+was_saved_as_hidden = is_withheld
+
+
+def _was_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
+    """By a mark, or by the tags and properties that it had."""
+    if not session.access.has_exclusions:
+        return False
+    # The catalog may be newer than the decision.
+    session.refresh_within(catalog)
+    access, path = session.access, change.path
+    if not access.at(path).visible or access.hides_revision(path, change.revision):
+        return True
+    if change.kind != FILE or not access.label_words:
+        return False
+    labels = Contents(catalog.reader, session.store.engine.tree).labels(change, access.label_words)
+    return access.hides_labels(path, labels)
+
+
+def _was_saved_as_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
     """Whether it is a temporary file that was renamed over one which the actor may not read."""
     ending = catalog.change_after(change)
     if ending is None or ending.operation != Operation.MOVE_OUT:
@@ -34,7 +58,7 @@ def find_revision(session: Session, catalog: Catalog, path: StorePath, number: i
     change = catalog.revision(path, number)
     if change is None or change.kind == FOLDER:
         raise NotFound(f"{show_path(path)} has no revision {number}; `mountctl log` lists those it has")
-    if change.blob is None or was_saved_as_hidden(session, catalog, change):
+    if change.blob is None or is_withheld(session, catalog, change):
         raise NotFound(
             f"the content of revision {number} of {show_path(path)} was not kept, or has been removed"
         )

@@ -21,9 +21,11 @@ class FileInfo(NamedTuple):
     modified: str | None
     #: What `expect` takes: a file's revision as text, or a folder's token. Only `stat` works out the latter.
     version: str | None = None
+    #: What the actor has just written has a tag or property that hides the file from it.
+    hidden: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+        return {name: value for name, value in self._asdict().items() if name != "hidden" or value}
 
 
 class Undone(NamedTuple):
@@ -43,7 +45,7 @@ def describe(session: Session, entry: Entry, *, written: bool = False) -> FileIn
 
     Whoever has just `written` a file learns its id and revision, which a guarded next write needs.
     """
-    permissions = session.access.at(entry.path)
+    permissions = (session.refresh() if written else session.access).at(entry.path)
     named = written or permissions.allows("stat") or permissions.allows("read")
     sized = permissions.shows_attributes or written
     is_folder = entry.kind == FOLDER
@@ -57,6 +59,7 @@ def describe(session: Session, entry: Entry, *, written: bool = False) -> FileIn
         author=entry.author if named and entry.path else None,
         modified=format_instant(entry.mtime_ns // 1_000_000) if timed else None,
         version=str(entry.revision) if named and not is_folder else None,
+        hidden=written and not permissions.visible,
     )
 
 

@@ -15,7 +15,7 @@ from sharedosfs.gateway.results import FileInfo, describe
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, Action
-from sharedosfs.policy.exclusions import exclusions_of
+from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Capability, Constraints
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.catalog import TOP as TOP
@@ -55,7 +55,7 @@ class Rights:
         return self._access.includes(earlier._access)
 
     def is_same(self, other: "Rights") -> bool:
-        return self._access.rules == other._access.rules
+        return self._access.is_same(other._access)
 
     def shows_same(self, other: "Rights", path: StorePath) -> bool:
         """Whether the path is visible under both, or under neither."""
@@ -240,7 +240,7 @@ class View:
                 id=grant.id,
                 capabilities=grant.capabilities,
                 constraints=grant.constraints,
-                has_exclusions=bool(exclusions_of(grant)),
+                has_exclusions=bool(selectors_of(grant)),
                 is_used_up=not session.has_uses_left(grant),
             )
 

@@ -5,7 +5,7 @@ A mount must not block, so for its session these functions do not wait: the moun
 Nothing here authorizes. It is for operations that have a permit, and is closed to adapters.
 """
 
-from sharedosfs.errors import NotFound
+from sharedosfs.errors import Hidden, NotFound
 from sharedosfs.gateway import lookup
 from sharedosfs.gateway.commit.claims import claims_near, is_live
 from sharedosfs.gateway.commit.recovery import finish_dead_saves
@@ -23,11 +23,14 @@ def find(session: Session, path: StorePath) -> Entry | None:
 
 def find_visible(session: Session, path: StorePath) -> Entry | None:
     """For choosing what to ask for, ahead of a decision that must not turn on a hidden file."""
-    return find(session, path) if session.refresh().at(path).visible else None
+    entry = find(session, path) if session.refresh().at(path).visible else None
+    return entry if entry and session.access.at(path).visible else None
 
 
 def require(session: Session, path: StorePath) -> Entry:
-    entry = find(session, path)
+    access, entry = session.access, find(session, path)
+    if session.access is not access and access.at(path).visible and not session.access.at(path).visible:
+        raise Hidden(f"{show_path(path)} does not exist, or {session.actor} has no grant for it")
     if entry is None:
         raise NotFound(f"{show_path(path)} does not exist{_suggest_twin(session, path)}")
     return entry

@@ -235,7 +235,7 @@ class Access:
         self._set_reaches([r for grant in self.grants for r in _reaches(grant, self._hidings.get(grant.id))])
 
     def _set_reaches(self, reaches: list[Reach]) -> None:
-        self.rules = reaches
+        self._reaches = reaches
         placed = [reach._replace(names=reach.hiding.names if reach.hiding else None) for reach in reaches]
         self.top = _Shared(placed, True, _Memory(), self.removed_roots).permissions
 
@@ -244,14 +244,19 @@ class Access:
             return self
         narrowed = copy(self)
         narrowed.grants = tuple(grant for grant in self.grants if grant.id not in grant_ids)
-        narrowed._set_reaches([reach for reach in self.rules if reach.grant.id not in grant_ids])
+        narrowed._set_reaches([reach for reach in self._reaches if reach.grant.id not in grant_ids])
         return narrowed
 
     def includes(self, other: "Access") -> bool:
         """Whether every grant of `other` is still here, with the same hidden from it."""
         if self is other:
             return True
-        return self.removed_roots <= other.removed_roots and all(reach in self.rules for reach in other.rules)
+        return self.removed_roots <= other.removed_roots and all(
+            reach in self._reaches for reach in other._reaches
+        )
+
+    def is_same(self, other: "Access") -> bool:
+        return (self._reaches, self.removed_roots) == (other._reaches, other.removed_roots)
 
     def at(self, path: StorePath) -> Permissions:
         permissions = self.top

@@ -8,42 +8,32 @@ from sharedosfs.store.records import FOLDER, pack, unpack
 from sharedosfs.store.settings import LOCAL_ENGINE, Root, Settings
 from sharedosfs.store.transaction import Transaction
 
-#: Rows of `meta`. On the local engine, the roots as the settings last had them.
-_SEEN = b"roots"
-#: On a database, each root that a command has added, with its role, or removed, with none.
+#: A row of `meta`, on a database: each root that a command has added, with its role, or removed, with none.
 _DECIDED = b"decided_roots"
 
 
-def served_roots(reader: Reader, settings: Settings) -> Mapping[str, Root]:
+def served_roots(reader: Reader, settings: Settings, listed: Mapping[str, Root]) -> Mapping[str, Root]:
     """Machines that share a database each have settings of their own, which a command elsewhere overrules."""
     row = reader.get("meta", _DECIDED) if settings.engine != LOCAL_ENGINE else None
     if row is None:
-        return settings.roots
+        return listed
     decided = {name: role and Root(role, None) for name, role in unpack(row).items()}
-    return {name: root for name, root in {**settings.roots, **decided}.items() if root}
+    return {name: root for name, root in {**listed, **decided}.items() if root}
 
 
 def unserved_roots(catalog: Catalog, settings: Settings) -> frozenset[str]:
     return frozenset(catalog.names_in(())) - settings.roots.keys()
 
 
-def have_changed(reader: Reader, settings: Settings) -> bool:
-    """Whether someone has edited the roots in `settings.json`."""
-    return settings.engine == LOCAL_ENGINE and reader.get("meta", _SEEN) != _packed(settings)
-
-
-def record_roots(transaction: Transaction, settings: Settings, changed: str | None = None) -> None:
-    """Make every process look at its roots again."""
-    writer = transaction.writer
-    if settings.engine == LOCAL_ENGINE:
-        writer.put("meta", _SEEN, _packed(settings))
-    elif changed:
-        root = settings.roots.get(changed)
+def record_root(transaction: Transaction, settings: Settings, name: str) -> None:
+    """Make every process look at its roots again, after that one was added, moved or removed."""
+    writer, root = transaction.writer, settings.roots.get(name)
+    if settings.engine != LOCAL_ENGINE:
         decided = unpack(writer.get("meta", _DECIDED) or pack({}))
-        writer.put("meta", _DECIDED, pack({**decided, changed: root and root.role}))
+        writer.put("meta", _DECIDED, pack({**decided, name: root and root.role}))
         share_settings(writer, settings)
-        if root and transaction.entry((changed,)) is None:
-            transaction.make_folder(transaction.blank((changed,), FOLDER))
+        if root and transaction.entry((name,)) is None:
+            transaction.make_folder(transaction.blank((name,), FOLDER))
     transaction.grants_changed()
 
 
@@ -53,7 +43,3 @@ def share_settings(writer: Writer, settings: Settings) -> None:
         roles = {name: root.role for name, root in settings.roots.items()}
         shared = (roles, settings.no_history.patterns, settings.no_index.patterns, dict(settings.model))
         writer.put("meta", b"settings", pack(shared))
-
-
-def _packed(settings: Settings) -> bytes:
-    return pack([(name, root.role, str(root.folder)) for name, root in settings.roots.items()])

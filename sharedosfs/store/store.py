@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
@@ -26,7 +26,7 @@ from sharedosfs.store.grants import StoredGrant
 from sharedosfs.store.hiding.contents import read_ahead
 from sharedosfs.store.open_files import OpenFile, PlainRevision
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
-from sharedosfs.store.roots import have_changed, record_roots, served_roots
+from sharedosfs.store.roots import served_roots
 from sharedosfs.store.roots import share_settings as share_settings
 from sharedosfs.store.settings import (
     LOCAL_ENGINE,
@@ -105,7 +105,7 @@ class Store:
                 store.update_settings(store.settings._replace(format=FORMAT))
             if upgrade:
                 judge_again_if_outdated(store.engine)
-                store.follow_settings()
+            store.follow_settings()
         except BaseException:
             store.close()
             raise
@@ -178,27 +178,23 @@ class Store:
         save_settings(self.folder, settings)
         self._adopt_settings(settings)
 
-    def reload_settings(self, reader: Reader) -> bool:
-        """Catch up with `settings.json`. False if it cannot be read now, and the old settings stay."""
-        try:
+    def follow_settings(self) -> None:
+        """Catch up with `settings.json`, and with roots that other machines have added or removed."""
+        with self.engine.read() as reader:
+            self.follow_settings_within(reader)
+
+    def follow_settings_within(self, reader: Reader) -> None:
+        self.reread_settings()
+        self.settings = self.settings._replace(roots=served_roots(reader, self.settings, self._listed_roots))
+
+    def reread_settings(self) -> tuple[int, ...]:
+        """Returns a stamp of the file. While it cannot be read, as during a save, the old settings stay."""
+        with suppress(OSError, SharedOSError):
             status = settings_file(self.folder).stat()
             if (stamp := (status.st_ino, status.st_size, status.st_ctime_ns)) != self._settings_stamp:
                 self._adopt_settings(load_settings(self.folder)._replace(engine=self.settings.engine))
                 self._settings_stamp = stamp
-        except (OSError, SharedOSError):
-            return False
-        roots = served_roots(reader, self.settings._replace(roots=self._listed_roots))
-        self.settings = self.settings._replace(roots=roots)
-        return True
-
-    def follow_settings(self) -> None:
-        """If someone has edited the roots in `settings.json`, make every process serve just those."""
-        with self.engine.read() as reader:
-            is_edited = self.reload_settings(reader) and have_changed(reader, self.settings)
-        if is_edited:
-            with transacting(self.engine, str(OWNER), durable=True) as transaction:
-                record_roots(transaction, self.settings)
-            self.engine.peers.tell_changed()
+        return self._settings_stamp
 
     def _adopt_settings(self, settings: Settings) -> None:
         if settings.roots != self._listed_roots:
@@ -299,7 +295,6 @@ def _initialise(engine: Engine, settings: Settings, place: Path) -> Settings:
             raise Conflict("the database holds an unfinished copy; run `mountctl store copy` again")
         share_settings(transaction.writer, settings)
         transaction.writer.put("meta", b"format", pack(FORMAT))
-        record_roots(transaction, settings)
         for name in settings.roots:
             transaction.make_folder(transaction.blank((name,), FOLDER))
         now = transaction.now_ns // 1_000_000

@@ -14,8 +14,8 @@ from sharedosfs.fuse.virtual.base import Expecting
 from sharedosfs.gateway.handles import opening
 from sharedosfs.gateway.handles.scratch import Scratch
 from sharedosfs.gateway.ops import reading, writing
-from sharedosfs.gateway.ops.moving import is_backup_name
 from sharedosfs.policy.paths import MAX_NAME_BYTES, StorePath, name_from_bytes, name_to_bytes, show_path
+from sharedosfs.policy.tool_names import is_backup_name
 from sharedosfs.store.records import FOLDER
 
 

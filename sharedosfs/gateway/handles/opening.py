@@ -18,7 +18,7 @@ from sharedosfs.gateway.needs import (
 )
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.records import Entry
 
@@ -78,6 +78,7 @@ def for_writing(
         call.entry = entry
         check_revision(path, entry, expect)
         check_database(session, path)
+        call.disclose([format_path(path)] if sees_content else [])
         yield call.permits[0] if use.reads else None, call.permit
     if sees_content:
         session.guard.saw(entry)

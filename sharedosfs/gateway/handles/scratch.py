@@ -4,7 +4,6 @@ An actor that may change a file, but may not create and delete its neighbours, g
 its mount. Renaming one is judged by the target alone.
 """
 
-import re
 from contextlib import closing
 
 from sharedosfs.errors import Denied, NoSpace, SharedOSError
@@ -26,6 +25,7 @@ from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
+from sharedosfs.policy.tool_names import is_temporary, without_random_suffix
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.records import FILE, LINK, PERMISSION_BITS, Claim, Entry
 from sharedosfs.store.transaction import new_entry
@@ -34,14 +34,6 @@ MAX_BYTES = 256 << 20
 MAX_FILES = 1024
 
 _FOR_REAL_TEMPORARY_FILES: tuple[Action, ...] = ("read", "create", "delete")
-_TEMPORARY = re.compile(
-    r"""4913 | 5036 | 5159 | \..*\.sw[a-px] | .*~ | \.\#.* | \#.*\# | .*\.bck      # vim, Emacs, nano, Helix
-    | sed\w{6} | tmp\w{8}(\.\w+)? | \.goutputstream-.* | \..+\.[A-Za-z0-9]{6}     # sed, Python, GIO, rsync
-    | .*\.te?mp | .*\.tmp[.-].* | \.tmp.* | .*\.___jb_\w+___ | .*\.(kate-swp|crswap)""",
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
-# Qt and write-file-atomic add this to the name of the file that they save.
-_RANDOM_SUFFIX = re.compile(r"[A-Za-z0-9]{6}|[0-9]{5,}")
 
 
 class Scratch:
@@ -208,11 +200,11 @@ class ScratchSpace:
             scratch.claim = claim
 
     def _looks_temporary(self, path: StorePath) -> bool:
-        if _TEMPORARY.fullmatch(path[-1]):
+        if is_temporary(path[-1]):
             return True
-        stem, _, suffix = path[-1].rpartition(".")
-        saved = (*path[:-1], stem)
-        if not (stem and _RANDOM_SUFFIX.fullmatch(suffix) and self._session.access.at(saved).visible):
+        stem = without_random_suffix(path[-1])
+        saved = (*path[:-1], stem or "")
+        if not (stem and self._session.access.at(saved).visible):
             return False
         entry = self._session.catalog_cache.entry(saved)
         return entry is not None and entry.kind == FILE

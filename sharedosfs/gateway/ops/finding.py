@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway import waiting
-from sharedosfs.gateway.permits import Permit
+from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.actions import Action
@@ -83,14 +83,14 @@ class Scope(NamedTuple):
     service: Service
     #: The grants that it goes by.
     access: Access
-    permit: Permit
+    call: Call
 
 
 def search(
     session: Session, path: StorePath, query: str, *, limit: int = 10, mode: str | None = None
 ) -> SearchAnswer:
     mode = _check_request(query, limit, mode)
-    with looking_below(session, "search", path) as (service, access, _):
+    with looking_below(session, "search", path) as (service, access, call):
         selection = Selection(path, service.resources.ignored, access=access)
         for attempt in range(3):
             found = service.searcher.search(selection, query, mode, limit)
@@ -102,6 +102,7 @@ def search(
                 waiting.catch_up_below(session, path)
         now = session.refresh()  # A grant may have ended meanwhile.
         results = [_result(hit, entry) for hit, entry in fresh if now.at(hit.path).allows("search")]
+        call.disclose(result["path"] for result in results)
     return SearchAnswer(query, found.mode, found.pending, results, found.notice)
 
 
@@ -138,6 +139,7 @@ def commits(
     mode = _check_request(query, limit, mode)
     with looking_below(session, "search", path) as (service, access, _):
         repositories = find_repositories(service.resources, path, access)
+        repositories = [each for each in repositories if _may_search_history(access, each)]
         found: Found
         hits, found = service.searcher.commits(repositories, query, mode, limit)
         now = session.refresh()
@@ -151,9 +153,17 @@ def commits(
                 "message": commit.message,
             }
             for repository, commit, score in hits
-            if now.at(repository).whole_folder_grants("search")
+            if _may_search_history(now, repository)
         ]
     return CommitsAnswer(query, found.mode, found.pending, results, found.notice)
+
+
+def _may_search_history(access: Access, repository: StorePath) -> bool:
+    """`.git` is hidden above every file that is or was hidden."""
+    return bool(
+        access.at((*repository, ".git")).whole_folder_grants("search")
+        and access.at(repository).whole_folder_grants("search")
+    )
 
 
 @contextmanager
@@ -167,7 +177,7 @@ def looking_below(session: Session, action: Action, path: StorePath) -> Iterator
         # Catching up can move an exclusion after a folder that was renamed outside.
         if (now := session.refresh()) is not access:
             access = now.without({grant.id for grant in now.grants} - {grant.id for grant in access.grants})
-        yield Scope(service, access, call.permit)
+        yield Scope(service, access, call)
     service.keep_up()
 
 

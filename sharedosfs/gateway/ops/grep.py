@@ -75,19 +75,20 @@ def grep(
     matches: list[dict[str, Any]] = []
     incomplete: list[str] = []
     room, truncated = MAX_OUTPUT_CHARACTERS, False
-    with looking_below(session, "grep", path) as (service, access, permit):
+    with looking_below(session, "grep", path) as (service, access, call):
         ignored = service.resources.ignored
         is_file = (entry := waiting.find(session, path)) is not None and entry.kind == FILE
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
         selection = Selection(path, ignored, access=access, action="grep")
         for candidate in service.searcher.may_match(selection, compiled):
-            for match in _matches_in(session, permit, candidate, compiled, before, after, incomplete):
+            for match in _matches_in(session, call.permit, candidate, compiled, before, after, incomplete):
                 if truncated := len(matches) == MAX_MATCHES or room < 0:
                     break
                 matches.append(match)
                 room -= sum(len(line) + 50 for line in (*match["before"], match["text"], *match["after"]))
             if truncated:
                 break
+        call.disclose(match["path"] for match in matches)
     return GrepAnswer(pattern, matches, truncated, incomplete[:_MAX_INCOMPLETE])
 
 

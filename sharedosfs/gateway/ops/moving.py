@@ -22,6 +22,7 @@ from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.results import FileInfo, describe
 from sharedosfs.gateway.session import Backup, Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
+from sharedosfs.policy.tool_names import is_backup_name
 from sharedosfs.store import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FILE, FOLDER, Entry
@@ -36,11 +37,6 @@ class Moved(NamedTuple):
     permit: Permit
     #: All that moved, as it was at its old path.
     carried: list[Entry]
-
-
-def is_backup_name(name: str, of: str) -> bool:
-    """How vim, Emacs and Helix name the old file while they write the new."""
-    return name == f"{of}~" or (name.startswith(of) and name.endswith(".bck"))
 
 
 def move(

@@ -35,8 +35,9 @@ class Listing(NamedTuple):
     path: StorePath
 
     def names(self, session: Session) -> list[str]:
-        permissions = session.access.at(self.path)
         names = list(session.catalog_cache.listing(self.path))
+        # In this order, since a new file may have hidden its own name.
+        permissions = session.refresh().at(self.path)
         if self.permit is None:
             names = [name for name in names if name in permissions.named]
         elif permissions.lists_everything:

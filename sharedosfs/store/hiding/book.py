@@ -28,16 +28,28 @@ class Source(NamedTuple):
     selector: Selector
     #: For a path, where it is and has been.
     paths: tuple[StorePath, ...]
-    binds_everyone: bool
+    #: None for an exclusion.
+    rule: Rule | None
 
     @classmethod
     def of_rule(cls, rule: Rule) -> "Source":
-        return cls(rule.id, rule.selector, rule.paths, not (rule.for_actors or rule.unless_actors))
+        return cls(rule.id, rule.selector, rule.paths, rule)
 
     @classmethod
     def of_exclusion(cls, selector: Selector) -> "Source":
         paths = (selector.path,) if selector.kind == SelectorKind.PATH else ()
-        return cls(source_of(selector), selector, paths, binds_everyone=False)
+        return cls(source_of(selector), selector, paths, rule=None)
+
+    @property
+    def binds_everyone(self) -> bool:
+        return self.rule is not None and not (self.rule.for_actors or self.rule.unless_actors)
+
+    def exempts(self, actor: str) -> bool:
+        rule = self.rule
+        if rule is None:
+            return False
+        is_left_out = bool(rule.for_actors) and actor not in map(str, rule.for_actors)
+        return is_left_out or actor in map(str, rule.unless_actors)
 
 
 class Sources:

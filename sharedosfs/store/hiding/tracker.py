@@ -9,17 +9,19 @@ from sharedosfs.policy.exclusions import new_places, selectors_of
 from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.rules import Rule
+from sharedosfs.policy.tool_names import is_temporary
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Tree, Writer
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding import marking, sketches
-from sharedosfs.store.hiding.book import BookEditor, read_book
+from sharedosfs.store.hiding.book import BookEditor, Source, read_book
 from sharedosfs.store.hiding.contents import Contents
 from sharedosfs.store.hiding.likeness import Arrival, Likeness, Prints, resembles
 from sharedosfs.store.hiding.sketches import Sketch
 from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, pack
 from sharedosfs.text.fingerprints import HEAD_BYTES
+from sharedosfs.text.labels import is_note
 
 #: Only their writes are compared with hidden notes. An agent could use the comparison to test guesses.
 _TRUSTED = (str(OWNER), str(EXTERNAL))
@@ -155,10 +157,15 @@ class Tracker:
         labels = self._contents.labels(entry, book.sources.words) if entry.kind == FILE else None
         marks = book.marks_at(path)
         for source in book.sources.of_content if marks or (labels and any(labels)) else ():
-            if labels and source.selector.covers_labels(labels):
+            if labels and source.selector.covers_labels(labels) and not self._is_own_draft(path, source):
                 marking.mark_content(book, self._catalog, source.id, path)
             elif source.id in marks and marks[source.id].reason == Reason.CONTENT:
                 marking.unmark_content(book, self._catalog, source.id, path)
+
+    def _is_own_draft(self, path: StorePath, source: Source) -> bool:
+        """An agent that saves through a temporary file must still be able to rename it over the note."""
+        is_bound = self._author not in _TRUSTED and not source.exempts(self._author)
+        return is_bound and (is_temporary(path[-1]) or not is_note(path[-1]))
 
     def _forget_earlier_file(self, entry: Entry) -> None:
         """A name outlives its file. Unless this is the same note saved anew, only its past stays hidden."""
