@@ -226,5 +226,6 @@ class World:
         return found
 
     def audit(self, actor=None):
+        self.store.store_spooled_audit()
         with self.store.read() as catalog:
             return [link.record for link in audit.search(catalog.reader, audit.Filter(actor))]

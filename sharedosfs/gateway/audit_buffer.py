@@ -108,14 +108,26 @@ class AuditBuffer:
                 ) from error
 
     def flush(self) -> None:
+        """Put the waiting records where a kill cannot lose them, without waiting for any writer."""
         if self._waiting or self._refused_lookups:
             try:
-                with self.committing():
-                    pass
+                self._store_or_spool()
             except Exception as error:
                 self._failure = error
                 raise
         self._failure = None
+
+    def _store_or_spool(self) -> None:
+        with self._store.engine.tree.locked_if_free() as is_locked:
+            if is_locked:
+                with self.committing():
+                    return
+        taken = self._take()
+        try:
+            self._store.audit_spool.add(taken)
+        except BaseException:
+            self._waiting[:0] = taken
+            raise
 
     @contextmanager
     def committing(

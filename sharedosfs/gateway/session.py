@@ -70,6 +70,7 @@ class Session:
         #: Files that an editor has renamed to a backup, by the name that it is about to write again.
         self.backed_up: dict[StorePath, Backup] = {}
         self._grants: dict[str, Grant] = {}
+        self._has_unrecorded_expiry = False
         self._loading = threading.RLock()
         self.refresh()
         self.guard = Guard(guard, actor, self.catalog_cache.counters.changes)
@@ -79,7 +80,9 @@ class Session:
         return self.audit.trace_id
 
     def flush(self) -> None:
-        """Store the audit records that are waiting."""
+        """Store the audit records that are waiting. It waits for no writer."""
+        if self._has_unrecorded_expiry:
+            self._end_expired()
         self.audit.flush()
 
     def close(self) -> None:
@@ -346,8 +349,14 @@ class Session:
 
     def _end_expired(self) -> None:
         """Record expiry, so that a clock set back cannot bring a grant to life again."""
-        if any(map(self._has_expired, self._grants.values())):
-            with suppress(SharedOSError), self.store.transaction(self.author, tell=False) as transaction:
-                for stored in load_grants(transaction.reader):
-                    if not stored.ended and self._has_expired(stored.grant):
-                        transaction.put_grant(stored._replace(ended=True))
+        self._has_unrecorded_expiry = any(map(self._has_expired, self._grants.values()))
+        if not self._has_unrecorded_expiry:
+            return
+        # A reader waits for no writer, so `flush` may have to try again.
+        with suppress(SharedOSError), self.store.engine.tree.locked_if_free() as is_locked:
+            if is_locked:
+                self._has_unrecorded_expiry = False
+                with self.store.transaction(self.author, tell=False) as transaction:
+                    for stored in load_grants(transaction.reader):
+                        if not stored.ended and self._has_expired(stored.grant):
+                            transaction.put_grant(stored._replace(ended=True))

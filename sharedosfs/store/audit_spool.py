@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sharedosfs.errors import Unavailable
 from sharedosfs.store.engine import Writer
 from sharedosfs.store.records import pack, unpack
 
@@ -35,12 +36,13 @@ class AuditSpool:
         # The names sort by time.
         name = f"{time.time_ns():016x}{os.urandom(4).hex()}"
         unnamed = self._folder / f".{name}"
-        self._folder.mkdir(0o700, exist_ok=True)
         try:
+            self._folder.mkdir(0o700, exist_ok=True)
             unnamed.write_bytes(pack(records))
             unnamed.rename(self._folder / name)
-        finally:
-            unnamed.unlink(missing_ok=True)
+        except OSError as error:
+            self.remove([unnamed.name])
+            raise Unavailable(f"cannot keep audit records in {self._folder}: {error.strerror}") from None
 
     def names(self) -> list[str]:
         """Oldest first."""

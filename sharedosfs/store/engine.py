@@ -171,7 +171,7 @@ class Tree:
         """What `Writer.after_commit` would queue. It needs no lock."""
         return step
 
-    def later(self, steps: Sequence[Step], journal: str) -> LaterSteps:
+    def later(self, steps: Sequence[Step], journal: str, *, durable: bool) -> LaterSteps:
         """Get planned steps ready. `journal` names a draft that the caller keeps until they are applied."""
         return LaterSteps()
 

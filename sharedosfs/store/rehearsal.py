@@ -241,8 +241,9 @@ class Rehearsal:
         for digest, data in self._noted.objects.items():
             writer.put_object(digest, data)
         for table, rows in self._rows.items():
-            for key, value in rows:
-                writer.delete(table, key) if value is None else writer.put(table, key, value)
+            for key in (key for key, value in rows if value is None):
+                writer.delete(table, key)
+            writer.put_many(table, [(key, value) for key, value in rows if value is not None])
         changes = zip(seqs, packed[1:], self._changes, strict=True)
         writer.put_many(
             "changes",

@@ -267,7 +267,7 @@ class Store:
         with closing(self.open_content(entry)) as content:
             return blobs.sha256_of(content)
 
-    def stage(self, draft: Draft, versioned: bool) -> Content:
+    def stage(self, draft: Draft, path: StorePath, versioned: bool) -> Content:
         """Do the slow part of a save, before its transaction."""
         needs_blob = versioned or not self.engine.tree.holds_content
         check_keepable(draft.size * needs_blob)
@@ -275,9 +275,14 @@ class Store:
             draft.check_room(draft.size, LAST_SPARE_BYTES)
         blob = blobs.prepare(self.engine, draft, draft.progress) if needs_blob else None
         read_ahead(self.engine, draft)
-        if self.engine.tree.holds_content:
-            draft.sync_if_large()
+        self.make_ready(draft, path)
         return Content(draft.size, versioned, blob, draft.name)
+
+    def make_ready(self, draft: Draft, path: StorePath) -> None:
+        """Get a finished draft onto the disk of its plain file, so that its commit has only to name it."""
+        if self.engine.tree.holds_content:
+            self.engine.tree.prepare_draft(draft, path)
+            draft.sync_if_large()
 
     def format(self) -> int:
         with self.engine.read() as reader:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.calls import Call
+from sharedosfs.gateway.commit import rehearsing
 from sharedosfs.gateway.commit.mutations import Mutation
 from sharedosfs.gateway.commit.preserving import keep_for_undo
 from sharedosfs.gateway.session import Session
@@ -32,6 +33,8 @@ class ChangeSet:
     4. applies each mutation, which checks that its file is as planned and not reserved by another mount;
     5. logs each call, in the same transaction;
     6. tells the guard what the actor now knows.
+
+    A large one does step 4 beforehand, against a snapshot: see `rehearsing`.
     """
 
     def __init__(
@@ -72,29 +75,62 @@ class ChangeSet:
             mutation.check_guard(session)
         keep_for_undo(session, [entry for mutation in mutations for entry in mutation.destroys(session)])
         paths, depth = self._to_scan(mutations)
-        with session.audit.committing(
-            *paths, depth=depth, durable=self._durable, tell=self._tell_mounts
-        ) as transaction:
-            self._transaction = transaction
-            session.refresh_within(transaction)
-            for part in self._parts:
-                self._apply(part, transaction)
+        if not self._commit_if_large(mutations, paths, depth):
+            with session.audit.committing(
+                *paths, depth=depth, durable=self._durable, tell=self._tell_mounts
+            ) as transaction:
+                self._check_calls(transaction)
+                self._apply(transaction)
+                self._log_calls(transaction)
         for mutation in mutations:
             mutation.inform(session.guard)
 
-    def _apply(self, part: _Part, transaction: Transaction) -> None:
-        token = caller.set(part.who)
-        try:
+    def _commit_if_large(self, mutations: list[Mutation], paths: list[StorePath], depth: int) -> bool:
+        if sum(mutation.extent(self._session) for mutation in mutations) < rehearsing.LARGE:
+            return False
+        if not all(mutation.can_be_rehearsed for mutation in mutations):
+            return False
+
+        def conclude(transaction: Transaction) -> None:
+            self._check_calls(transaction)
+            self._log_calls(transaction)
+
+        change = rehearsing.LargeChange(
+            paths,
+            depth,
+            work=self._apply,
+            conclude=conclude,
+            durable=self._durable,
+            tell_mounts=self._tell_mounts,
+        )
+        if (rehearsal := rehearsing.commit(self._session, change)) is None:
+            return False
+        for mutation in mutations:
+            mutation.renumber(rehearsal.renumbered)
+        return True
+
+    def _check_calls(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._session.refresh_within(transaction)
+        for part in self._parts:
             if not all(mutation.is_done_already for mutation in part.mutations) or not part.mutations:
                 self._session.check_call(part.call)
+
+    def _apply(self, transaction: Transaction) -> None:
+        for part in self._parts:
             transaction.author = part.author
             for mutation in part.mutations:
                 written = mutation.apply(self._session, transaction)
                 if written and part.logs_file:
                     part.call.entry = written
-            part.call.log_success(transaction)
-        finally:
-            caller.reset(token)
+
+    def _log_calls(self, transaction: Transaction) -> None:
+        for part in self._parts:
+            token = caller.set(part.who)
+            try:
+                part.call.log_success(transaction)
+            finally:
+                caller.reset(token)
 
     def _to_scan(self, mutations: list[Mutation]) -> tuple[list[StorePath], int]:
         if self._scan_below is not None:

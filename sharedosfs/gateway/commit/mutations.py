@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypedDict
 
 from sharedosfs.errors import AlreadyExists, Conflict, NotEmpty
+from sharedosfs.gateway.commit import rehearsing
 from sharedosfs.gateway.commit.checks import Overtaken, check_overwrite, check_unchanged, check_version
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.symlinks import check_link
@@ -37,6 +39,8 @@ class Mutation:
 
     #: Whether it only records what has happened to a plain file, while the permit held.
     is_done_already = False
+    #: Whether `apply` may be run more than once, and before the new changes have their final `seq`.
+    can_be_rehearsed = True
 
     @property
     def paths(self) -> Sequence[StorePath]:
@@ -62,6 +66,15 @@ class Mutation:
     def inform(self, guard: Guard) -> None:
         """After the commit, note what the actor knows of the file now."""
 
+    def extent(self, session: Session) -> int:
+        """How many entries it changes. The count may stop at `rehearsing.LARGE`."""
+        return 1
+
+    def renumber(self, as_committed: Callable[[Entry], Entry]) -> None:
+        """Correct the entries that `apply` has kept, if that was a rehearsal."""
+        if hasattr(self, "result"):
+            self.result = as_committed(self.result)
+
 
 def by_others(session: Session, entries: Sequence[Entry]) -> list[Entry]:
     """An actor may destroy its own files without history for good, as a build does all day."""
@@ -80,9 +93,11 @@ class Unchanged(Mutation):
 
 @dataclass
 class Alongside(Mutation):
-    """Work in the same transaction that changes no file: a further check, a snapshot, a decision."""
+    """Work in the same transaction that changes no file: a snapshot, or a decision."""
 
     work: Callable[[Transaction], object]
+
+    can_be_rehearsed = False
 
     @property
     def paths(self) -> Sequence[StorePath]:
@@ -90,6 +105,13 @@ class Alongside(Mutation):
 
     def apply(self, session: Session, transaction: Transaction) -> None:
         self.work(transaction)
+
+
+@dataclass
+class Check(Alongside):
+    """Work that only reads, and raises to fail the change set."""
+
+    can_be_rehearsed = True
 
 
 @dataclass
@@ -192,6 +214,9 @@ class Delete(Mutation):
     def destroys(self, session: Session) -> Sequence[Entry]:
         return by_others(session, self.subtree)
 
+    def extent(self, session: Session) -> int:
+        return len(self.subtree)
+
     def apply(self, session: Session, transaction: Transaction) -> None:
         now, is_folder = transaction.entry(self.path), self.subtree[0].kind == FOLDER
         if now is None or (now.kind == FOLDER) != is_folder:
@@ -258,6 +283,16 @@ class Move(Mutation):
         self.result = transaction.move(source, self.path, file_id=self.file_id)
         self._arrived = transaction.subtree(self.result)
         return self.result
+
+    def extent(self, session: Session) -> int:
+        if self.source.kind != FOLDER:
+            return 1
+        with session.store.read() as catalog:
+            return 1 + sum(1 for _ in islice(catalog.walk(self.source.path), rehearsing.LARGE))
+
+    def renumber(self, as_committed: Callable[[Entry], Entry]) -> None:
+        super().renumber(as_committed)
+        self._arrived = list(map(as_committed, self._arrived))
 
     def inform(self, guard: Guard) -> None:
         for before, after in zip(self.carried, self._arrived, strict=True):

@@ -1,6 +1,6 @@
 """Saving a draft or a tail, whatever else happens to the file meanwhile. Every adapter's saves end here."""
 
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from typing import NamedTuple
 
 from sharedosfs.errors import AlreadyExists, Busy, Conflict, Denied, NotPermitted
@@ -18,8 +18,10 @@ from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.engine import Interrupted
 from sharedosfs.store.records import Entry, Operation
+from sharedosfs.store.settings import check_file_size
 
 _ATTEMPTS = 50
+_HASHED_UNDER_LOCK = 8 << 20
 
 
 class SaveConditions(NamedTuple):
@@ -49,6 +51,7 @@ def publish(session: Session, call: Call, draft: Draft, conditions: SaveConditio
     is_awaited = conditions.origin == Origin.OPEN_FILE and not conditions.handover.recovered
     for attempt in range(_ATTEMPTS):
         # The first try hashes outside the lock; later ones hold it, so as not to be overtaken for ever.
+        # By then only what the draft has gained is left to hash.
         with session.store.engine.tree.locked() if attempt else nullcontext():
             session.refresh()
             before = lookup.find(session, conditions.path)
@@ -141,20 +144,33 @@ def _append_by_copy(
 ) -> Entry:
     """Save a tail that is too long for one object as a whole file, which shares the old one's pieces."""
     store, path = session.store, conditions.path
-    for _ in range(_ATTEMPTS):
-        with store.engine.tree.locked(), store.drafts.temporary() as draft:
-            session.refresh()
-            before = appendable(path, lookup.find(session, path), conditions.expect)
-            with closing(store.open_content(before)) as content:
-                draft.extend(content)
-            draft.extend(tail, start)
-            staged = store.stage(draft, before.versioned)
-            write = Write(path, before, staged, Origin.TAIL, Operation.APPEND, handover=conditions.handover)
-            try:
-                commit(session, call, write, durable=conditions.durable)
-            except Overtaken:
-                continue
-            return write.result
+    copied: Entry | None = None
+    with store.drafts.temporary() as draft:
+        for _ in range(_ATTEMPTS):
+            # Once it has been overtaken it holds the lock, if it has little to copy and hash.
+            is_small = copied is not None and (not copied.versioned or copied.size <= _HASHED_UNDER_LOCK)
+            is_quick = is_small and tail.size - start <= _HASHED_UNDER_LOCK
+            with store.engine.tree.locked() if is_quick else nullcontext():
+                session.refresh()
+                before = appendable(path, lookup.find(session, path), conditions.expect)
+                check_file_size(before.size + tail.size - start)
+                # After others' appends, only those are left to copy.
+                kept = copied.size if copied and copied.rewritten == before.rewritten else 0
+                if is_quick and before.size - kept > _HASHED_UNDER_LOCK:
+                    copied = None
+                    continue
+                draft.truncate(kept)
+                with closing(store.open_content(before)) as content:
+                    draft.extend(content, kept)
+                copied = before
+                draft.extend(tail, start)
+                staged = store.stage(draft, path, before.versioned)
+                write = Write(
+                    path, before, staged, Origin.TAIL, Operation.APPEND, handover=conditions.handover
+                )
+                with suppress(Overtaken):
+                    commit(session, call, write, durable=conditions.durable)
+                    return write.result
     raise _keeps_changing(path)
 
 

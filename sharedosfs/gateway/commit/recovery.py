@@ -1,7 +1,7 @@
 """Bytes accepted but not published: keeping them, and finishing dead mounts' saves."""
 
 from collections.abc import Container, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import cast
 
 from sharedosfs.errors import Conflict, SharedOSError
@@ -16,6 +16,7 @@ from sharedosfs.policy.paths import show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft, is_from_this_boot
 from sharedosfs.store.records import Claim, Entry, Rescue
+from sharedosfs.store.settings import MAX_HISTORY_SIZE
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import new_id
 
@@ -54,7 +55,7 @@ def sweep(store: Store, in_use: Container[str] = ()) -> None:
 
 
 def _rescue(store: Store, claim: Claim, draft: Draft | None, reason: str) -> None:
-    blob = blobs.prepare(store.engine, draft) if draft and draft.size else None
+    blob = blobs.prepare(store.engine, draft, draft.progress) if draft and draft.size else None
     with store.transaction(claim.author, durable=blob is not None, tell=False) as transaction:
         transaction.drop_claim(claim)
         if blob:
@@ -78,16 +79,36 @@ def finish_dead_saves(store: Store, holders: Iterable[str] | None = None) -> Non
     for holder in store.drafts.holders() if holders is None else holders:
         if holder == store.drafts.holder or not store.drafts.is_abandoned(holder):
             continue
-        # Taking the lock also completes the dead process's last commit, which may need its draft.
+        # This and taking the lock complete the dead process's last commits, which may need its drafts.
+        store.engine.tree.catch_up([])
+        hashed = _hash_large_drafts(store, holder)
         with store.engine.tree.locked(), store.drafts.adopt(holder):
-            with store.read() as catalog:
-                claims = [claim for claim in catalog.claims() if claim.holder == holder]
-            for claim in claims:
-                _finish(store, claim)
+            for claim in _claims_of(store, holder):
+                _finish(store, claim, hashed.get(claim.draft))
 
 
-def _finish(store: Store, claim: Claim) -> None:
+def _claims_of(store: Store, holder: str) -> list[Claim]:
+    with store.read() as catalog:
+        return [claim for claim in catalog.claims() if claim.holder == holder]
+
+
+def _hash_large_drafts(store: Store, holder: str) -> dict[str, blobs.Progress]:
+    """Store their pieces before the write lock is taken. The result is by draft."""
+    hashed = {}
+    for claim in _claims_of(store, holder):
+        if draft := store.drafts.reopen(claim.draft):
+            with closing(draft), suppress(SharedOSError):
+                is_kept = not draft.flushed or claim.base or draft.size <= MAX_HISTORY_SIZE
+                if is_kept and draft.size > blobs.PIECE:
+                    blobs.prepare(store.engine, draft, draft.progress)
+                    hashed[claim.draft] = draft.progress
+    return hashed
+
+
+def _finish(store: Store, claim: Claim, hashed: blobs.Progress | None) -> None:
     draft = store.drafts.reopen(claim.draft)
+    if draft and hashed:
+        draft.progress = hashed
     reason = INTERRUPTED
     if claim.private:
         reason = SCRATCH_LEFT

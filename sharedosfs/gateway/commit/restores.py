@@ -11,8 +11,8 @@ from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit.change_set import ChangeSet
 from sharedosfs.gateway.commit.checks import Overtaken
 from sharedosfs.gateway.commit.mutations import (
-    Alongside,
     Attributes,
+    Check,
     MakeFolder,
     MakeLink,
     Mutation,
@@ -104,7 +104,7 @@ def mutations_of(session: Session, plan: Plan, drafts: ExitStack) -> list[Mutati
         last = {path: catalog.last_revision(path) for path in reclaimed if plan[path].now is None}
     checks: list[Mutation] = [Unchanged(path, None) for path in paths if plan[path].now is None]
     # An id that was free must not have come back, and moved on, since the plan was made.
-    checks.append(Alongside((), partial(_check_last_revisions, last)))
+    checks.append(Check((), partial(_check_last_revisions, last)))
     made: dict[StorePath, Mutation] = {folder: MakeFolder(folder, if_missing=True) for folder in missing}
     for path in paths:
         if plan[path].wanted:
@@ -186,8 +186,11 @@ def _stage(session: Session, drafts: ExitStack, wanted: Change, over: Entry | No
     assert wanted.blob is not None
     draft = drafts.enter_context(store.drafts.temporary())
     draft.extend(blobs.Blob(store.engine, wanted.blob))
-    # Thousands may be staged at once.
-    draft.close()
+    if draft.size > blobs.PIECE:
+        store.make_ready(draft, wanted.path)
+    else:
+        # Thousands may be staged at once.
+        draft.close()
     versioned = store.settings.keeps_history(wanted.path, wanted.size, over)
     needs_blob = versioned or not store.engine.tree.holds_content
     return Content(

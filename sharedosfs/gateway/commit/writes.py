@@ -79,7 +79,7 @@ class Write(Mutation):
         store = session.store
         if planned and origin in (Origin.WHOLE, Origin.PART):
             planned = with_history(session, planned)
-        content = store.stage(draft, store.settings.keeps_history(path, draft.size, planned))
+        content = store.stage(draft, path, store.settings.keeps_history(path, draft.size, planned))
         is_same = bool(
             planned
             and planned.kind == FILE

@@ -11,6 +11,7 @@ from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_version
 from sharedosfs.gateway.commit.mutations import (
     Alongside,
+    Check,
 )
 from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, put_back, summary
 from sharedosfs.gateway.needs import (
@@ -145,7 +146,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             if [entry.seq for entry in _subtree(transaction, path)] != [entry.seq for entry in present]:
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
-        put_back(session, call, plan, path, Alongside(path, check_unchanged))
+        put_back(session, call, plan, path, Check(path, check_unchanged))
     return summary(plan, skipped)
 
 

@@ -91,14 +91,15 @@ class ChangingTree(PlainTree):
                         transaction.restamp(entry._replace(stamp=stamp))
         return failures
 
-    def later(self, steps: Sequence[Step], journal: str) -> LaterSteps:
+    def later(self, steps: Sequence[Step], journal: str, *, durable: bool) -> LaterSteps:
         if any(step.before and step.before.path != path_of(step) for step in steps):
             return _StepsAtOnce(steps)
         self._steps.check_room(steps)
         written = Journal.write(self._drafts.folder / journal, steps)
-        # The journal and the drafts, so that a power cut after the commit leaves it whole.
-        sync_disk(self._drafts.folder)
-        return _JournalledSteps(self, journal, written)
+        if durable:
+            # The journal and the drafts, so that a power cut after the commit leaves it whole.
+            sync_disk(self._drafts.folder)
+        return _JournalledSteps(self, journal, written, durable)
 
     def catch_up(self, paths: Sequence[StorePath]) -> bool:
         with self._engine.read() as reader:
@@ -108,7 +109,7 @@ class ChangingTree(PlainTree):
             journal = self._backlog.journal(name)
             if not journal.exists() or self._drafts.is_abandoned(name.partition("/")[0]):
                 found = True
-                self.finish(name, journal)
+                self.finish(name, journal, durable=True)
             elif numbers := journal.in_the_way_of(paths):
                 found = True
                 self._apply_in_turns(journal, numbers)
@@ -117,14 +118,14 @@ class ChangingTree(PlainTree):
     def add_journal(self, writer: Writer, name: str, journal: Journal) -> None:
         self._backlog.add(writer, name, journal)
 
-    def finish(self, name: str, journal: Journal) -> list[StorePath]:
+    def finish(self, name: str, journal: Journal, durable: bool) -> list[StorePath]:
         """Apply all that is left of a journal, and forget it. Returns where that failed."""
         self._apply_in_turns(journal, journal.in_the_way_of([()]))
-        for root in journal.roots & self._plain.roots.keys():
+        for root in journal.roots & self._plain.roots.keys() if durable else ():
             with suppress(FileNotFoundError):
                 sync_disk(self._plain.roots[root])
         failed = journal.failed()
-        with self._engine.write(durable=True) as writer:
+        with self._engine.write(durable=durable) as writer:
             self._backlog.remove(writer, name)
         if failed:
             # The plain files are the truth. What the commit wrote stays in history.
@@ -166,7 +167,8 @@ class _StepsAtOnce(LaterSteps):
 
 
 class _JournalledSteps(LaterSteps):
-    def __init__(self, tree: ChangingTree, name: str, journal: Journal) -> None:
+    def __init__(self, tree: ChangingTree, name: str, journal: Journal, durable: bool) -> None:
+        self._durable = durable
         self._tree = tree
         self._name = name
         self._journal = journal
@@ -176,10 +178,10 @@ class _JournalledSteps(LaterSteps):
 
     def apply(self) -> None:
         try:
-            failed = self._tree.finish(self._name, self._journal)
+            failed = self._tree.finish(self._name, self._journal, self._durable)
         except KeyboardInterrupt:
             # The commit stands, and the drafts are about to be removed.
-            self._tree.finish(self._name, self._journal)
+            self._tree.finish(self._name, self._journal, self._durable)
             raise
         if failed:
             raise Conflict(

@@ -1,0 +1,254 @@
+"""A change of many files is worked out outside the write lock, and is still all or nothing."""
+
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+
+import pytest
+
+from sharedosfs.admin import copying, fsck, maintenance
+from sharedosfs.admin.snapshots import delete_snapshot
+from sharedosfs.errors import Busy, Conflict, Denied
+from sharedosfs.gateway.commit import rehearsing
+from sharedosfs.gateway.history import feed, snapshots, undoing
+from sharedosfs.gateway.ops import moving, reading, writing
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.addresses import OWNER
+from sharedosfs.store.local import changing
+from sharedosfs.store.rehearsal import Rehearsal
+from sharedosfs.store.store import Store
+from tests.proof import tripwire
+from tests.world import World
+
+NOTES = ("Wiki", "notes")
+OLD = {"notes/a": "old a", "notes/b": "old b", "notes/gone/c": "old c", "notes/kind": "a file"}
+NEW = {"notes/a": "new a", "notes/b": "new b", "notes/added/d": "d", "notes/kind/e": "e"}
+OPERATIONS = {
+    "undo": (lambda session: undoing.undo(session, "agent:vandal", 0), OLD),
+    "restore": (lambda session: snapshots.restore(session, NOTES, "then"), OLD),
+    "delete": (lambda session: writing.delete(session, NOTES, recursive=True), {}),
+    "move": (
+        lambda session: moving.move(session, NOTES, ("Wiki", "moved")),
+        {name.replace("notes", "moved"): text for name, text in NEW.items()},
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def every_change_is_large(monkeypatch):
+    monkeypatch.setattr(rehearsing, "LARGE", 2)
+
+
+def vandalise(world):
+    for name, text in OLD.items():
+        world.put(f"Wiki/{name}", text)
+    snapshots.create(world.owner, NOTES, "then")
+    world.grant("agent:vandal", "Wiki", "editor")
+    with world.session("agent:vandal") as vandal:
+        for name in ("gone", "kind"):
+            writing.delete(vandal, (*NOTES, name), recursive=True)
+        for name, text in NEW.items():
+            (writing.replace if name in OLD else writing.create)(
+                vandal, ("Wiki", *name.split("/")), text.encode()
+            )
+
+
+def served(world):
+    with world.store.read() as catalog:
+        paths = [entry.path for entry in catalog.walk(("Wiki",)) if entry.kind == "file"]
+    return {"/".join(path[1:]): reading.read(world.owner, path)[1].decode() for path in paths}
+
+
+def plain(root):
+    return {str(file.relative_to(root)): file.read_text() for file in root.rglob("*") if file.is_file()}
+
+
+def outside_edits(session):
+    return feed.changes(session, ("Wiki",), by="service:external")
+
+
+def once_after_the_rehearsal(monkeypatch, work):
+    """Returns a list of the rehearsals."""
+    rehearsals, rehearse = [], Rehearsal.__init__
+
+    def rehearse_and_work(*arguments):
+        rehearse(*arguments)
+        rehearsals.append(arguments)
+        if len(rehearsals) == 1:
+            work()
+
+    monkeypatch.setattr(Rehearsal, "__init__", rehearse_and_work)
+    return rehearsals
+
+
+def once_after_the_commit(monkeypatch, work):
+    finish = changing.ChangingTree.finish
+
+    def work_and_finish(*arguments):
+        monkeypatch.setattr(changing.ChangingTree, "finish", finish)
+        work()
+        return finish(*arguments)
+
+    monkeypatch.setattr(changing.ChangingTree, "finish", work_and_finish)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_saves_elsewhere_and_a_revoke_come_in_between(world, monkeypatch, operation):
+    vandalise(world)
+    grant = world.grant("agent:other", "Raw", "reader")
+
+    def elsewhere():
+        # Enough for the numbers of the changes to need more bytes.
+        for number in range(130 if operation == "undo" else 2):
+            world.put("Raw/elsewhere", str(number))
+        world.revoke(grant)
+
+    rehearsals = once_after_the_rehearsal(monkeypatch, elsewhere)
+    work, expected = OPERATIONS[operation]
+    with world.session("human:owner", guard="strict") as session:
+        reading.read(session, (*NOTES, "a"))
+        work(session)
+        assert (served(world), len(rehearsals), outside_edits(world.owner)) == (expected, 1, [])
+        if operation == "move":
+            writing.replace(session, ("Wiki", "moved", "a"), b"the guard has followed it")
+
+
+@pytest.mark.parametrize("operation", ["undo", "restore"])
+def test_a_save_to_one_of_the_files_stops_all_of_it(world, monkeypatch, operation):
+    vandalise(world)
+    once_after_the_rehearsal(monkeypatch, lambda: world.put("Wiki/notes/b", "mine"))
+    with pytest.raises(Conflict):
+        OPERATIONS[operation][0](world.owner)
+    assert served(world) == NEW | {"notes/b": "mine"}
+
+
+def test_a_file_made_in_a_folder_that_is_being_deleted_goes_with_it(world, monkeypatch):
+    vandalise(world)
+    once_after_the_rehearsal(monkeypatch, lambda: world.put("Wiki/notes/added/late", "late"))
+    writing.delete(world.owner, NOTES, recursive=True)
+    assert served(world) == {}
+
+
+def test_a_file_opened_meanwhile_keeps_its_reservation(world, monkeypatch):
+    vandalise(world)
+    mounted, opened = world.mount(), []
+    once_after_the_rehearsal(monkeypatch, lambda: opened.append((mounted / "Wiki/notes/a").open("r+")))
+    with pytest.raises(Conflict, match="being saved"):
+        writing.delete(world.owner, NOTES, recursive=True)
+    opened[0].close()
+    assert served(world) == NEW
+
+
+def test_a_revoke_that_comes_first_wins(world, monkeypatch):
+    vandalise(world)
+    grant = world.grant("agent:cleaner", "Wiki", "editor")
+    once_after_the_rehearsal(monkeypatch, lambda: world.revoke(grant))
+    with pytest.raises(Denied):
+        writing.delete(world.session("agent:cleaner"), NOTES, recursive=True)
+    assert served(world) == NEW
+
+
+def test_content_that_gc_drops_meanwhile_is_not_restored(world, monkeypatch):
+    vandalise(world)
+    delete_snapshot(world.store, NOTES, "then")
+    once_after_the_rehearsal(monkeypatch, lambda: maintenance.gc(world.store, keep_days=0))
+    with pytest.raises(Busy, match="`gc` removed content"):
+        undoing.undo(world.owner, "agent:vandal", 0)
+    assert served(world) == NEW
+
+
+@pytest.mark.parametrize("operation", ["undo", "delete"])
+def test_until_the_plain_files_follow_everyone_sees_the_commit(local_world, monkeypatch, operation):
+    world, (work, expected) = local_world, OPERATIONS[operation]
+    vandalise(world)
+    mounted = world.mount()
+
+    def look():
+        assert plain(world.plain("Wiki")) == NEW
+        assert plain(mounted / "Wiki") == served(world) == expected
+        assert fsck.check(world.store) == []
+        copying.copy(world.store, world.folder / "backup")
+        (mounted / "Raw/elsewhere").write_text("saved")
+        assert world.read("Raw/elsewhere") == "saved"
+        assert plain(world.plain("Wiki")) == NEW
+
+    once_after_the_commit(monkeypatch, look)
+    work(world.owner)
+    assert plain(world.plain("Wiki")) == plain(world.folder / "backup/Wiki") == expected
+    assert outside_edits(world.owner) == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_saves_among_the_lagging_files_land_after_the_commit(local_world, monkeypatch, seed):
+    world, rng = local_world, random.Random(seed)
+    work, expected = OPERATIONS[rng.choice(["undo", "delete"])]
+    vandalise(world)
+    expected = dict(expected)
+
+    def save():
+        for name in rng.choices(["notes/a", "notes/gone/c", "notes/added/d", "notes/gone/x"], k=4):
+            if name in expected and rng.random() < 0.5:
+                writing.delete(world.owner, ("Wiki", *name.split("/")))
+                del expected[name]
+            else:
+                expected[name] = f"saved {rng.random()}"
+                world.put(f"Wiki/{name}", expected[name])
+
+    once_after_the_commit(monkeypatch, save)
+    work(world.owner)
+    assert plain(world.plain("Wiki")) == served(world) == expected
+    assert outside_edits(world.owner) == []
+
+
+@pytest.mark.parametrize("edit", ["write", "move the folder"])
+def test_an_outside_edit_of_a_lagging_file_is_never_lost(local_world, monkeypatch, edit):
+    world = local_world
+    vandalise(world)
+
+    def edit_outside():
+        if edit == "write":
+            world.plain("Wiki/notes/a").write_text("typed just now")
+        else:
+            world.plain("Wiki/notes").rename(world.plain("Wiki/mine"))
+        world.store.notice_outside_edits()
+
+    once_after_the_commit(monkeypatch, edit_outside)
+    with pytest.raises(Conflict, match="changed outside"):
+        undoing.undo(world.owner, "agent:vandal", 0)
+    moved = {name.replace("notes", "mine"): text for name, text in NEW.items()}
+    expected = OLD | {"notes/a": "typed just now"} if edit == "write" else moved
+    assert plain(world.plain("Wiki")) == served(world) == expected
+
+
+def run_until_step(folder, operation, step):
+    rehearsing.LARGE = 2
+    with Store.open(folder) as store, Session(store, OWNER) as session:
+        tripwire.arm(step)
+        OPERATIONS[operation][0](session)
+        os._exit(0)
+
+
+@pytest.mark.parametrize("operation", ["undo", "delete"])
+def test_a_kill_at_each_step_leaves_all_or_nothing(tmp_path, operation):
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload([__name__])
+    outcomes = []
+    for step in itertools.count(1):
+        with World.on("local", tmp_path / str(step)) as world:
+            vandalise(world)
+            victim = forks.Process(target=run_until_step, args=(world.store.folder, operation, step))
+            victim.start()
+            victim.join(60)
+            assert victim.exitcode in (0, -signal.SIGKILL)
+            world.put("Raw/next", "the commit after")
+            outcomes.append(plain(world.plain("Wiki")))
+            assert outcomes[-1] == served(world), f"step {step}"
+            assert outcomes[-1] in (NEW, OPERATIONS[operation][1]), f"step {step}"
+            world.store.notice_outside_edits()
+            assert outside_edits(world.owner) == [], f"step {step}"
+        if victim.exitcode == 0:
+            break
+    assert outcomes[0] == NEW
+    assert outcomes.count(OPERATIONS[operation][1]) > 5
