@@ -1,5 +1,8 @@
 """The only way from an operation to a file's bytes. Each function takes the permit that allows it."""
 
+import codecs
+from contextlib import closing
+
 from sharedosfs.errors import Denied
 from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
@@ -7,6 +10,8 @@ from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.records import Change, Entry
 from sharedosfs.store.store import Readable
+
+_LAST_LINE_BYTES = 4096
 
 
 def open_content(session: Session, permit: Permit, entry: Entry) -> Readable:
@@ -23,6 +28,20 @@ def read_content(session: Session, permit: Permit, entry: Entry, limit: int | No
 def hash_content(session: Session, permit: Permit, entry: Entry) -> bytes:
     _check(session, permit, entry)
     return session.store.sha256(entry)
+
+
+def as_line_of(session: Session, permit: Permit, entry: Entry, text: bytes) -> bytes:
+    """`text`, made to stand on lines of its own when it is appended. It takes the file's kind of line end."""
+    session.check_permit(permit)
+    if permit.action not in ("append", "replace") or permit.path != entry.path:
+        raise _not_covered(entry.path)
+    with closing(session.store.open_content(entry)) as content:
+        start = max(entry.size - _LAST_LINE_BYTES, 0)
+        tail = content.read(start, entry.size - start)
+    line_end = b"\r\n" if tail.rpartition(b"\n")[0].endswith(b"\r") else b"\n"
+    is_at_start = tail in (b"", codecs.BOM_UTF8) or tail.endswith(b"\n")
+    lines = text.replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n"
+    return (lines if is_at_start else b"\n" + lines).replace(b"\n", line_end)
 
 
 def open_old_content(session: Session, permit: Permit, revision: Change) -> blobs.Blob:

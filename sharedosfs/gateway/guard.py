@@ -1,5 +1,7 @@
 """Refusing saves made without having seen what they would overwrite."""
 
+from typing import NamedTuple
+
 from sharedosfs.errors import Conflict, InvalidInput
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
@@ -7,6 +9,16 @@ from sharedosfs.store.records import FILE, Entry
 
 GUARDS = ("stale", "strict", "off")
 _NEVER_CURRENT = -1
+
+
+class _Parts(NamedTuple):
+    """What has been shown of a revision that has not been shown whole."""
+
+    seq: int
+    #: Of the whole, in the unit of the spans: bytes or lines.
+    length: int
+    #: In order, and apart.
+    spans: list[range]
 
 
 def default_guard(actor: Address) -> str:
@@ -31,12 +43,28 @@ class Guard:
         self._actor = str(actor)
         self._started = started
         self._seen: dict[StorePath, int] = {}
+        self._parts: dict[StorePath, _Parts] = {}
 
     def saw(self, entry: Entry) -> None:
         self._seen[entry.path] = entry.seq
+        self._parts.pop(entry.path, None)
+
+    def saw_part(self, entry: Entry, span: range, length: int) -> None:
+        """Parts count only once they add up to the whole, since an overwrite would drop the rest."""
+        if self._seen.get(entry.path) == entry.seq:
+            return
+        known = self._parts.get(entry.path)
+        earlier = known.spans if known and (known.seq, known.length) == (entry.seq, length) else []
+        spans = _joined([*earlier, span])
+        if spans == [range(length)] or length == 0:
+            self.saw(entry)
+        else:
+            self._seen[entry.path] = _NEVER_CURRENT
+            self._parts[entry.path] = _Parts(entry.seq, length, spans)
 
     def forget(self, path: StorePath) -> None:
         self._seen.pop(path, None)
+        self._parts.pop(path, None)
 
     def carry(self, before: Entry, after: Entry) -> None:
         """The session's own append or move leaves it as well, or as ill, informed as it was."""
@@ -49,11 +77,12 @@ class Guard:
 
     def check(self, entry: Entry) -> None:
         if self.is_on and entry.versioned and entry.kind == FILE and not self._is_informed(entry):
-            since = (
-                "has changed since you read it"
-                if entry.path in self._seen
-                else "holds work you have not read"
-            )
+            if entry.path in self._parts:
+                since = "has been read only in part"
+            elif entry.path in self._seen:
+                since = "has changed since you read it"
+            else:
+                since = "holds work you have not read"
             raise Conflict(
                 f"{show_path(entry.path)} {since}, so it was not overwritten. Read it, merge your change and "
                 "save again; or append to it, which never conflicts"
@@ -64,3 +93,13 @@ class Guard:
             return self._seen[entry.path] == entry.seq
         # A newer change by the same actor was made by another run of it.
         return not self._strict or (entry.sole_author == self._actor and entry.seq <= self._started)
+
+
+def _joined(spans: list[range]) -> list[range]:
+    joined: list[range] = []
+    for span in sorted(filter(None, spans), key=lambda span: span.start):
+        if joined and span.start <= joined[-1].stop:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, span.stop))
+        else:
+            joined.append(span)
+    return joined

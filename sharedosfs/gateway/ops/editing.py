@@ -3,6 +3,7 @@
 import random
 import time
 import unicodedata
+from collections.abc import Callable
 
 from sharedosfs.errors import Busy, InvalidInput, TooLarge
 from sharedosfs.gateway import waiting
@@ -26,7 +27,14 @@ def edit(session: Session, path: StorePath, old: str, new: str, *, expect: int |
     """Replace the one occurrence of `old`. That match is the guard: changes elsewhere are kept."""
     if not old:
         raise InvalidInput("`old` is empty; give the text to replace, or append to the file instead")
-    # Whether the text matches tells of the content, so this needs `read` too.
+    return rewrite(session, path, lambda before: substitute(before, old, new, show_path(path)), expect=expect)
+
+
+def rewrite(
+    session: Session, path: StorePath, change: Callable[[bytes], bytes], *, expect: int | None = None
+) -> FileInfo:
+    """Save what `change` makes of the content. It is called again if someone else saves the file first."""
+    # What `change` finds tells of the content, so this needs `read` too.
     with session.call_needing(Need("read", path), Need("replace", path)) as call:
         may_read, _ = call.permits
         for attempt in range(_ATTEMPTS):
@@ -36,7 +44,7 @@ def edit(session: Session, path: StorePath, old: str, new: str, *, expect: int |
             if base.size > MAX_EDITED_BYTES:
                 raise TooLarge(f"only files of up to {MAX_EDITED_BYTES >> 20} MiB can be edited this way")
             before = read_content(session, may_read, base)
-            after = substitute(before, old, new, show_path(path))
+            after = change(before)
             if after != before:
                 try:
                     with staged_edit(session, path, base, after) as write:

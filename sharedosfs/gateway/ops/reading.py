@@ -1,7 +1,8 @@
 """Listing, stat and reading."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from sharedosfs.errors import NotAFolder
@@ -70,16 +71,34 @@ def list_folder(session: Session, path: StorePath) -> list[FileInfo]:
     return [describe(session, entry) for name in sorted(names) if (entry := entries.get(name))]
 
 
+class OpenedFile(NamedTuple):
+    info: FileInfo
+    content: Source
+    #: Tells the stale-save guard what the actor was shown: a span, out of so many bytes or lines.
+    count_as_read: Callable[[range, int], None]
+
+
 @contextmanager
 def opened(session: Session, path: StorePath) -> Iterator[tuple[FileInfo, Source]]:
-    """A file's content, for reading in pieces."""
+    """A file's content, for reading all of it in pieces."""
+    with opened_in_part(session, path) as file:
+        file.count_as_read(range(file.content.size), file.content.size)
+        yield file.info, file.content
+
+
+@contextmanager
+def opened_in_part(session: Session, path: StorePath) -> Iterator[OpenedFile]:
+    """A file's content, for an adapter that may show only some of it."""
     with session.call("read", path) as call:
         entry = call.entry = waiting.require_file(session, path)
         check_database(session, path)
         content = open_content(session, call.permit, entry)
-    session.guard.saw(entry)
     with closing(content):
-        yield describe(session, entry), GrantedContent(session, call.permit, content)
+        yield OpenedFile(
+            info=describe(session, entry),
+            content=GrantedContent(session, call.permit, content),
+            count_as_read=partial(session.guard.saw_part, entry),
+        )
 
 
 def read(session: Session, path: StorePath) -> tuple[FileInfo, bytes]:

@@ -1,9 +1,9 @@
 """Changes that are made in one call: create, replace, append, folders, links and delete."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from sharedosfs.errors import AlreadyExists, IsAFolder, NotAFolder, NotPermitted
+from sharedosfs.errors import AlreadyExists, Conflict, IsAFolder, NotAFolder, NotPermitted
 from sharedosfs.gateway import waiting
 from sharedosfs.gateway.commit import publishing
 from sharedosfs.gateway.commit.change_set import commit
@@ -11,6 +11,7 @@ from sharedosfs.gateway.commit.checks import check_new_name, check_version
 from sharedosfs.gateway.commit.mutations import Delete, MakeFolder, MakeLink
 from sharedosfs.gateway.commit.publishing import SaveConditions
 from sharedosfs.gateway.commit.symlinks import check_link
+from sharedosfs.gateway.content import as_line_of
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.needs import append_need, overwrite_needs
 from sharedosfs.gateway.permits import Need
@@ -22,6 +23,7 @@ from sharedosfs.store.records import FOLDER, Entry
 
 #: Bytes, or pieces of them in order.
 Data = bytes | Iterable[bytes]
+_EXACT_ATTEMPTS = 3
 
 
 def create(session: Session, path: StorePath, data: Data, *, parents: bool = True) -> FileInfo:
@@ -53,6 +55,23 @@ def append(session: Session, path: StorePath, data: Data, *, expect: int | None 
         waiting.wait_for_saves(session, path)
         conditions = SaveConditions(path, expect=expect, durable=True)
         return _written(session, publishing.append(session, call, tail, conditions))
+
+
+def append_line(session: Session, path: StorePath, text: bytes, *, expect: int | None = None) -> FileInfo:
+    """Append `text` as lines of its own, whether or not the file or the text ends with a line end."""
+    with session.call_needing(append_need(session, path)) as call:
+
+        def append_to(before: Entry, revision: int | None) -> FileInfo:
+            with _drafted(session, as_line_of(session, call.permit, before, text)) as tail:
+                conditions = SaveConditions(path, expect=revision, durable=True)
+                return _written(session, publishing.append(session, call, tail, conditions))
+
+        for _ in range(_EXACT_ATTEMPTS if expect is None else 0):
+            before = waiting.require_file(session, path)
+            with suppress(Conflict):
+                return append_to(before, before.revision)
+        # An append never conflicts, so among many writers it goes by how the file ended a moment ago.
+        return append_to(waiting.require_file(session, path), expect)
 
 
 def create_folder(session: Session, path: StorePath) -> FileInfo:
