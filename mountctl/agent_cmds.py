@@ -9,10 +9,12 @@ import click
 from mountctl import common
 from mountctl.common import ACTOR
 from sharedosfs.errors import Denied, SharedOSError
+from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import Address
 
 # Leaving --as out must not hand an agent the owner's grants.
 agent_option = click.option("--as", "actor", type=ACTOR, required=True, help="Whose grants apply.")
+_FILE = click.Path(exists=True, dir_okay=False)
 
 
 def _places(name: str, variable: str, about: str) -> Callable[[common.Body], common.Body]:
@@ -65,13 +67,48 @@ def require_mcp() -> None:
 
 
 @click.command()
-@agent_option
+@click.option("--as", "actor", type=ACTOR, help="Whose grants apply. Needed, except with --http.")
 @common.purpose_option
-def mcp(actor: Address, purpose: str) -> None:
-    """Serve an actor's tools to an MCP client, on stdin and stdout.
+@click.option("--http", "address", metavar="[HOST:]PORT", help="Serve HTTP. HOST is 127.0.0.1 by default.")
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS, with this certificate.")
+@click.option("--tls-key", type=_FILE, help="The certificate's key.")
+@click.option("--behind-proxy", is_flag=True, help="Listen beyond loopback without TLS: a proxy provides it.")
+@click.option(
+    "--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="Answer to this name. May be repeated."
+)
+def mcp(actor: Address | None, purpose: str, address: str | None, **http_options: Any) -> None:
+    """Serve the tools over MCP: to one agent, or by HTTP to many.
 
-    It needs no mount. `mountctl connect` prints a client's configuration.
+    With --as, it speaks on stdin and stdout. With --http, it prints its URL, and each request's token says
+    who acts. Neither needs a mount. `mountctl connect` prints a client's configuration.
+
+    \b
+      mountctl mcp --as agent:scout
+      mountctl mcp --http 8765
     """
+    if address is not None:
+        if actor or purpose != DEFAULT_PURPOSE:
+            raise click.UsageError(
+                "With --http, each token has its actor and purpose; drop --as and --purpose."
+            )
+        _serve_http(address, http_options)
+    elif any(http_options.values()):
+        raise click.UsageError("--tls-cert, --tls-key, --behind-proxy and --allow-host need --http.")
+    elif actor is None:
+        raise click.UsageError("Missing option '--as', or '--http'.")
+    else:
+        _serve_stdio(actor, purpose)
+
+
+def _serve_http(address: str, options: dict[str, Any]) -> None:
+    require_mcp()
+    from sharedosfs.agents.mcp import listener
+
+    with common.open_store() as store:
+        listener.serve(store, listener.Options(address, **options), click.echo)
+
+
+def _serve_stdio(actor: Address, purpose: str) -> None:
     from sharedosfs.agents.sandbox import relay
 
     require_mcp()
@@ -84,6 +121,6 @@ def mcp(actor: Address, purpose: str) -> None:
     from sharedosfs.gateway.session import Session
 
     with common.open_store() as store, Session(store, actor, purpose, guard=default_guard(actor)) as session:
-        from sharedosfs.agents.mcp_server import serve
+        from sharedosfs.agents.mcp.stdio import serve
 
         serve(session)

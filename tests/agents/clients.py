@@ -2,11 +2,18 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from typing import NamedTuple
 
+import httpx2
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+from sharedosfs.admin import tokens
+from sharedosfs.policy.addresses import parse_address
 
 
 def command_line(world, *arguments):
@@ -43,6 +50,53 @@ async def mcp_client(world, actor, *, prefix=(), **options):
     program, *arguments = [*prefix, *command_line(world, "mcp", "--as", actor)]
     server = StdioServerParameters(command=program, args=arguments, env=environment(world), cwd="/")
     async with Client(server, **options) as client:
+        yield client
+
+
+class HttpServer(NamedTuple):
+    url: str
+    process: subprocess.Popen
+    log: object
+
+
+@contextmanager
+def http_server(world, *options, address="0", limits=None, env=None):
+    """`limits` gives other values to the server's constants, as in {"channels.MAX_SESSIONS": 2}."""
+    line = command_line(world, "mcp", "--http", address, *options)
+    if limits:
+        changes = "".join(f"{name} = {value!r}; " for name, value in limits.items())
+        imports = "from sharedosfs.agents.mcp import admission, channels, listener"
+        line[1:3] = ["-c", f"{imports}; {changes}import mountctl.__main__"]
+    log = world.folder / "http.log"
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            line, stdout=subprocess.PIPE, stderr=errors, text=True, env=env or environment(world)
+        ) as server,
+    ):
+        try:
+            assert select.select([server.stdout], [], [], 60)[0], "the server did not start"
+            url = server.stdout.readline().strip()
+            assert url, log.read_text()
+            yield HttpServer(url, server, log)
+            server.terminate()
+            assert server.wait(30) == 0, log.read_text()
+        finally:
+            server.kill()
+    assert "Traceback" not in log.read_text() and tokens.PREFIX not in log.read_text(), log.read_text()
+
+
+def new_token(world, actor, **options):
+    return tokens.create(world.store, parse_address(actor), **options).secret
+
+
+@asynccontextmanager
+async def http_client(url, token, *, verify=False, **options):
+    headers = {"Authorization": f"Bearer {token}"}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=60, verify=verify, trust_env=False) as http,
+        Client(streamable_http_client(url, http_client=http), **options) as client,
+    ):
         yield client
 
 

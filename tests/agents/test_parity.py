@@ -2,6 +2,7 @@
 
 import os
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 import trio
@@ -9,7 +10,7 @@ import trio
 import sharedosfs
 from sharedosfs.admin import auditing
 from sharedosfs.policy.addresses import parse_address
-from tests.agents.clients import call, mcp_client, mountctl
+from tests.agents.clients import call, http_client, http_server, mcp_client, mountctl, new_token
 
 ACTOR = "agent:scout"
 # The action, its path, and the grant that allows it.
@@ -65,17 +66,23 @@ async def through_cli(world):
     yield attempt
 
 
+async def call_tool(client, action, path):
+    more = {"content": action} if action in WRITES else {"pattern": "old"} if action == "grep" else {}
+    answer = await call(client, f"files_{action}", path=path, **more)
+    return {None: True, "denied": False}[answer.get("status")]
+
+
 @asynccontextmanager
 async def through_mcp(world):
     async with mcp_client(world, ACTOR) as client:
+        yield partial(call_tool, client)
 
-        async def attempt(action, path):
-            more = {"content": action} if action in WRITES else {"pattern": "old"} if action == "grep" else {}
-            return {None: True, "denied": False}[
-                (await call(client, f"files_{action}", path=path, **more)).get("status")
-            ]
 
-        yield attempt
+@asynccontextmanager
+async def through_http(world):
+    with http_server(world) as server:
+        async with http_client(server.url, new_token(world, ACTOR)) as client:
+            yield partial(call_tool, client)
 
 
 @asynccontextmanager
@@ -94,7 +101,7 @@ async def through_api(world):
         yield attempt
 
 
-@pytest.mark.parametrize("adapter", [through_mount, through_cli, through_mcp, through_api])
+@pytest.mark.parametrize("adapter", [through_mount, through_cli, through_mcp, through_http, through_api])
 def test_same_decisions_and_audit_records(local_world, adapter):
     world = local_world
     for path in ("Memory/a.md", "Wiki/w.md", "Raw/r.md"):
