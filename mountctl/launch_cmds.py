@@ -19,6 +19,7 @@ from sharedosfs.agents.clients.known import TOKEN_VARIABLE, Client
 from sharedosfs.agents.clients.starter import Setup
 from sharedosfs.agents.sandbox.relay import ROOT
 from sharedosfs.errors import Denied, InvalidInput, NotFound
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.addresses import Address, parse_address
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.settings import settings_file
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from sharedosfs.store.store import Store
 
 _LONGEST_FOLDER_NAME = 60
+_FOR_MEMORY: tuple[Action, ...] = ("read", "create", "replace")
 
 
 @click.command()
@@ -124,6 +126,7 @@ def _memory_folder(
 ) -> StorePath | None:
     """A folder of the actor's name, as high in a memory root as it may keep files."""
     from sharedosfs.gateway.session import Session
+    from sharedosfs.gateway.view import View
 
     roots = [name for name, root in store.roots.items() if root.role == "memory"]
     granted = (capability.resource.path for grant in grants for capability in grant.capabilities)
@@ -131,6 +134,7 @@ def _memory_folder(
     name = re.sub(r"[^\w-]", "-", actor.id)[:_LONGEST_FOLDER_NAME]
     with Session(store, actor, purpose) as session:
         for place in places:
-            if {"read", "create", "replace"} <= session.access.at((*place, name, "MEMORY.md")).grants.keys():
+            index = (*place, name, "MEMORY.md")
+            if all(View(session).may(action, index) for action in _FOR_MEMORY):
                 return (*place, name)
     return None

@@ -60,9 +60,11 @@ def remove_leftovers(client: Client) -> None:
 
 
 def _prepare_claude_code(client: Client, setup: Setup) -> list[str]:
+    # Otherwise the model sees the tools only after it has searched for them.
+    servers = {SERVER_NAME: setup.server | {"alwaysLoad": True}}
     # Joined with `=`, or these options would swallow a prompt that follows them.
     options = [
-        f"--mcp-config={json.dumps({'mcpServers': {SERVER_NAME: setup.server}})}",
+        f"--mcp-config={json.dumps({'mcpServers': servers})}",
         f"--append-system-prompt={setup.instructions}",
     ]
     if setup.mount is None:
@@ -75,14 +77,17 @@ def _prepare_claude_code(client: Client, setup: Setup) -> list[str]:
     for original in filter(Path.exists, client.other_state):
         if not (client.state_folder / original.name).exists():
             shutil.copy(original, client.state_folder)
-    # Its own sandbox would leave placeholder files in the notes.
-    settings: dict[str, Any] = {"sandbox": {"enabled": False}}
+    settings: dict[str, Any] = {
+        # Its own sandbox would leave placeholder files in the notes.
+        "sandbox": {"enabled": False},
+        # With --add-dir, it would ask about this folder at every start.
+        "permissions": {"additionalDirectories": [setup.mount]},
+    }
     if setup.memory:
         settings["autoMemoryDirectory"] = setup.memory
     return [
         *options,
-        f"--allowedTools=mcp__{SERVER_NAME},Edit(/{setup.mount}/**)",
-        f"--add-dir={setup.mount}",
+        f"--allowedTools=mcp__{SERVER_NAME},Read(/{setup.mount}/**),Edit(/{setup.mount}/**)",
         f"--settings={json.dumps(settings)}",
     ]
 
@@ -111,7 +116,8 @@ def _prepare_gemini(client: Client, setup: Setup) -> list[str]:
     manifest = {"name": SERVER_NAME, "version": "1.0.0", "mcpServers": {SERVER_NAME: setup.server}}
     allowed: list[dict[str, Any]] = [{"mcpName": SERVER_NAME, "toolName": "*"}]
     if setup.mount:
-        in_mount = rf'"file_path":"{re.escape(setup.mount)}/(?![^"]*(\.\./|\\))'
+        # A path with no `..` in it. The pattern is matched against the call's JSON, by RE2.
+        in_mount = rf'"file_path":"{re.escape(setup.mount)}/([^".\\]|\.[^".\\])*"'
         allowed.append({"toolName": ["write_file", "replace"], "argsPattern": in_mount})
     rules = [rule | {"decision": "allow", "priority": 1} for rule in allowed]
     files = {
