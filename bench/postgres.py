@@ -83,8 +83,9 @@ def _with_many_mounts(folder, server):
         yield row(f"Save beside {IDLE_MOUNTS} idle mounts with other grants", many[:1], 1.5)
         for number in range(len(crowd.mounts)):
             crowd.grant(f"agent:a{number}", "Workspace", "reader")
+        yield row(f"Save beside {IDLE_MOUNTS} idle mounts that may read it", many[:1], 1.5)
         # No target: it shows what the rows above are spared.
-        yield row(f"Save beside {IDLE_MOUNTS} idle mounts that may read it", many[:1], float("inf"))
+        yield row(f"Time a save of {WRITERS} writers that may read each other's", many, float("inf"))
 
 
 @contextmanager

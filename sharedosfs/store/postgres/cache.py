@@ -24,7 +24,10 @@ def table_of(key: bytes) -> bytes:
 
 
 def news_of(rows: Mapping[bytes, bytes | None], erased_objects: bool) -> bytes | None:
-    """What other caches need to follow a commit. A packed None tells them to drop their rows; None, objects too."""
+    """What other caches need to follow a commit.
+
+    A packed None tells them to drop their rows, and None their objects too.
+    """
     if erased_objects:
         return None
     if len(rows) > _MOST_ROWS_OF_NEWS:
