@@ -1,12 +1,10 @@
 """Looking at the past, and bringing it back."""
 
-import sys
-from typing import Any
-
 import click
 
 from mountctl import common
 from mountctl.common import ACTOR, PATH, TIME, Moment, json_option, with_session
+from mountctl.diffs import colour_option, print_patch
 from mountctl.file_cmds import expect_option, path_argument, report
 from mountctl.printing import (
     local_time,
@@ -15,8 +13,6 @@ from mountctl.printing import (
     print_json,
     print_table,
     rounds,
-    safe,
-    wants_colour,
 )
 from sharedosfs.admin.snapshots import delete_snapshot
 from sharedosfs.gateway.events import Event
@@ -30,17 +26,9 @@ from sharedosfs.policy.paths import StorePath, printable
 from sharedosfs.store.store import Store
 
 _SINCE_HELP = "A date, a timestamp, or a span ago such as 1h."
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 limit_option = click.option(
     "-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the newest N."
-)
-colour_option = click.option(
-    "--color",
-    "colour",
-    type=click.Choice(["auto", "always", "never"]),
-    default="auto",
-    help="Colour differences. Default: on a terminal, unless $NO_COLOR is set.",
 )
 
 
@@ -91,26 +79,16 @@ def diff(
     if as_json:
         print_json({"path": "/".join(path), "diff": text})
     else:
-        _print_diff(text, colour)
-
-
-def _print_diff(text: str, colour: str) -> None:
-    if not (colour == "always" or sys.stdout.isatty()):
-        # Exact, so that `patch` can apply it.
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
-        return
-    coloured = colour == "always" or (colour == "auto" and wants_colour())
-    for number, line in enumerate(safe(text.replace("\r\n", "\n")).split("\n")[:-1]):
-        style: dict[str, Any] = {"bold": True} if number < 2 else {"fg": _COLOURS.get(line[:1])}
-        click.secho(line, color=coloured, **style)
+        print_patch(text, colour)
 
 
 @click.command()
 @click.argument("path", type=PATH, default="/")
 @click.option("--by", type=ACTOR, help="Only this actor's changes.")
 @click.option("--since", type=TIME, help=_SINCE_HELP)
-@click.option("--diff", "with_diff", is_flag=True, help="Show what each change did.")
+@click.option(
+    "--diff", "with_diff", is_flag=True, help="Show what each did, with a rename or an editor's save as one."
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing changes as they come.")
 @limit_option
 @colour_option
@@ -129,15 +107,15 @@ def changes(
 ) -> None:
     """List the changes at and below PATH, oldest first."""
     since_ms = since.ago(View(session).now_ms()) if since else 0
-    feed = Feed(session, path, by=str(by) if by else None, since_ms=since_ms)
+    feed = Feed(session, path, by=str(by) if by else None, since_ms=since_ms, coalesce=with_diff)
     for is_first in rounds(follow):
         for event in feed.more(limit if is_first else None):
             text = revisions.diff_of(session, event) if with_diff else ""
             if as_json:
                 print_json(event.to_json() | ({"diff": text} if with_diff else {}), one_line=True)
             else:
-                click.echo(event.to_text())
-                _print_diff(text, colour)
+                click.echo(event._replace(time=local_time(event.time) or "").to_text())
+                print_patch(text, colour)
         session.flush()
 
 
@@ -156,15 +134,23 @@ def restore(session: Session, path: StorePath, revision: int, expect: int | None
 @click.argument("path", type=PATH, default="/")
 @click.option("--by", type=ACTOR, required=True, help="Whose changes to take back.")
 @click.option("--since", type=TIME, required=True, help=_SINCE_HELP)
+@click.option(
+    "--merge", is_flag=True, help="Also take its lines out of files that others have changed since."
+)
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing.")
 @json_option
 @with_session
-def undo(session: Session, path: StorePath, by: Address, since: Moment, dry_run: bool, as_json: bool) -> None:
+def undo(
+    session: Session, path: StorePath, by: Address, since: Moment, merge: bool, dry_run: bool, as_json: bool
+) -> None:
     """Take back all that an actor has changed since some time.
 
-    Files that someone else has changed since are skipped and reported. No history is erased.
+    Files that someone else has changed since are skipped and reported, unless --merge can keep their
+    lines. No history is erased.
     """
-    done = undoing.undo(session, str(by), since.ago(View(session).now_ms()), path, dry_run=dry_run)
+    done = undoing.undo(
+        session, str(by), since.ago(View(session).now_ms()), path, dry_run=dry_run, merge=merge
+    )
     _report_restored(done, as_json, dry_run)
 
 

@@ -21,17 +21,23 @@ if TYPE_CHECKING:
     "--budget", type=int, default=4_000, metavar="TOKENS", help="Default: 4000, at 4 bytes a token."
 )
 @click.option("--path", type=PATH, default="/", help="Take everything from this folder.")
+@click.option(
+    "--accepted-only", is_flag=True, help="Leave out others' lines that the owner has not accepted."
+)
 @json_option
 @common.with_session
-def context(session: "Session", query: str | None, budget: int, path: StorePath, as_json: bool) -> None:
+def context(
+    session: "Session", query: str | None, budget: int, path: StorePath, accepted_only: bool, as_json: bool
+) -> None:
     """Print what an agent should load at its start.
 
     That is its pinned files (MEMORY.md, IDENTITY.md, SOUL.md, USER.md), its recent daily logs, then
-    passages for QUERY, each with its path and revision.
+    passages for QUERY, each with its path, revision and authors. Lines that another agent wrote, and the
+    owner has not accepted, are marked.
     """
     from sharedosfs.agents.memory.context import gather
 
-    gathered = gather(session, query, budget, path)
+    gathered = gather(session, query, budget, path, accepted_only=accepted_only)
     if as_json:
         print_json(gathered.to_json())
     elif gathered.pieces:

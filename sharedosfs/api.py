@@ -27,6 +27,7 @@ from sharedosfs.store.ownership import check_not_root_on_others_store
 from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
+    from sharedosfs.admin.review import BlameLine, ChangeInfo, DecisionInfo, Outcome
     from sharedosfs.agents.memory.context import Context
     from sharedosfs.agents.tools.toolbox import Toolbox
     from sharedosfs.gateway.ops.finding import LinksAnswer, SearchAnswer
@@ -60,6 +61,11 @@ class Store:
             session = Session(self._opened(), address, purpose, guard=guard or default_guard(address))
             self._upkeep.add(session)
         return Actor(self, session)
+
+    @property
+    def review(self) -> Review:
+        """The administrator's review of what actors have changed. No Actor leads to it."""
+        return Review(self)
 
     def close(self) -> None:
         with self._lock:
@@ -95,6 +101,81 @@ class Store:
             if not self._is_indexing:
                 indexing.start(self._opened())
                 self._is_indexing = True
+
+
+class Review:
+    """Listing changes and deciding on them. Results are the dictionaries that `mountctl --json` prints."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def changes(
+        self,
+        path: PathLike = "/",
+        *,
+        by: str | None = None,
+        since: datetime | None = None,
+        diff: bool = False,
+    ) -> list[ChangeInfo]:
+        """The undecided changes, oldest first; with `diff`, each with its hunks."""
+        from sharedosfs.admin import review
+
+        since_ms = int(since.timestamp() * 1000) if since else 0
+        return review.changes(
+            self._store._opened(), _path(path), by=_actor(by), since_ms=since_ms, with_diff=diff
+        )
+
+    def accept(
+        self,
+        *ids: str,
+        by: str | None = None,
+        everything: bool = False,
+        hunks: Sequence[int] = (),
+        content: str | bytes | None = None,
+    ) -> Outcome:
+        """Accept changes by id, one actor's, or `everything`. `content` is your edit of one change's version.
+
+        With ids, a stale one or a conflict raises Conflict. Otherwise conflicts are skipped.
+        """
+        from sharedosfs.admin import review
+
+        edited = None if content is None else _bytes(content)
+        return review.accept(
+            self._store._opened(), ids, by=_actor(by), everything=everything, hunks=hunks, content=edited
+        )
+
+    def reject(
+        self,
+        *ids: str,
+        by: str | None = None,
+        everything: bool = False,
+        hunks: Sequence[int] = (),
+        reason: str = "",
+    ) -> Outcome:
+        """Take changes out of the notes. They are chosen as for `accept`."""
+        from sharedosfs.admin import review
+
+        return review.reject(
+            self._store._opened(), ids, by=_actor(by), everything=everything, hunks=hunks, reason=reason
+        )
+
+    def reopen(self, change_id: str) -> DecisionInfo:
+        from sharedosfs.admin import review
+
+        return review.reopen(self._store._opened(), change_id)
+
+    def decisions(
+        self, path: PathLike = "/", *, by: str | None = None, limit: int = 100
+    ) -> list[DecisionInfo]:
+        """Newest first."""
+        from sharedosfs.admin import review
+
+        return review.decisions(self._store._opened(), _path(path), by=_actor(by), limit=limit)
+
+    def blame(self, path: PathLike) -> list[BlameLine]:
+        from sharedosfs.admin import review
+
+        return review.blame(self._store._opened(), _path(path))
 
 
 class Actor:
@@ -186,11 +267,21 @@ class Actor:
 
         return finding.links(self._session, _path(path))
 
-    def context(self, query: str | None = None, *, budget: int = 4_000, path: PathLike = "/") -> Context:
-        """Pinned files, recent daily logs and passages for the query, in about `budget` tokens."""
+    def context(
+        self,
+        query: str | None = None,
+        *,
+        budget: int = 4_000,
+        path: PathLike = "/",
+        accepted_only: bool = False,
+    ) -> Context:
+        """Pinned files, recent daily logs and passages for the query, in about `budget` tokens.
+
+        Others' lines that the owner has not accepted are marked, or with `accepted_only` left out.
+        """
         from sharedosfs.agents.memory.context import gather
 
-        return gather(self._session, query, budget, _path(path))
+        return gather(self._session, query, budget, _path(path), accepted_only=accepted_only)
 
     def changes(
         self, path: PathLike = "/", *, by: str | None = None, since: datetime | None = None, limit: int = 100
@@ -257,6 +348,10 @@ def _path(path: PathLike) -> StorePath:
     if not isinstance(path, Sequence) or not all(isinstance(name, str) for name in path):
         raise InvalidInput('a path is a string such as "Memory/notes.md", or a sequence of its segments')
     return check_path(tuple(path))
+
+
+def _actor(actor: str | None) -> str | None:
+    return None if actor is None else str(parse_address(actor))
 
 
 def _bytes(content: str | bytes) -> bytes:

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from sharedosfs.admin.review import retention
 from sharedosfs.errors import Busy, Damaged, SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.session import Session
@@ -18,6 +19,7 @@ from sharedosfs.store.collection import keeping_content, note_erasure
 from sharedosfs.store.grants import load_grants, uses_of
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, Rescue, Snapshot, pack, unpack
+from sharedosfs.store.reviews import Decision, all_decisions
 from sharedosfs.store.snapshots import held_by
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
@@ -84,6 +86,7 @@ def _faults(store: Store) -> list[_Fault]:
                 *_run(5, partial(_check_claims, store, catalog)),
                 *_run(6, partial(_check_grants, catalog)),
                 *_run(7, partial(_check_audit, catalog)),
+                *_run(8, partial(retention.faults, catalog)),
             ]
             content = _Content()
             faults += _run(3, partial(content.collect, catalog))
@@ -207,11 +210,13 @@ class _Content:
         self.changes: list[Change] = []
         self.rescues: list[Rescue] = []
         self.snapshots: list[Snapshot] = []
+        self.decisions: list[Decision] = []
 
     def collect(self, catalog: Catalog) -> Faults:
         self.entries += (entry for entry in _entries(catalog) if entry.blob)
         self.changes += (change for change in catalog.changes() if change.blob)
         self.rescues, self.snapshots = catalog.rescues(), catalog.snapshots()
+        self.decisions = [each for each in all_decisions(catalog.reader) if each.blobs]
         yield from ()
 
 
@@ -234,6 +239,10 @@ def _check_content(store: Store, content: _Content) -> Faults:
                 f"the bytes kept for {show_path(item.path)} are damaged",
                 partial(Transaction.drop_rescue, rescue=item),
             )
+    for decision in content.decisions:
+        if not all(map(objects.is_whole, decision.blobs)):
+            message = f"the content kept for the decision {decision.id} is damaged"
+            yield message, partial(retention.drop_content, change_id=decision.id)
     for snapshot in content.snapshots:
         if not objects.is_whole(snapshot.manifest):
             yield (

@@ -8,6 +8,7 @@ that was cut short.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from sharedosfs.admin.review import retention
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.session import Session
@@ -56,17 +57,21 @@ class Purged(NamedTuple):
 
 
 def gc(store: Store, keep_days: float = KEEP_DAYS, dry_run: bool = False) -> Collected:
-    """Drop the content of revisions that no snapshot holds and that were last current too long ago."""
+    """Drop the content of revisions that were last current too long ago, and that nothing needs."""
     if not keep_days >= 0:
         raise InvalidInput("the days to keep cannot be negative")
     with using_reserve(store.state), erasing_content(store.state), Session(store, OWNER) as session:
         recovery.finish_dead_saves(store)
         in_snapshots = _InSnapshots(store)
         with store.read() as catalog:
-            superseded = _superseded(catalog, store.engine.now_ns() - keep_days * _DAY_NS)
+            before_ns = store.engine.now_ns() - keep_days * _DAY_NS
+            review = retention.Retention(store, catalog, before_ns)
+            superseded = [each for each in _superseded(catalog, before_ns) if each.seq not in review.needed]
             old = in_snapshots.leave_out(catalog, superseded)
         if dry_run:
             return Collected(len(old), len(Collection(store.engine).find_unused(old)), dry_run)
+        retention.preserve_authorship(store, old)
+        review.forget_the_rest()
         dropped: list[Change] = []
         for batch in in_batches(old):
             with store.transaction(session.author) as transaction:
@@ -91,6 +96,8 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
             named = {change.seq: change for change in past if change.size and change.seq not in current}
             holders, grown = _holders(store, catalog, list(named.values()))
         erased = [change for change in holders if change.seq not in current]
+        retention.preserve_authorship(store, erased)
+        retention.forget_purged(store, [*past, *erased])
         # The file's own first revisions go last: by them a purge that was cut short finds the rest again.
         for batch in in_batches(sorted(erased, key=lambda change: (change.seq in named, -change.seq))):
             with store.transaction(session.author) as transaction:

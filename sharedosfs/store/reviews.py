@@ -19,6 +19,8 @@ TRUSTED = frozenset({str(OWNER), str(EXTERNAL)})
 # The first byte of a key in `reviews`.
 _WAITING, _DECIDED, _DECISION, _BY_AUTHOR = b"w", b"v", b"d", b"a"
 _COUNT = b"n"
+# The first byte of a key in `authorship` that is no revision's own.
+_RETURN = b"r"
 _PAST_ANY_SUFFIX = b"\xff" * 64
 
 
@@ -252,3 +254,15 @@ def note_folded(writer: Writer, deletion: Change) -> None:
 
 def was_folded(reader: Reader, deletion: Change) -> bool:
     return reader.get("authorship", key_of(deletion)) is not None
+
+
+def note_return(catalog: Catalog, writer: Writer, ending: bytes, path: StorePath) -> None:
+    """Record that the file which has just been put at `path` is the one that `ending` deleted elsewhere."""
+    returned = key_of(next(catalog.history(path, 1)))
+    writer.put("authorship", _RETURN + ending, returned)
+    writer.put("authorship", _RETURN + returned, ending)
+
+
+def other_end_of_return(catalog: Catalog, change: Change) -> Change | None:
+    key = catalog.reader.get("authorship", _RETURN + key_of(change))
+    return change_at(catalog, key) if key else None

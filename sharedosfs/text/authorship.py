@@ -33,6 +33,11 @@ class Authorship(Generic[Origin]):
         for line, origin in zip(reversed(other.lines), reversed(other.origins), strict=True):
             self.gone.setdefault(line, []).append(origin)
 
+    def extend(self, lines: list[str], origin: Origin) -> None:
+        """Go on to a version that only has more lines at its end."""
+        self.lines += lines
+        self.origins += [origin] * len(lines)
+
     def advance(self, lines: list[str], origin: Origin, credit: Credit = Credit.ALL) -> None:
         """Go on to the next version. Lines that it leaves alone keep their origins."""
         edits = diff(self.lines, lines)
@@ -52,4 +57,4 @@ class Authorship(Generic[Origin]):
         if removed is not self.gone:
             for line, left in removed.items():
                 self.gone.setdefault(line, []).extend(left)
-        self.lines, self.origins = lines, origins + self.origins[at:]
+        self.lines, self.origins = list(lines), origins + self.origins[at:]

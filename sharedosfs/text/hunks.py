@@ -28,9 +28,11 @@ class Comparison:
     So a file that was converted does not bury the one line that was also edited.
     """
 
-    def __init__(self, old: Lines, new: Lines) -> None:
+    def __init__(self, old: Lines, new: Lines, *, exact: bool = False) -> None:
+        """An `exact` one counts line ends as part of lines, and prints every byte as it is."""
         self.old, self.new = old, new
-        self.edits = diff(old.bare, new.bare)
+        self._exact = exact
+        self.edits = diff(old.whole, new.whole) if exact else diff(old.bare, new.bare)
         self.added = sum(edit.added for edit in self.edits)
         self.removed = sum(edit.removed for edit in self.edits)
 
@@ -156,13 +158,32 @@ class Comparison:
         for edit in edits:
             if self._holds_last_newline(edit):
                 edit = edit._replace(old_start=edit.old_start - 1, new_start=edit.new_start - 1)
-            shown += _signed(b" ", self.old, at, edit.old_start)
-            shown += _signed(b"-", self.old, edit.old_start, edit.old_stop)
-            shown += _signed(b"+", self.new, edit.new_start, edit.new_stop)
+            shown += self._signed(b" ", self.old, at, edit.old_start)
+            shown += self._signed(b"-", self.old, edit.old_start, edit.old_stop)
+            shown += self._signed(b"+", self.new, edit.new_start, edit.new_stop)
             at = edit.old_stop
-        shown += _signed(b" ", self.old, at, at + trail)
-        body = reveal(readable(b"\n".join(shown)))
-        return f"@@ -{old_range} +{new_range} @@\n{body}\n"
+        shown += self._signed(b" ", self.old, at, at + trail)
+        body = readable(b"\n".join(shown))
+        return f"@@ -{old_range} +{new_range} @@\n{body if self._exact else reveal(body)}\n"
+
+    def _signed(self, sign: bytes, lines: Lines, start: int, stop: int) -> list[bytes]:
+        if self._exact:
+            signed = [sign + line.removesuffix(b"\n") for line in lines.whole[start:stop]]
+        else:
+            signed = [sign + line for line in lines.bare[start:stop]]
+        return [*signed, _NO_NEWLINE] if signed and not lines.end(stop - 1) else signed
+
+
+def patch(old: bytes, new: bytes) -> str | None:
+    """The hunks of a unified diff, which `patch` can apply to a UTF-8 file. None if a file goes whole."""
+    sides = []
+    for content in (old, new):
+        lines = split_lines(content)
+        if lines is None:
+            return None
+        is_wide = lines.marked_as not in ("", "utf-8")
+        sides.append(lines if is_wide else Lines("", content.splitlines(keepends=True), content.splitlines()))
+    return Comparison(*sides, exact=True).unified()
 
 
 def readable(lines: bytes) -> str:
@@ -174,11 +195,6 @@ def readable(lines: bytes) -> str:
             return decode(lines)
         except UnreadableError:
             return lines.decode(errors="backslashreplace")
-
-
-def _signed(sign: bytes, lines: Lines, start: int, stop: int) -> list[bytes]:
-    signed = [sign + line for line in lines.bare[start:stop]]
-    return [*signed, _NO_NEWLINE] if signed and not lines.end(stop - 1) else signed
 
 
 def _range(start: int, stop: int) -> str:

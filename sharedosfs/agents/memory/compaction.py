@@ -1,6 +1,7 @@
 """Folding old daily logs into a digest that cites them."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from sharedosfs.policy.paths import StorePath, format_path, show_path
 
 DIGEST_NAME = "digest.md"
 MAX_SUMMARY_BYTES = 4 << 20
+_FRAMING = re.compile(r"## Summary of [-0-9]+ to [-0-9]+|Sources:|```(yaml)?|~~~")
 
 
 class Compacted(NamedTuple):
@@ -73,11 +75,14 @@ def compact(
             added = ("\n" if so_far.endswith("\n") else "\n\n" if so_far else "") + text
         return added
 
-    info = (
-        digests.add_to_digest(session, sources, digest, compose, delete=delete, dry_run=dry_run)
-        if sources
-        else None
-    )
+    def is_framing(line: str) -> bool:
+        return _FRAMING.fullmatch(line) is not None or any(line.lstrip("#- ") == cite(log) for log in folded)
+
+    info = None
+    if sources:
+        info = digests.add_to_digest(
+            session, sources, digest, compose, delete=delete, dry_run=dry_run, is_framing=is_framing
+        )
     cites = [(format_path(log.path), log.revision) for log in folded]
     return Compacted(info, cites, delete and bool(folded) and not dry_run, added)
 

@@ -1,45 +1,26 @@
 """What an agent should load at its start: pinned files, recent daily logs, then passages for a query."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sharedosfs.agents.memory.pieces import Line, Piece
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
 from sharedosfs.gateway.ops import finding, notes
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import View
-from sharedosfs.policy.paths import StorePath, format_path, parse_path, printable
+from sharedosfs.policy.paths import StorePath, format_path, parse_path
+from sharedosfs.text.instructions import PINNED
 
 DEFAULT_BUDGET = 4_000
 MIN_BUDGET, MAX_BUDGET = 50, 1_000_000
 BYTES_A_TOKEN = 4
-PINNED = ("MEMORY.md", "IDENTITY.md", "SOUL.md", "USER.md")
 _PINNED_FOLDED = [name.lower() for name in PINNED]
 _MOST_PINNED, _MOST_LOGS = 16, 7
 _LONGEST_FILE = 8 << 20
 _SHORTEST_PIECE = 40
 _PASSAGES_SHARE, _LOGS_SHARE = 0.35, 0.25
 _SKIPPABLE = (Denied, NotFound, IsAFolder, IsALink, InvalidInput, Conflict)
-
-
-class Piece(NamedTuple):
-    #: pinned, log or passage.
-    kind: str
-    path: str
-    id: str
-    revision: int
-    line: int
-    text: str
-    #: Whether the file holds more than this.
-    partial: bool
-
-    def to_text(self) -> str:
-        part = f", part from line {self.line}" if self.partial else ""
-        return f"## {printable(self.path)} (revision {self.revision}{part})\n{self.text.rstrip()}\n\n"
-
-    @property
-    def cost(self) -> int:
-        return len(self.to_text().encode())
 
 
 class Context(NamedTuple):
@@ -51,13 +32,21 @@ class Context(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         tokens = -(-sum(piece.cost for piece in self.pieces) // BYTES_A_TOKEN)
-        return {"budget": self.budget, "tokens": tokens, "files": [piece._asdict() for piece in self.pieces]}
+        return {"budget": self.budget, "tokens": tokens, "files": [piece.to_json() for piece in self.pieces]}
 
 
 def gather(
-    session: Session, query: str | None = None, budget: int = DEFAULT_BUDGET, path: StorePath = ()
+    session: Session,
+    query: str | None = None,
+    budget: int = DEFAULT_BUDGET,
+    path: StorePath = (),
+    *,
+    accepted_only: bool = False,
 ) -> Context:
-    """Without a path, pinned files and logs come from the memory roots, and passages from everywhere."""
+    """Without a path, pinned files and logs come from the memory roots, and passages from everywhere.
+
+    Others' lines that the owner has not accepted are marked, or with `accepted_only` left out.
+    """
     if not MIN_BUDGET <= budget <= MAX_BUDGET:
         raise InvalidInput(f"the budget must be from {MIN_BUDGET} to {MAX_BUDGET:,} tokens")
     view = View(session)
@@ -74,18 +63,19 @@ def gather(
     room = budget * BYTES_A_TOKEN
     for_passages = int(room * _PASSAGES_SHARE) if hits else 0
     for_logs = int(room * _LOGS_SHARE) if logs else 0
-    pieces = _pinned(session, pinned, room - for_passages - for_logs)
+    loader = _Loader(session, accepted_only)
+    pieces = _pinned(loader, pinned, room - for_passages - for_logs)
     room -= sum(piece.cost for piece in pieces)
     for log in logs:
         if room - for_passages < _SHORTEST_PIECE * 2:
             break
-        if (whole := _load(session, "log", log)) and (
-            piece := _cut(whole, room - for_passages, keep_end=True)
-        ):
+        whole = loader.load("log", log)
+        # A log keeps its end, which is its newest part.
+        if whole and (piece := whole.cut(room - for_passages, keep_end=True)):
             pieces.append(piece)
             room -= piece.cost
-    for passage in _passages(session, hits, pieces.copy()):
-        if piece := _cut(passage, room):
+    for passage in loader.passages(hits, pieces.copy()):
+        if piece := passage.cut(room):
             pieces.append(piece)
             room -= piece.cost
     for piece in pieces:
@@ -109,54 +99,74 @@ def _candidates(session: Session, path: StorePath) -> tuple[list[StorePath], lis
     return pinned[:_MOST_PINNED], [file for _, file in dated[:_MOST_LOGS]]
 
 
-def _pinned(session: Session, paths: list[StorePath], room: int) -> list[Piece]:
+class _Loader:
+    """Reads files, and passages of them, as pieces whose lines have authors."""
+
+    def __init__(self, session: Session, accepted_only: bool) -> None:
+        self._session = session
+        self._reader = str(session.actor)
+        self._accepted_only = accepted_only
+
+    def load(self, kind: str, path: StorePath) -> Piece | None:
+        note = self._peek(path)
+        if note is None or note.text is None or not note.text.strip():
+            return None
+        entry, lines = note.entry, self._lines(note)
+        return self._filtered(
+            Piece(kind, format_path(path), entry.id, entry.revision, 1, note.text, not note.is_whole, lines)
+        )
+
+    def passages(self, hits: Sequence[Mapping[str, Any]], shown: list[Piece]) -> Iterator[Piece]:
+        for hit in hits:
+            text = " ".join(hit["snippet"].split())
+            same_file = (piece for piece in shown if piece.path == hit["path"])
+            if any(not piece.partial or text in " ".join(piece.text.split()) for piece in same_file):
+                continue
+            path = parse_path(hit["path"])
+            note = self._peek(path) if View(self._session).may("read", path) else None
+            if note is None or note.entry.revision != hit["revision"] or not text:
+                continue
+            lines = list(_trace(hit, self._lines(note)))
+            piece = Piece(
+                "passage", hit["path"], hit["id"], hit["revision"], hit["line"], hit["snippet"], True, lines
+            )
+            if kept := self._filtered(piece):
+                yield kept
+
+    def _peek(self, path: StorePath) -> notes.CreditedNote | None:
+        with suppress(*_SKIPPABLE):
+            return notes.peek(self._session, path, _LONGEST_FILE)
+        return None
+
+    def _lines(self, note: notes.CreditedNote) -> list[Line]:
+        texts = (note.text or "").split("\n")
+        return [
+            Line(number, text, credit.author, not credit.accepted and credit.author != self._reader)
+            for number, (text, credit) in enumerate(zip(texts, note.credits, strict=False), 1)
+        ]
+
+    def _filtered(self, piece: Piece) -> Piece | None:
+        return piece.without_unreviewed() if self._accepted_only else piece
+
+
+def _trace(hit: Mapping[str, Any], file: list[Line]) -> Iterator[Line]:
+    """A snippet's lines, with the authors of the lines that they quote. In doubt, they are unreviewed."""
+    passage = file[hit["line"] - 1 : hit["endLine"]]
+    for number, text in enumerate(hit["snippet"].split("\n"), hit["line"]):
+        quoted = text.strip().strip("…")
+        sources = [line for line in passage if quoted in line.text] or file
+        sources = [line for line in sources if line.number == number and quoted in line.text] or sources
+        source = next((line for line in sources if line.unreviewed), sources[0]) if sources else None
+        if source:
+            yield source._replace(number=number, text=text)
+
+
+def _pinned(loader: _Loader, paths: list[StorePath], room: int) -> list[Piece]:
     """Short files are whole, and long ones share what those leave."""
-    wholes = [piece for path in paths if (piece := _load(session, "pinned", path))]
+    wholes = [piece for path in paths if (piece := loader.load("pinned", path))]
     fitted = {}
-    for done, whole in enumerate(sorted(wholes, key=lambda piece: piece.cost)):
-        if piece := _cut(whole, room // (len(wholes) - done)):
+    for done, whole in enumerate(sorted(wholes, key=lambda piece: len(piece.text))):
+        if piece := whole.cut(room // (len(wholes) - done)):
             fitted[whole.path] = piece
             room -= piece.cost
     return [fitted[whole.path] for whole in wholes if whole.path in fitted]
-
-
-def _load(session: Session, kind: str, path: StorePath) -> Piece | None:
-    with suppress(*_SKIPPABLE):
-        entry, content = notes.peek(session, path, _LONGEST_FILE)
-        if (text := notes.as_text(content, path)).strip():
-            return Piece(
-                kind, format_path(path), entry.id, entry.revision, 1, text, entry.size > len(content)
-            )
-    return None
-
-
-def _passages(session: Session, hits: list[dict[str, Any]], shown: list[Piece]) -> Iterator[Piece]:
-    for hit in hits:
-        text = " ".join(hit["snippet"].split())
-        same_file = (piece for piece in shown if piece.path == hit["path"])
-        if any(not piece.partial or text in " ".join(piece.text.split()) for piece in same_file):
-            continue
-        path = parse_path(hit["path"])
-        if View(session).may("read", path):
-            try:
-                notes.peek(session, path, 0)
-            except _SKIPPABLE:
-                continue
-            yield Piece("passage", hit["path"], hit["id"], hit["revision"], hit["line"], hit["snippet"], True)
-
-
-def _cut(piece: Piece, room: int, *, keep_end: bool = False) -> Piece | None:
-    """As many whole lines as fit. A log keeps its end, which is its newest part."""
-    if piece.cost <= room:
-        return piece
-    lines = piece.text.count("\n") + 1
-    length = room - piece._replace(text="", partial=True, line=piece.line + lines).cost
-    if length < _SHORTEST_PIECE:
-        return None
-    data = piece.text.rstrip().encode()
-    if not keep_end:
-        text = data[:length].decode(errors="ignore")
-        return piece._replace(text=text.rpartition("\n")[0] or text, partial=True)
-    text = data[-length:].decode(errors="ignore")
-    text = text.partition("\n")[2] or text
-    return piece._replace(text=text, line=piece.line + data.count(b"\n") - text.count("\n"), partial=True)

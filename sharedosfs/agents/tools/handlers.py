@@ -230,4 +230,5 @@ def context(request: Request) -> Json:
     session, given, cap = request
     asked = given.get("budget", memory.DEFAULT_BUDGET)
     budget = min(asked, cap // memory.BYTES_A_TOKEN) if cap else asked
-    return memory.gather(session, given.get("query"), budget, given.get("path", ())).to_json()
+    path, accepted_only = given.get("path", ()), given.get("acceptedOnly", False)
+    return memory.gather(session, given.get("query"), budget, path, accepted_only=accepted_only).to_json()

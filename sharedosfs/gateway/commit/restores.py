@@ -1,7 +1,8 @@
 """Putting old states back, as new revisions: the plan that `restore`, `undo` and snapshots all carry out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -26,9 +27,10 @@ from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes, show_path
 from sharedosfs.store import blobs
-from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
-from sharedosfs.store.transaction import Content
+from sharedosfs.store.reviews import note_return
+from sharedosfs.store.transaction import Content, Transaction
 
 
 class Reversal(NamedTuple):
@@ -84,12 +86,21 @@ def drop_impossible(catalog: Catalog, plan: Plan, skipped: dict[StorePath, str])
             skipped[path] = "a file now stands where its folder was"
 
 
-def put_back(session: Session, call: Call, plan: Plan, below: StorePath, *first: Mutation) -> None:
-    """Carry out a plan in one commit, after the mutations `first`, if every path is as the plan found it."""
+def put_back(
+    session: Session,
+    call: Call,
+    plan: Plan,
+    below: StorePath,
+    *first: Mutation,
+    last: Sequence[Mutation] = (),
+) -> None:
+    """Carry out a plan in one commit, between `first` and `last`, if every path is as the plan found it."""
     plan = {path: reversal for path, reversal in plan.items() if not reversal.changes_nothing}
     with ExitStack() as drafts:
         changes = ChangeSet(session, durable=True, scan_below=below)
-        changes.add(call, [*first, *mutations_of(session, plan, drafts)], logs_file=len(plan) == 1)
+        changes.add(
+            call, [*first, *mutations_of(session, plan, drafts), *last], logs_file=len(plan) == 1 and not last
+        )
         changes.commit()
 
 
@@ -98,7 +109,7 @@ def mutations_of(session: Session, plan: Plan, drafts: ExitStack) -> list[Mutati
     paths = sorted(plan)
     removed = [entry for path in reversed(paths) if (entry := plan[path].in_the_way)]
     with session.store.read() as catalog:
-        ids = _FreeIds(catalog, {entry.id for entry in removed})
+        ids = FreeIds(catalog, {entry.id for entry in removed})
         reclaimed = {path: file_id for path in paths if (file_id := ids.take(plan[path]))}
         missing = _missing_folders(session, catalog, plan)
         last = {path: catalog.last_revision(path) for path in reclaimed if plan[path].now is None}
@@ -110,7 +121,22 @@ def mutations_of(session: Session, plan: Plan, drafts: ExitStack) -> list[Mutati
         if plan[path].wanted:
             made[path] = _bring_back(session, drafts, path, plan[path], reclaimed.get(path))
     removals = (Remove(entry.path, entry, is_named=False) for entry in removed)
-    return [*checks, *removals, *(made[path] for path in sorted(made))]
+    endings = {
+        each.id: history_key(each.path, each.revision, ended=True) for each in removed if each.kind != FOLDER
+    }
+    returns = (NoteReturn(path, endings[each]) for path, each in reclaimed.items() if each in endings)
+    return [*checks, *removals, *(made[path] for path in sorted(made)), *returns]
+
+
+@dataclass
+class NoteReturn(Mutation):
+    """Lets line authorship follow a file that is deleted at one name, and restored at another."""
+
+    #: The deletion's key in history.
+    ending: bytes
+
+    def apply(self, session: Session, transaction: Transaction) -> None:
+        note_return(transaction, transaction.writer, self.ending, self.path)
 
 
 def _check_last_revisions(planned: dict[StorePath, int], catalog: Catalog) -> None:
@@ -135,7 +161,7 @@ def _bring_back(
     return Write(path, over, content, Origin.HISTORY, Operation.RESTORE, attributes)
 
 
-class _FreeIds:
+class FreeIds:
     """Gives a file back the id that it had, unless another path has that now."""
 
     def __init__(self, catalog: Catalog, freed: set[str]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from sharedosfs.gateway import waiting
+from sharedosfs.gateway.authorship.coalescing import Coalescer
 from sharedosfs.gateway.events import Event, event_of
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, is_within
@@ -15,8 +16,16 @@ class Feed:
     """The changes under a path that the actor may `stat`. Call `more` again to follow them."""
 
     def __init__(
-        self, session: Session, path: StorePath, *, by: str | None = None, since_ms: int = 0
+        self,
+        session: Session,
+        path: StorePath,
+        *,
+        by: str | None = None,
+        since_ms: int = 0,
+        coalesce: bool = False,
     ) -> None:
+        """With `coalesce`, a rename is one change, and so is a save through temporary files."""
+        self._coalesce = coalesce
         self._session = session
         self._path = path
         self._by = by
@@ -34,7 +43,15 @@ class Feed:
         call, access = session.call_below("stat", self._path)
         with call, session.store.read() as catalog:
             head = catalog.head()
-            visible = (change for change in self._matching(catalog) if access.at(change.path).allows("stat"))
+
+            def is_shown(path: StorePath) -> bool:
+                return is_within(path, self._path) and access.at(path).allows("stat")
+
+            visible: Iterator[Change] = (
+                change for change in self._matching(catalog) if is_shown(change.path)
+            )
+            if self._coalesce:
+                visible = filter(None, map(Coalescer(catalog, is_shown).coalesce, visible))
             found = [event_of(session, change) for change in islice(visible, limit)]
         self._cursor = head
         return found[::-1]
@@ -47,7 +64,6 @@ class Feed:
             and change.time_ns >= self._since_ns
             and self._by in (None, change.author)
             and len(change.path) > 1
-            and is_within(change.path, self._path)
         )
 
 

@@ -1,6 +1,5 @@
 """Reading the past: a path's log, old revisions and differences."""
 
-import difflib
 from contextlib import closing
 
 from sharedosfs.errors import NotFound
@@ -15,11 +14,11 @@ from sharedosfs.gateway.needs import (
 from sharedosfs.gateway.past import find_revision, may_see_past, was_saved_as_hidden
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.records import FOLDER, Change, Operation
-
-MAX_DIFF_BYTES = 4 << 20
+from sharedosfs.text.hunks import patch
+from sharedosfs.text.lines import MAX_DIFF_BYTES
 
 
 def _past_call(session: Session, path: StorePath) -> Call:
@@ -95,6 +94,10 @@ def diff(session: Session, path: StorePath, old: int | None = None, new: int | N
 def diff_of(session: Session, event: Event) -> str:
     """What one change did to its file; empty if the actor may not see that, or it was not kept."""
     path = tuple(event.path.split("/"))
+    is_move = event.operation == Operation.MOVE_IN and event.other is not None
+    renaming = printable(f"rename from {event.other}") + "\n" + printable(f"rename to {event.path}") + "\n"
+    if is_move and event.kind == FOLDER:
+        return renaming
     if event.kind == FOLDER or not may_see_past(session, path):
         return ""
     with _past_call(session, path) as call, session.store.read() as catalog:
@@ -102,13 +105,16 @@ def diff_of(session: Session, event: Event) -> str:
         if event.operation in (Operation.DELETE, Operation.MOVE_OUT):
             old, new = this, None
         else:
-            fresh = catalog.ended(path, event.revision - 1)
+            # An editor's save may have vacated the path for a moment.
+            fresh = catalog.ended(path, event.revision - 1) and event.operation != Operation.REPLACE
+            if is_move and (fresh or event.revision == 1):
+                return renaming
             old, new = None if fresh else catalog.revision(path, event.revision - 1), this
         if any(
             side and (side.blob is None or was_saved_as_hidden(session, catalog, side)) for side in (old, new)
         ):
             return ""
-    return _diff(session, _may_read(call), old, new)
+    return (renaming if is_move else "") + _diff(session, _may_read(call), old, new)
 
 
 def _diff(session: Session, permit: Permit, old: Change | None, new: Change | None) -> str:
@@ -116,13 +122,12 @@ def _diff(session: Session, permit: Permit, old: Change | None, new: Change | No
     if any(side and side.size > MAX_DIFF_BYTES for side in (old, new)):
         return f"{names[0]} and {names[1]} are too large to compare (over {MAX_DIFF_BYTES >> 20} MiB)\n"
     contents = [_content(session, permit, side) for side in (old, new)]
-    if any(b"\0" in content for content in contents):
-        return "" if contents[0] == contents[1] else f"Binary files {names[0]} and {names[1]} differ\n"
-    before, after = ([line.decode(errors="replace") for line in data.splitlines(True)] for data in contents)
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for line in difflib.unified_diff(before, after, names[0], names[1])
-    )
+    if contents[0] == contents[1]:
+        return ""
+    hunks = patch(*contents)
+    if hunks is None:
+        return f"Binary files {names[0]} and {names[1]} differ\n"
+    return f"--- {names[0]}\n+++ {names[1]}\n{hunks}"
 
 
 def _content(session: Session, permit: Permit, change: Change | None) -> bytes:

@@ -1,6 +1,11 @@
 """Taking back what one actor did since a time."""
 
+from contextlib import ExitStack
+
 from sharedosfs.gateway import waiting
+from sharedosfs.gateway.authorship.rewrites import Rewrite, Rewriting
+from sharedosfs.gateway.authorship.undo_merging import NOT_KEPT, UndoMerger
+from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit.claims import reservations
 from sharedosfs.gateway.commit.preserving import keep_for_undo
 from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, put_back, summary
@@ -9,15 +14,27 @@ from sharedosfs.gateway.past import may_read_revision
 from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
-from sharedosfs.policy.paths import StorePath, is_within
+from sharedosfs.policy.paths import StorePath, format_path, is_within
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, Change, Operation
 
 _NO_STEP = Reversal(None, None)
+_MERGE_HINT = "; `undo --merge` takes out the actor's lines and keeps the rest"
 
 
-def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_run: bool = False) -> Undone:
-    """Take back what an actor did, in one commit. What others have changed since is left, and reported."""
+def undo(
+    session: Session,
+    by: str,
+    since_ms: int,
+    path: StorePath = (),
+    *,
+    dry_run: bool = False,
+    merge: bool = False,
+) -> Undone:
+    """Take back what an actor did, in one commit.
+
+    A file that others have changed since is left and reported, or with `merge` loses only the actor's lines.
+    """
     waiting.catch_up_below(session, path)
     call, access = session.call_below(RESTORE, path)
     with call:
@@ -25,6 +42,8 @@ def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_
         plan = _Plan(by, since_ms * 10**6)
         with session.store.read() as catalog:
             plan.choose_states(catalog, path, access, reservations(session, catalog))
+            if merge:
+                plan.merge_entangled(UndoMerger(session, catalog, access, path, plan.undone))
         if not dry_run:
             keep_for_undo(session, [step.now for step in plan.steps.values() if step.now])
         with session.store.read() as catalog:
@@ -33,8 +52,8 @@ def undo(session: Session, by: str, since_ms: int, path: StorePath = (), *, dry_
             plan.keep_what_cannot_move_back()
             drop_impossible(catalog, plan.steps, plan.skipped)
         if not dry_run:
-            put_back(session, call, plan.steps, path)
-    return summary(plan.steps, plan.skipped)
+            plan.commit(session, call, path)
+    return plan.summary()
 
 
 class _Plan:
@@ -43,6 +62,10 @@ class _Plan:
         self._since_ns = since_ns
         self.steps: Plan = {}
         self.skipped: dict[StorePath, str] = {}
+        self.undone: list[Change] = []
+        #: The paths at which someone else has written since the actor did.
+        self._entangled: list[StorePath] = []
+        self._rewrites: list[Rewrite] = []
         #: Where each file that the actor moved was before, by id.
         self._homes: dict[str, StorePath] = {}
 
@@ -50,7 +73,8 @@ class _Plan:
         self, catalog: Catalog, below: StorePath, access: Access, reserved: dict[StorePath, str]
     ) -> None:
         touched, made = set(), set()
-        for change in filter(self._is_undone, catalog.changes()):
+        self.undone = list(filter(self._is_undone, catalog.changes()))
+        for change in self.undone:
             touched.add(change.path)
             if change.operation == Operation.CREATE:
                 made.add(change.id)
@@ -64,6 +88,7 @@ class _Plan:
             last = next(history)
             if last.author != self._by:
                 self.skipped[path] = f"{last.author} has changed it since"
+                self._note_entangled(path, last)
             elif path in reserved:
                 self.skipped[path] = f"{reserved[path]} has it open for writing; revoke that grant first"
             else:
@@ -77,6 +102,40 @@ class _Plan:
                     self.skipped[path] = (
                         f"only its last changes were undone, as {earlier.author} wrote in between"
                     )
+                    self._note_entangled(path, last)
+
+    def _note_entangled(self, path: StorePath, last: Change) -> None:
+        if last.kind != FOLDER:
+            self._entangled.append(path)
+            self.skipped[path] += _MERGE_HINT
+
+    def merge_entangled(self, merger: UndoMerger) -> None:
+        for path in self._entangled:
+            self.skipped[path] = self.skipped[path].removesuffix(_MERGE_HINT)
+        entangled = set(self._entangled)
+        for merging in merger.plan(self._entangled):
+            if merging.obstacle:
+                for path in merging.paths & entangled:
+                    self.skipped[path] += f"; {merging.obstacle}"
+                continue
+            self._rewrites += merging.rewrites
+            for path in merging.paths:
+                self.steps.pop(path, None)
+                self.skipped.pop(path, None)
+
+    def commit(self, session: Session, call: Call, below: StorePath) -> None:
+        with ExitStack() as drafts:
+            with session.store.read() as catalog:
+                merges = Rewriting(session, catalog, self._rewrites, drafts).mutations()
+            put_back(session, call, self.steps, below, last=merges)
+
+    def summary(self) -> Undone:
+        plain = summary(self.steps, self.skipped)
+        restored = {format_path(each.wanted.path) for each in self._rewrites if each.wanted}
+        removed = {format_path(each.now.path) for each in self._rewrites if each.now} - restored
+        return plain._replace(
+            restored=[*plain.restored, *sorted(restored)], removed=[*plain.removed, *sorted(removed)]
+        )
 
     def find_content(self, session: Session, catalog: Catalog) -> None:
         """Give each step its content. Without history, that is kept only where the file ended."""
@@ -92,8 +151,7 @@ class _Plan:
                 self.steps[path] = Reversal(entry, wanted._replace(blob=last.blob, size=last.size))
             else:
                 del self.steps[path]
-                # One reason for both, which tells nothing of what happened in a hidden place.
-                self.skipped[path] = "its earlier content was not kept, or went where you may not read it"
+                self.skipped[path] = NOT_KEPT
 
     def keep_what_cannot_move_back(self) -> None:
         """Leave a moved file where it is if it cannot return, or it would be at neither name."""

@@ -1,13 +1,15 @@
 """Adding notes to a digest: one set of decisions, then one commit."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.gateway import lookup, waiting
+from sharedosfs.gateway.authorship.credits import DigestAuthorship, note_folded
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_new_name
-from sharedosfs.gateway.commit.mutations import Remove, Unchanged
+from sharedosfs.gateway.commit.mutations import Alongside, Mutation, Remove, Unchanged
 from sharedosfs.gateway.commit.writes import staged_edit
 from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.needs import append_need
@@ -37,10 +39,12 @@ def add_to_digest(
     *,
     delete: bool = False,
     dry_run: bool = False,
+    is_framing: Callable[[str], bool] = lambda _: False,
 ) -> FileInfo | None:
     """Append what `compose` makes of the digest so far and the sources. Returns the digest, if there is one.
 
-    Nothing is changed if any of these files changes meanwhile.
+    Nothing is changed if any of these files changes meanwhile. `is_framing` knows the lines that
+    `compose` adds of its own; the others keep the sources' authors.
     """
     base = waiting.find_visible(session, digest)
     on_sources: tuple[Action, ...] = ("read", "delete") if delete else ("read",)
@@ -62,12 +66,19 @@ def add_to_digest(
         before = read(lookup.as_file(base)) if base else b""
         if before.decode(errors="ignore").encode() != before:
             raise InvalidInput(f"the digest {show_path(digest)} is not UTF-8; convert it, or choose another")
-        notes = [Note(entry.path, entry.revision, as_text(read(entry), entry.path)) for entry in entries]
+        logs = {entry: read(entry) for entry in entries}
+        notes = [Note(entry.path, entry.revision, as_text(data, entry.path)) for entry, data in logs.items()]
         added = compose(as_text(before, digest), notes).encode(errors="replace")
         if dry_run or not (added or delete):
             return describe(session, base, written=True) if base else None
-        others = [Remove(each.path, each) if delete else Unchanged(each.path, each) for each in entries]
+        others: list[Mutation] = [
+            Remove(each.path, each) if delete else Unchanged(each.path, each) for each in entries
+        ]
+        if delete:
+            others.append(Alongside(digest, partial(note_folded, deleted=sources)))
         if added:
+            authorship = DigestAuthorship(session, base, before, logs, before + added, is_framing)
+            others.append(Alongside(digest, partial(authorship.store, digest=digest)))
             with staged_edit(session, digest, base, before + added) as write:
                 write.operation = Operation.APPEND if base else None
                 commit(session, call, write, *others, durable=True)

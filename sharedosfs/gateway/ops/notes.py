@@ -1,9 +1,13 @@
 """What the memory tools need of the gateway: finding notes, and reading them as text."""
 
+from contextlib import suppress
 from datetime import date
+from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway import waiting
+from sharedosfs.gateway.authorship.blame import split_text
+from sharedosfs.gateway.authorship.credits import Credit, credit_of_whole, credits_of
 from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
@@ -12,6 +16,7 @@ from sharedosfs.text.dates import day_in
 from sharedosfs.text.decoding import UnreadableError, decode
 
 _NOTE_SUFFIXES = (".md", ".markdown", ".txt")
+_NOT_LINES = (b"%PDF-", b"PK\x03\x04")
 
 
 def known_files(session: Session, path: StorePath) -> list[Entry]:
@@ -57,8 +62,23 @@ def as_text(content: bytes, path: StorePath) -> str:
         raise InvalidInput(f"{show_path(path)} is not text") from None
 
 
-def peek(session: Session, path: StorePath, limit: int) -> tuple[Entry, bytes]:
-    """Read a file's start. The stale-save guard does not count this: see `View.count_as_read`."""
+class CreditedNote(NamedTuple):
+    entry: Entry
+    #: None for a file that has no lines, such as a PDF.
+    text: str | None
+    is_whole: bool
+    #: One for each line; or one for all of a file without lines.
+    credits: list[Credit]
+
+
+def peek(session: Session, path: StorePath, limit: int) -> CreditedNote:
+    """Read a file's start, and who wrote it. The guard does not count this: see `View.count_as_read`."""
     with session.call("read", path) as call:
         entry = call.entry = waiting.require_file(session, path)
-        return entry, read_content(session, call.permit, entry, limit)
+        content = read_content(session, call.permit, entry, limit)
+    is_whole = entry.size <= len(content)
+    with suppress(UnreadableError):
+        if not content.startswith(_NOT_LINES):
+            text = decode(content)
+            return CreditedNote(entry, text, is_whole, credits_of(session, entry, split_text(text)))
+    return CreditedNote(entry, None, is_whole, [credit_of_whole(session, entry)])

@@ -1,0 +1,38 @@
+"""The owner's review of what others have changed. Only the administrator reaches it."""
+
+from sharedosfs.admin.review.deciding import accept, reject
+from sharedosfs.admin.review.listing import backlog, blame, changes, content_of, decisions, show, version
+from sharedosfs.admin.review.reopening import reopen
+from sharedosfs.admin.review.results import (
+    Backlog,
+    ChangeInfo,
+    ClashInfo,
+    DecisionInfo,
+    HunkInfo,
+    Outcome,
+    SkippedInfo,
+)
+from sharedosfs.admin.review.terms import ReviewConflict
+from sharedosfs.gateway.history.blaming import BlameLine
+
+__all__ = [
+    "Backlog",
+    "BlameLine",
+    "ChangeInfo",
+    "ClashInfo",
+    "DecisionInfo",
+    "HunkInfo",
+    "Outcome",
+    "ReviewConflict",
+    "SkippedInfo",
+    "accept",
+    "backlog",
+    "blame",
+    "changes",
+    "content_of",
+    "decisions",
+    "reject",
+    "reopen",
+    "show",
+    "version",
+]

@@ -1,0 +1,192 @@
+"""Turning files into given versions in one commit, with a rename wherever the version has another path."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from sharedosfs.gateway.authorship.net_changes import Track
+from sharedosfs.gateway.authorship.versions import Contents
+from sharedosfs.gateway.commit.claims import reservations
+from sharedosfs.gateway.commit.mutations import Attributes, MakeFolder, MakeLink, Move, Mutation, Remove
+from sharedosfs.gateway.commit.restores import FreeIds, NoteReturn, Reversal
+from sharedosfs.gateway.commit.writes import Origin, Write
+from sharedosfs.gateway.session import Session
+from sharedosfs.policy.paths import StorePath, name_from_bytes, show_path
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
+from sharedosfs.store.reviews import Version, key_of
+from sharedosfs.store.transaction import Transaction
+
+
+@dataclass(eq=False)
+class Rewrite:
+    now: Entry | None
+    wanted: Version | None
+    contents: Contents
+    #: RESTORE leaves lines that come back with their authors. None makes them the writer's.
+    operation: Operation | None = Operation.RESTORE
+    #: For a file that comes back, the change that deleted it.
+    ending: Change | None = None
+
+    @classmethod
+    def of_track(
+        cls,
+        catalog: Catalog,
+        track: Track,
+        wanted: Version | None,
+        operation: Operation | None = Operation.RESTORE,
+    ) -> "Rewrite":
+        if track.current:
+            return cls(catalog.entry(track.current.path), wanted, track.contents, operation)
+        return cls(None, wanted, track.contents, operation, track.changes[-1])
+
+    @property
+    def stays(self) -> bool:
+        """Whether the same file is there afterwards, at one path or another."""
+        return self.now is not None and self.wanted is not None and self.now.kind == self.wanted.kind
+
+    @property
+    def path(self) -> StorePath:
+        side = self.wanted or self.now
+        return side.path if side else ()
+
+
+def obstacles(session: Session, catalog: Catalog, rewrites: Sequence[Rewrite]) -> dict[Rewrite, str]:
+    """Those that cannot be carried out, even together with the others, each with the reason."""
+    reserved = reservations(session, catalog)
+    offline = session.store.engine.tree.offline_roots()
+    found: dict[Rewrite, str] = {}
+    for rewrite in rewrites:
+        for path in (side.path for side in (rewrite.now, rewrite.wanted) if side):
+            if path in reserved:
+                found[rewrite] = f"{reserved[path]} has it open for writing; revoke that grant first"
+            elif path[0] in offline or path[0] not in session.store.roots:
+                found[rewrite] = f"the root {show_path(path[:1])} is offline, or has been removed"
+    while more := dict(_in_the_way(catalog, [each for each in rewrites if each not in found])):
+        found |= more
+    return found
+
+
+def _in_the_way(catalog: Catalog, rewrites: Sequence[Rewrite]) -> Iterator[tuple[Rewrite, str]]:
+    leaving = {rewrite.now.path for rewrite in rewrites if rewrite.now}
+    arriving = {rewrite.wanted.path: rewrite for rewrite in reversed(rewrites) if rewrite.wanted}
+    needed = {folder for path in arriving for folder in _folders_above(path)}
+
+    def kind_afterwards(path: StorePath) -> str | None:
+        side = arriving[path].wanted if path in arriving else None if path in leaving else catalog.entry(path)
+        return side.kind if side else None
+
+    for rewrite in rewrites:
+        now, wanted = rewrite.now, rewrite.wanted
+        if now and now.kind == FOLDER and not rewrite.stays:
+            staying = (child for child in catalog.children(now.path) if child.path not in leaving)
+            if now.path in needed or any(staying):
+                yield rewrite, "the folder holds other files now"
+        if wanted is None:
+            continue
+        is_taken = wanted.path not in leaving and catalog.entry(wanted.path) is not None
+        if is_taken or arriving[wanted.path] is not rewrite:
+            yield rewrite, f"another file has the name {show_path(wanted.path)} now"
+        elif any(kind_afterwards(folder) not in (None, FOLDER) for folder in _folders_above(wanted.path)):
+            yield rewrite, "a file now stands where its folder was"
+
+
+def _folders_above(path: StorePath) -> list[StorePath]:
+    return [path[:depth] for depth in range(2, len(path))]
+
+
+@dataclass
+class _MoveOnward(Move):
+    """A move of what an earlier mutation of the same change set has left."""
+
+    earlier: Mutation | None = None
+
+    def apply(self, session: Session, transaction: Transaction) -> Entry:
+        if self.earlier:
+            self.source = self.earlier.result
+        return super().apply(session, transaction)
+
+
+class Rewriting:
+    """The mutations for rewrites that have no obstacles. Their content is held in `drafts`."""
+
+    def __init__(
+        self, session: Session, catalog: Catalog, rewrites: Sequence[Rewrite], drafts: ExitStack
+    ) -> None:
+        self._session = session
+        self._catalog = catalog
+        self._drafts = drafts
+        self._rewrites = sorted(rewrites, key=lambda rewrite: rewrite.path)
+        self._free_ids = FreeIds(catalog, set())
+        self._folder_modes = {r.path: r.wanted.mode for r in rewrites if r.wanted and r.wanted.kind == FOLDER}
+        self._folders_made: set[StorePath] = set()
+
+    def mutations(self) -> list[Mutation]:
+        going = [rewrite.now for rewrite in self._rewrites if rewrite.now and not rewrite.stays]
+        going.sort(key=lambda entry: entry.path, reverse=True)
+        first: list[Mutation] = [Remove(entry.path, entry) for entry in going if entry.kind != FOLDER]
+        last: list[Mutation] = [Remove(entry.path, entry) for entry in going if entry.kind == FOLDER]
+        removed = {mutation.path for mutation in first}
+        arrivals: list[tuple[Rewrite, Mutation | None]] = []
+        for rewrite in self._rewrites:
+            now, wanted = rewrite.now, rewrite.wanted
+            if wanted and now and rewrite.stays:
+                written = None if rewrite.contents.same(_version(now), wanted) else self._write(rewrite, now)
+                first += [written] if written else []
+                if wanted.path == now.path:
+                    continue
+                if self._is_blocked(wanted.path, removed):
+                    # Files that swap names must step aside first.
+                    aside = (now.path[0], f".moving-{os.urandom(6).hex()}")
+                    first.append(_MoveOnward(aside, now, earlier=written))
+                    arrivals.append((rewrite, first[-1]))
+                else:
+                    first += [*self._folders_for(wanted.path), _MoveOnward(wanted.path, now, earlier=written)]
+            elif wanted:
+                arrivals.append((rewrite, None))
+        for rewrite, stepped_aside in arrivals:
+            last += self._folders_for(rewrite.path)
+            if stepped_aside and rewrite.now:
+                last.append(_MoveOnward(rewrite.path, rewrite.now, earlier=stepped_aside))
+            else:
+                last.append(self._write(rewrite, None))
+                if rewrite.ending and rewrite.ending.path != rewrite.path:
+                    last.append(NoteReturn(rewrite.path, key_of(rewrite.ending)))
+        return first + last
+
+    def _is_blocked(self, path: StorePath, removed: set[StorePath]) -> bool:
+        there = (self._catalog.entry(each) for each in (*_folders_above(path), path) if each not in removed)
+        return any(entry and (entry.path == path or entry.kind != FOLDER) for entry in there)
+
+    def _folders_for(self, path: StorePath) -> list[Mutation]:
+        missing = [folder for folder in _folders_above(path) if folder not in self._folders_made]
+        self._folders_made.update(missing)
+        return [MakeFolder(folder, self._folder_modes.get(folder), if_missing=True) for folder in missing]
+
+    def _write(self, rewrite: Rewrite, over: Entry | None) -> Mutation:
+        wanted, store = rewrite.wanted, self._session.store
+        assert wanted is not None
+        path = over.path if over else wanted.path
+        if wanted.kind == FOLDER:
+            return MakeFolder(path, wanted.mode, if_missing=True)
+        file_id = None if over else self._old_id(wanted)
+        if wanted.kind == LINK:
+            return MakeLink(path, name_from_bytes(rewrite.contents.read(wanted)), wanted.mode, file_id, over)
+        draft = self._drafts.enter_context(store.drafts.temporary())
+        draft.extend(rewrite.contents.source(wanted))
+        content = store.stage(draft, path, store.settings.keeps_history(path, wanted.size, over))
+        # Thousands may be staged at once.
+        draft.close()
+        attributes = Attributes() if over else Attributes(mode=wanted.mode)
+        if file_id:
+            attributes["id"] = file_id
+        return Write(path, over, content, Origin.HISTORY, rewrite.operation, attributes)
+
+    def _old_id(self, wanted: Version) -> str | None:
+        last = next(self._catalog.history(wanted.path, 1), None)
+        return self._free_ids.take(Reversal(None, last)) if last and last.id == wanted.id else None
+
+
+def _version(entry: Entry) -> Version:
+    return Version(entry.path, entry.kind, entry.id, entry.mode, entry.size, entry.blob)
