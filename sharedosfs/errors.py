@@ -62,6 +62,10 @@ class NotFound(SharedOSError):
     code = "not_found"
 
 
+class Absent(Hidden, NotFound):
+    """Missing or hidden, where any note could be hidden by its tags and so the two must look alike."""
+
+
 class AlreadyExists(SharedOSError):
     errno = errnos.EEXIST
     code = "already_exists"

@@ -31,4 +31,4 @@ def old_content_needs(path: StorePath, whole: bool = False) -> list[Need]:
 
 
 def restore_needs(path: StorePath, whole: bool = False) -> list[Need]:
-    return [*old_content_needs(path, whole), Need(RESTORE, path, whole)]
+    return [Need(action, path, whole, spares_hidden=True) for action in (*OLD_CONTENT, RESTORE)]

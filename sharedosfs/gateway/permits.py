@@ -15,6 +15,10 @@ class Need(NamedTuple):
     path: StorePath
     #: For all that is or could be below the path, as moving or deleting a folder needs.
     whole: bool = False
+    #: For a whole folder, the one whose files are to be there and must not be hidden; None for its own.
+    filled_from: StorePath | None = None
+    #: For a whole folder, whether the call leaves hidden files alone, so that they need not stop it.
+    spares_hidden: bool = False
 
 
 @dataclass(slots=True)

@@ -1,15 +1,26 @@
 """One access context: an actor and a purpose on one store. All authorization is decided here."""
 
 import threading
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple, NoReturn, Self
 
-from sharedosfs.errors import Denied, Hidden, InvalidInput, ReadOnly, SharedOSError, SplitAuthority
+from sharedosfs.errors import (
+    Absent,
+    Denied,
+    Hidden,
+    InvalidInput,
+    NotFound,
+    ReadOnly,
+    SharedOSError,
+    SplitAuthority,
+)
 from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.guard import Guard
 from sharedosfs.gateway.permits import Need, Permit
+from sharedosfs.gateway.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, READER, Action
 from sharedosfs.policy.addresses import EXTERNAL, Address
@@ -18,9 +29,12 @@ from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
+from sharedosfs.store.hiding.book import EMPTY_BOOK, read_book
+from sharedosfs.store.roots import unserved_roots
 from sharedosfs.store.store import Store
 
 _READ_ONLY_ACTIONS = frozenset({*READER, "snapshot:list"})
+_SETTINGS_READ_EVERY_MS = 250
 _CHANGING_ACTIONS: tuple[Action, ...] = ("create", "replace", "append")
 
 
@@ -69,7 +83,13 @@ class Session:
         self.lapsed: set[str] = set()
         #: Files that an editor has renamed to a backup, by the name that it is about to write again.
         self.backed_up: dict[StorePath, Backup] = {}
+        #: The last files that this actor has hidden from itself by a tag or property, until it is told.
+        self.hidden_by_itself: deque[StorePath] = deque(maxlen=50)
         self._grants: dict[str, Grant] = {}
+        self._book = EMPTY_BOOK
+        self._removed_roots = frozenset[str]()
+        self._settings_stamp: tuple[int, ...] = ()
+        self._settings_read_at = 0
         self._has_unrecorded_expiry = False
         self._loading = threading.RLock()
         self.refresh()
@@ -99,11 +119,13 @@ class Session:
     def refresh(self) -> Access:
         """Catch up with other processes and with the clock. Raises if the grants cannot be read."""
         self.catalog_cache.catch_up()
-        if self.catalog_cache.counters.grants != self.grants_version:
+        now = self.store.now_ms()
+        if self.catalog_cache.counters.grants != self.grants_version or self._are_settings_edited(now):
             with self.store.read() as catalog:
                 self._load_access(catalog)
+            now = self.store.now_ms()
         access = self.access
-        if not access.valid_from <= self.store.now_ms() < access.valid_until:
+        if not access.valid_from <= now < access.valid_until:
             self._compile()
             self._end_expired()
         return self.access
@@ -115,12 +137,24 @@ class Session:
         elif self.store.now_ms() >= self.access.valid_until:
             self._compile()
 
+    def _are_settings_edited(self, now: int) -> bool:
+        """A root that someone deletes from `settings.json` must stop being served."""
+        if 0 <= now - self._settings_read_at < _SETTINGS_READ_EVERY_MS:
+            return False
+        self._settings_read_at = now
+        return self.store.reread_settings() != self._settings_stamp
+
     def _load_access(self, catalog: Catalog) -> None:
-        version = catalog.counters().grants
-        grants = grants_for(catalog.reader, self.actor)
+        version, stamp = catalog.counters().grants, self.store.reread_settings()
+        grants, book = grants_for(catalog.reader, self.actor), read_book(catalog.reader)
+        self.store.follow_settings_within(catalog.reader)
+        removed_roots = unserved_roots(catalog, self.store.settings)
         with self._loading:
-            if version > self.grants_version:
-                self._grants = grants
+            if version > self.grants_version or (
+                version == self.grants_version and stamp != self._settings_stamp
+            ):
+                self._grants, self._book = grants, book
+                self._removed_roots, self._settings_stamp = removed_roots, stamp
                 self._compile()
                 self.grants_version = version
                 # Makes the next refresh look for grants that have expired unseen.
@@ -150,11 +184,16 @@ class Session:
         access = self.refresh()
         self.audit.require_working()
         self.check_mode(action)
+        self._refuse_if_absent(Need(action, path), has_past=action in ("stat", "snapshot:restore"))
+        access = self.access
         permissions = access.at(path)
         candidates = permissions.grants_at_or_below(action)
         free = [grant for grant in permissions.whole_folder_grants(action) if not grant.constraints.max_uses]
         limited = [] if free else [grant for grant in candidates if grant.constraints.max_uses]
         spent = {grant.id for grant in limited if not self._spend([[grant]])}
+        if free and permissions.may_hide_below:
+            # They might reach what is hidden from the others, and have not been paid for.
+            spent = {grant.id for grant in candidates if grant.constraints.max_uses}
         usable = free or [grant for grant in candidates if grant.id not in spent]
         if not usable:
             self.refuse(Need(action, path), exhausted=bool(spent))
@@ -173,11 +212,11 @@ class Session:
         choices = []
         for need in needs:
             self.check_mode(need.action)
-            permissions = access.at(need.path)
+            if access.label_words:
+                self._refuse_if_absent(need, has_past=any(each.action == "snapshot:list" for each in needs))
+                access = self.access
             grants = (
-                permissions.whole_folder_grants(need.action)
-                if need.whole
-                else permissions.grants.get(need.action)
+                self.whole_folder_grants(need) if need.whole else access.at(need.path).grants.get(need.action)
             )
             choices.append(grants or self.refuse(need))
         if one_grant:
@@ -190,6 +229,33 @@ class Session:
             self.refuse(needs[-1], exhausted=True)
         chosen = chosen * len(needs) if one_grant else chosen
         return [Permit(need.action, need.path, grant) for need, grant in zip(needs, chosen, strict=True)]
+
+    def whole_folder_grants(self, need: Need) -> tuple[Grant, ...]:
+        """The grants that allow the action on everything in the folder, with nothing there hidden now."""
+        with self.store.read() as catalog:
+            return whole_folder_grants(self.access, catalog, need)
+
+    def _refuse_if_absent(self, need: Need, *, has_past: bool) -> None:
+        """Answer for a missing file as for a hidden one, or an actor could guess the names of tagged notes.
+
+        A mount needs no such care: its lookup gives ENOENT for both.
+        """
+        path, cache = need.path, self.catalog_cache
+        if need.action == "create" or not (self.waits_for_peers and self.access.may_hide_by_content(path)):
+            return
+        if cache.entry(path) or path in cache.claims or not self.access.at(path).visible:
+            return
+        if self.store.notice_outside_edits(path, 0):
+            self.refresh()
+        with self.store.read() as catalog:
+            if catalog.entry(path) or (has_past and catalog.last_revision(path)):
+                return
+        self.audit.add(self.audit.record("failed", need.action, path, reason=NotFound.code))
+        raise self.not_there(path)
+
+    def not_there(self, path: StorePath) -> Hidden:
+        kind = Absent if self.access.may_hide_by_content(path) else Hidden
+        return kind(f"{show_path(path)} does not exist, or {self.actor} has no grant for it")
 
     def permit_read(self, path: StorePath) -> Permit:
         """`authorize` for the opening of a file that has just been looked up: a mount's hottest path."""
@@ -303,7 +369,7 @@ class Session:
                 f"{self.actor} has used up its grant for {action} on {shown}; ask for another", reason
             )
         if not (permissions.visible or (action == "create" and self.access.at(path[:-1]).visible)):
-            raise Hidden(f"{shown} does not exist, or {self.actor} has no grant for it")
+            raise self.not_there(path)
         extent = " and everything that could be in it" if need.whole else ""
         allowed = (
             f"here it may: {', '.join(permissions.grants)}" if permissions.grants else "it has no action here"
@@ -339,7 +405,15 @@ class Session:
 
     def _compile(self) -> None:
         with self._loading:
-            self.access = Access(self._grants, self.actor, self.purpose, self.store.now_ms())
+            self.access = Access(
+                self._grants,
+                self.actor,
+                self.purpose,
+                self.store.now_ms(),
+                self._book.rules,
+                self._book.marks,
+                self._removed_roots,
+            )
 
     def _has_expired(self, grant: Grant) -> bool:
         return (

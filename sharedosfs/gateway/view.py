@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, NoReturn
 
-from sharedosfs.errors import Hidden
 from sharedosfs.gateway import content, waiting
 from sharedosfs.gateway.audit_buffer import Outcome
 from sharedosfs.gateway.commit.claims import claims_near
@@ -17,7 +16,7 @@ from sharedosfs.policy.access import Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, Action
 from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Capability, Constraints
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import TOP as TOP
 from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.store import Readable as Readable
@@ -116,7 +115,12 @@ class View:
         session = self._session
         if not session.refresh().at(path).visible:
             session.audit.add_refused_lookup(path)
-            raise Hidden(f"{show_path(path)} does not exist, or {session.actor} has no grant for it")
+            raise session.not_there(path)
+
+    def take_hidden_by_itself(self) -> list[StorePath]:
+        """The files that the actor has hidden from itself by saving them, since the last call."""
+        hidden = self._session.hidden_by_itself
+        return [hidden.popleft() for _ in range(len(hidden))]
 
     def find(self, path: StorePath) -> Entry | None:
         """What is at the path, outside edits included. None if nothing is, or it is hidden."""

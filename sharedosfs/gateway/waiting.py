@@ -5,7 +5,7 @@ A mount must not block, so for its session these functions do not wait: the moun
 Nothing here authorizes. It is for operations that have a permit, and is closed to adapters.
 """
 
-from sharedosfs.errors import Hidden, NotFound
+from sharedosfs.errors import NotFound
 from sharedosfs.gateway import lookup
 from sharedosfs.gateway.commit.claims import claims_near, is_live
 from sharedosfs.gateway.commit.recovery import finish_dead_saves
@@ -30,7 +30,7 @@ def find_visible(session: Session, path: StorePath) -> Entry | None:
 def require(session: Session, path: StorePath) -> Entry:
     access, entry = session.access, find(session, path)
     if session.access is not access and access.at(path).visible and not session.access.at(path).visible:
-        raise Hidden(f"{show_path(path)} does not exist, or {session.actor} has no grant for it")
+        raise session.not_there(path)
     if entry is None:
         raise NotFound(f"{show_path(path)} does not exist{_suggest_twin(session, path)}")
     return entry

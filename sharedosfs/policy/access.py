@@ -264,6 +264,15 @@ class Access:
             permissions = permissions.child(name)
         return permissions
 
+    def may_hide_by_content(self, path: StorePath) -> bool:
+        """Whether a tag or property could hide a note at the path, or at a name above it."""
+        return any(
+            reach.hiding
+            and reach.hiding.labels
+            and (is_within(path, reach.path) or is_within(reach.path, path))
+            for reach in self._reaches
+        )
+
     def holds_path(self, path: StorePath) -> bool:
         """Whether a hold rule covers the path, by a path or a pattern."""
         folded = fold_path(path)

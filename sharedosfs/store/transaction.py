@@ -100,6 +100,7 @@ class Transaction(Catalog):
             blob, tail = None, blobs.store(self.writer, blobs.prepare_small(data))
         else:
             blob = tail = blobs.store_append(self.writer, before.blob, data)
+        self.hiding.appended(before, data)
         after = before._replace(size=before.size + len(data), blob=blob, mtime_ns=self.now_ns)
         return self._put(before, after, Operation.APPEND, Step(before, None, tail=tail))
 

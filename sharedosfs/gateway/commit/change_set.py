@@ -1,13 +1,16 @@
 """The one way in which an actor's changes are committed: of one file or of many, all or nothing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit import rehearsing
-from sharedosfs.gateway.commit.mutations import Mutation
+from sharedosfs.gateway.commit.mutations import Move, Mutation
 from sharedosfs.gateway.commit.preserving import keep_for_undo
+from sharedosfs.gateway.commit.writes import Append, Write
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.engine import EVERYTHING
@@ -84,6 +87,15 @@ class ChangeSet:
                 self._log_calls(transaction)
         for mutation in mutations:
             mutation.inform(session.guard)
+        if session.access.label_words:
+            self._note_hidden(mutations)
+
+    def _note_hidden(self, mutations: list[Mutation]) -> None:
+        """An actor that writes a hidden tag is told where its note has gone."""
+        written = [each.path for each in mutations if isinstance(each, Write | Append | Move)]
+        with suppress(SharedOSError):
+            access = self._session.refresh()
+            self._session.hidden_by_itself += (path for path in written if not access.at(path).visible)
 
     def _commit_if_large(self, mutations: list[Mutation], paths: list[StorePath], depth: int) -> bool:
         if sum(mutation.extent(self._session) for mutation in mutations) < rehearsing.LARGE:

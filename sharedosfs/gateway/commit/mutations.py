@@ -7,7 +7,13 @@ from typing import TypedDict
 
 from sharedosfs.errors import AlreadyExists, Conflict, NotEmpty
 from sharedosfs.gateway.commit import rehearsing
-from sharedosfs.gateway.commit.checks import Overtaken, check_overwrite, check_unchanged, check_version
+from sharedosfs.gateway.commit.checks import (
+    Overtaken,
+    check_none_hidden,
+    check_overwrite,
+    check_unchanged,
+    check_version,
+)
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.symlinks import check_link
 from sharedosfs.gateway.guard import Guard
@@ -224,6 +230,7 @@ class Delete(Mutation):
         if is_folder and not self.recursive and not transaction.is_empty(self.path):
             raise NotEmpty(f"the folder {show_path(self.path)} is not empty; delete it recursively")
         self.result, self.subtree = now, transaction.subtree(now)
+        check_none_hidden(session, transaction, (entry.path for entry in self.subtree[1:]), "delete")
         check_version(session, self.path, self.subtree, self.expect)
         check_unreserved(session, transaction, self.path)
         for entry in reversed(self.subtree):
@@ -277,6 +284,11 @@ class Move(Mutation):
         check_unreserved(session, transaction, source.path)
         check_unreserved(session, transaction, self.path)
         self.carried = transaction.subtree(source)
+        inside = [entry.path[len(source.path) :] for entry in self.carried[1:]]
+        check_none_hidden(session, transaction, (source.path + rest for rest in inside), "delete")
+        check_none_hidden(
+            session, transaction, (self.path + rest for rest in inside), "replace" if replaced else "create"
+        )
         for entry in self.carried:
             if entry.kind == LINK:
                 check_link(session, self.path + entry.path[len(source.path) :], entry.link_target)

@@ -17,7 +17,7 @@ from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, 
 from sharedosfs.gateway.needs import (
     restore_needs,
 )
-from sharedosfs.gateway.past import may_read_revision, was_saved_as_hidden
+from sharedosfs.gateway.past import is_withheld, may_read_revision
 from sharedosfs.gateway.permits import Need
 from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.session import Session
@@ -129,6 +129,10 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
     whole = not _is_one_file(session, path)
     with session.call_needing(*restore_needs(path, whole)) as call:
         waiting.catch_up_below(session, path)
+        if session.access.has_exclusions:
+            # What the plan leaves out as hidden must still be all that is, at the commit.
+            session.check_call(call)
+            call.decided_under = session.access
         with session.store.read() as catalog:
             snapshot = find_snapshot(catalog, path, name)
             call.extra = {"snapshotId": snapshot.id}
@@ -167,6 +171,7 @@ def _plan(
         # The folders and links of a repository belong with its files, which no snapshot holds.
         if (
             len(path) < 2
+            or not all(session.access.at(path).allows(need.action) for need in restore_needs(path))
             or Reversal(entry, change).changes_nothing
             or (is_folder and no_history.match((*path, "")))
         ):
@@ -178,8 +183,8 @@ def _plan(
                 skipped[path] = "it has no history now, so it was left alone"
         elif change and not is_folder and change.blob is None:
             skipped[path] = "its content in the snapshot has been purged"
-        elif change and not is_folder and was_saved_as_hidden(session, catalog, change):
-            skipped[path] = "it was renamed over a file that you may not read"
+        elif change and not is_folder and is_withheld(session, catalog, change):
+            skipped[path] = "its content in the snapshot is hidden from you"
         else:
             plan[path] = Reversal(entry, change)
     return plan, skipped

@@ -82,7 +82,7 @@ def _rename(
     entry, replaced = waiting.find_visible(session, source), waiting.find_visible(session, target)
     whole = entry is not None and entry.kind == FOLDER
     needs = [Need("read", source, whole), Need("delete", source, whole)]
-    needs.append(Need("replace" if replaced and overwrite else "create", target, whole))
+    needs.append(Need("replace" if replaced and overwrite else "create", target, whole, filled_from=source))
     with session.call_with(*session.authorize(*needs, one_grant=True, splittable=replaced is None)) as call:
         call.extra = {"operationId": new_id(), "from": format_path(source), "to": format_path(target)}
         entry = call.entry = entry or waiting.require(session, source)

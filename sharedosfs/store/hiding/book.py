@@ -97,7 +97,7 @@ class RuleBook:
         return found
 
 
-_EMPTY = RuleBook(Sources((), ()), {})
+EMPTY_BOOK = RuleBook(Sources((), ()), {})
 # An edition's name is random, so it stands for the same book in every store and transaction.
 _editions: dict[bytes, RuleBook] = {}
 
@@ -106,7 +106,7 @@ def read_book(reader: Reader) -> RuleBook:
     """Costs one look-up, unless the book has changed."""
     edition = reader.get("meta", _EDITION)
     if edition is None:
-        return _EMPTY
+        return EMPTY_BOOK
     return _editions.get(edition) or _remember(edition, _load(reader))
 
 

@@ -56,6 +56,8 @@ class Contents:
         self._tree = tree
         #: Where a file without history has its bytes until the commit: in a draft, or at its old path.
         self.pending: dict[StorePath, str | Entry] = {}
+        #: What the commit is going to append to such a file.
+        self.tails: dict[StorePath, bytes] = {}
 
     def labels(self, revision: Entry | Change, words: frozenset[str]) -> NoteLabels:
         name = note_name(revision.path) if words and revision.size else None
@@ -88,4 +90,4 @@ class Contents:
         if descriptor is None:
             return b""
         with closing(OpenFile(descriptor, os.fstat(descriptor).st_size)) as file:
-            return file.read(0, length)
+            return (file.read(0, length) + self.tails.get(revision.path, b""))[:length]

@@ -34,6 +34,10 @@ class _Written(NamedTuple):
     #: Where it was, if it has only been moved.
     moved_from: Entry | None
 
+    @property
+    def is_trusted(self) -> bool:
+        return self.entry.author in _TRUSTED
+
 
 class Tracker:
     """Hears what one transaction does, and judges it at the end."""
@@ -66,6 +70,10 @@ class Tracker:
         if earlier := self._written.get(entry.path):
             before, moved_from = earlier.before, earlier.moved_from and moved_from
         self._written[entry.path] = _Written(entry, before, moved_from)
+
+    def appended(self, before: Entry, data: bytes) -> None:
+        if before.blob is None and self.book.sources.by_id:
+            self._contents.tails[before.path] = self._contents.tails.get(before.path, b"") + data
 
     def vacated(self, path: StorePath) -> None:
         self._written.pop(path, None)
@@ -110,12 +118,13 @@ class Tracker:
             self._judge(written)
         files = [each for each in self._written.values() if sketches.is_compared(each.entry)]
         visible = [each for each in files if not self._sample_if_hidden(each)]
-        if self._author in _TRUSTED and files:
-            self._find_hard_links(files)
-            self._find_copies(files)
+        if trusted := [each for each in files if each.is_trusted]:
+            self._find_hard_links(trusted)
+            self._find_copies(trusted)
             visible = [each for each in files if not self._sample_if_hidden(each)]
         for written in visible:
-            if written.entry.path in self._prints:
+            # Without history, its sample is all that its next revision will know of its past.
+            if written.entry.path in self._prints or not written.entry.versioned:
                 self._sample_visible(written.entry)
         return self.book.save(self._writer)
 
@@ -157,15 +166,10 @@ class Tracker:
         labels = self._contents.labels(entry, book.sources.words) if entry.kind == FILE else None
         marks = book.marks_at(path)
         for source in book.sources.of_content if marks or (labels and any(labels)) else ():
-            if labels and source.selector.covers_labels(labels) and not self._is_own_draft(path, source):
+            if labels and source.selector.covers_labels(labels) and not _is_own_draft(written, source):
                 marking.mark_content(book, self._catalog, source.id, path)
             elif source.id in marks and marks[source.id].reason == Reason.CONTENT:
                 marking.unmark_content(book, self._catalog, source.id, path)
-
-    def _is_own_draft(self, path: StorePath, source: Source) -> bool:
-        """An agent that saves through a temporary file must still be able to rename it over the note."""
-        is_bound = self._author not in _TRUSTED and not source.exempts(self._author)
-        return is_bound and (is_temporary(path[-1]) or not is_note(path[-1]))
 
     def _forget_earlier_file(self, entry: Entry) -> None:
         """A name outlives its file. Unless this is the same note saved anew, only its past stays hidden."""
@@ -274,10 +278,25 @@ class Tracker:
 
     def _past_prints(self, entry: Entry) -> Prints:
         earlier = self._catalog.revision(entry.path, entry.revision - 1)
-        return self._contents.prints(earlier) if earlier and earlier.kind == FILE else frozenset()
+        if earlier is None or earlier.kind != FILE:
+            return frozenset()
+        if earlier.blob:
+            return self._contents.prints(earlier)
+        kinds = (sketches.HIDDEN, sketches.VISIBLE)
+        known = filter(None, (sketches.sketch_at(self._writer, kind, entry.path) for kind in kinds))
+        return frozenset(
+            each for sketch in known if sketch.revision == earlier.revision for each in sketch.sample
+        )
 
     def _last_revision(self, path: StorePath) -> Change | None:
         return self._catalog.revision(path, self._catalog.last_revision(path))
+
+
+def _is_own_draft(written: _Written, source: Source) -> bool:
+    """An agent that saves through a temporary file must still be able to rename it over the note."""
+    name = written.entry.path[-1]
+    is_bound = not (written.is_trusted or source.exempts(written.entry.author))
+    return is_bound and (is_temporary(name) or not is_note(name))
 
 
 def _after_rename(rule: Rule, source: StorePath, target: StorePath) -> Rule:
