@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sharedosfs.errors import SharedOSError, Unavailable
 from sharedosfs.store.engine import BARRIER_WAIT, GRANTS_WAIT, Answerer, Message, Peer
@@ -44,6 +45,17 @@ _FORGET_OLD = (
 )
 
 
+class _Mount(NamedTuple):
+    id: str
+    about: bytes
+    #: The last commit or barrier for which it has answered the message at hand.
+    answered: int
+
+
+def _mounts(rows: Rows) -> list[_Mount]:
+    return [_Mount(mount_id.decode(), about, number(answered)) for mount_id, about, answered in rows]
+
+
 class PostgresPeers:
     def __init__(self, follower: Follower, commits: Commits, folder: Path) -> None:
         self._follower = follower
@@ -61,7 +73,7 @@ class PostgresPeers:
         fcntl.flock(self._sign_of_life, fcntl.LOCK_EX)
         self._commits.mount_id = peer.id
         for (gone,) in self._pool.run((_FORGET_OLD,))[0]:
-            self._sign_of(gone).unlink(missing_ok=True)
+            self._sign_of(gone.decode()).unlink(missing_ok=True)
         self.lease = Lease(self._follower, peer, answer)
 
     def leave(self) -> None:
@@ -85,7 +97,7 @@ class PostgresPeers:
             self.lease.wake()
 
     def live(self) -> list[Peer]:
-        return _peers(self._without_dead(self._pool.run((_ALL,))[0]))
+        return _peers(self._without_dead(_mounts(self._pool.run((_ALL,))[0])))
 
     def tell_changed(self) -> None:
         """Only the mounts that may hold what was changed. The others follow when they next renew."""
@@ -114,7 +126,7 @@ class PostgresPeers:
         self._commits.give_way()
         answered = False
         if rows := self._pool.run((_ASK_BARRIER, peer_id, channel_of(peer_id.encode())))[0]:
-            ticket, last_answer = number(rows[0][0]), number(rows[0][1])
+            ticket, last_answer = map(number, rows[0][:2])
             if last_answer >= self._overdue.get((Message.BARRIER, peer_id), 0):
                 self._wait(Message.BARRIER, peer_id, ticket, seconds)
                 answered = bool(self._pool.run((_ANSWERED, peer_id, ticket))[0])
@@ -122,44 +134,48 @@ class PostgresPeers:
         self._follower.touch()
         return answered
 
-    def _tell(self, message: Message, whom: Parameter, channels: list[bytes], version: int) -> Rows:
+    def _tell(self, message: Message, whom: Parameter, channels: list[bytes], version: int) -> list[_Mount]:
         self._commits.give_way()
         return self._wait(message, whom, version, GRANTS_WAIT, (_WAKE, channels, message.value))
 
-    def _wait(self, message: Message, whom: Parameter, mark: int, seconds: float, *first: Statement) -> Rows:
+    def _wait(
+        self, message: Message, whom: Parameter, mark: int, seconds: float, *first: Statement
+    ) -> list[_Mount]:
         """Until each mount has answered, or its lease has ended. Returns those for which neither came."""
         began = time.monotonic()
         while True:
-            behind = self._pool.run(*first, (_BEHIND[message], whom, mark))[-1]
+            behind = _mounts(self._pool.run(*first, (_BEHIND[message], whom, mark))[-1])
             first, waited = (), time.monotonic() - began
             if message != Message.GRANTS:
-                behind = [r for r in behind if number(r[2]) >= self._overdue.get((message, r[0].decode()), 0)]
+                behind = [
+                    each for each in behind if each.answered >= self._overdue.get((message, each.id), 0)
+                ]
             if waited > _SUSPECT_AFTER:
                 behind = self._without_dead(behind)
             if not behind or waited > seconds:
-                self._overdue.update({(message, row[0].decode()): mark for row in behind})
+                self._overdue.update({(message, each.id): mark for each in behind})
                 return behind
             time.sleep(min(max(waited / 3, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
-    def _sign_of(self, mount_id: bytes) -> Path:
-        return self._folder / os.path.basename(mount_id.decode())
+    def _sign_of(self, mount_id: str) -> Path:
+        return self._folder / os.path.basename(mount_id)
 
-    def _without_dead(self, mounts: Rows) -> Rows:
+    def _without_dead(self, mounts: list[_Mount]) -> list[_Mount]:
         """A mount of this machine is known to have died without waiting for its lease to end."""
         living = []
         for mount in mounts:
-            sign = self._sign_of(mount[0])
+            sign = self._sign_of(mount.id)
             try:
                 with sign.open("rb") as file:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except OSError:
                 living.append(mount)
             else:
-                self._pool.run((_FORGET, mount[0]))
+                self._pool.run((_FORGET, mount.id))
                 sign.unlink(missing_ok=True)
         return living
 
 
-def _peers(mounts: Iterable[tuple[bytes, ...]]) -> list[Peer]:
-    abouts = (unpack(mount[1]) for mount in mounts)
+def _peers(mounts: Iterable[_Mount]) -> list[Peer]:
+    abouts = (unpack(mount.about) for mount in mounts)
     return [Peer(**{field: about[field] for field in Peer._fields}) for about in abouts]
