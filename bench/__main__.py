@@ -12,7 +12,7 @@ import re
 import tempfile
 from pathlib import Path
 
-GROUPS = ("files", "searching", "growth", "stalls", "postgres", "review")
+GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review")
 
 
 def amount(value, unit):

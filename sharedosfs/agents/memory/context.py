@@ -42,10 +42,12 @@ def gather(
     path: StorePath = (),
     *,
     accepted_only: bool = False,
+    is_shown: bool = True,
 ) -> Context:
     """Without a path, pinned files and logs come from the memory roots, and passages from everywhere.
 
     Others' lines that the owner has not accepted are marked, or with `accepted_only` left out.
+    A caller that may drop the result clears `is_shown`, and calls `count_as_read` for one that it shows.
     """
     if not MIN_BUDGET <= budget <= MAX_BUDGET:
         raise InvalidInput(f"the budget must be from {MIN_BUDGET} to {MAX_BUDGET:,} tokens")
@@ -78,10 +80,17 @@ def gather(
         if piece := passage.cut(room):
             pieces.append(piece)
             room -= piece.cost
-    for piece in pieces:
+    context = Context(pieces, budget)
+    if is_shown:
+        count_as_read(session, context)
+    return context
+
+
+def count_as_read(session: Session, context: Context) -> None:
+    """Clear the stale-save guard for the files that it holds whole."""
+    for piece in context.pieces:
         if not piece.partial:
-            view.count_as_read(parse_path(piece.path), piece.revision)
-    return Context(pieces, budget)
+            View(session).count_as_read(parse_path(piece.path), piece.revision)
 
 
 def _candidates(session: Session, path: StorePath) -> tuple[list[StorePath], list[StorePath]]:
