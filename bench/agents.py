@@ -66,14 +66,14 @@ CALLS = [
 
 
 async def race_call(stdio, http, name, tool, **given):
-    times = {stdio: [], http: []}
+    by_stdio, by_http = [], []
     for _ in range(TIMED_CALLS):
-        for client, taken in times.items():
+        for client, taken in ((stdio, by_stdio), (http, by_http)):
             start = time.perf_counter()
             result = await client.call_tool(tool, given)
             taken.append(time.perf_counter() - start)
             assert not result.is_error, result
-    return Row(f"{name} over HTTP, one agent", median(times[http]), "stdio", median(times[stdio]), 2)
+    return Row(f"{name} over HTTP, one agent", median(by_http), "stdio", median(by_stdio), 2)
 
 
 async def work(client, name):
