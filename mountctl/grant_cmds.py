@@ -18,7 +18,7 @@ from sharedosfs.admin.rules import list_rules
 from sharedosfs.admin.selecting import read_exclusions
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.policy.actions import ACTIONS as ALL_ACTIONS
-from sharedosfs.policy.actions import EDITOR, READER
+from sharedosfs.policy.actions import brief_actions
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
@@ -167,33 +167,12 @@ def grants(ctx: click.Context, actor: Address | None, live: bool, as_json: bool)
     print_table(
         ("id", "actor", "state", "actions", "path", "limits"),
         (
-            (each.grant.id, each.grant.subject, each.state, brief_actions(actions), where, _limits(each))
+            (each.grant.id, each.grant.subject, each.state, brief_actions(actions), where, each.limits)
             for each in listed
             for resource, actions, scope in each.grant.capabilities
             for where in [format_path(resource.path) + (" (exact)" if scope == "exact" else "")]
         ),
     )
-
-
-def brief_actions(actions: tuple[str, ...]) -> str:
-    for name, group in (("*", ALL_ACTIONS), ("editor", EDITOR), ("reader", READER)):
-        if set(group) <= set(actions):
-            return ",".join((name, *(action for action in actions if action not in group)))
-    return ",".join(actions)
-
-
-def _limits(listed: granting.Listed) -> str:
-    limits, link = listed.grant.constraints, listed.grant.delegation
-    parts = [
-        *(f"except {selector}" for selector in selectors_of(listed.grant)),
-        limits.purposes and f"for {' or '.join(limits.purposes)}",
-        limits.not_before and f"from {limits.not_before}",
-        limits.expires_at and f"until {limits.expires_at}",
-        limits.max_uses and f"used {listed.uses} of {limits.max_uses}",
-        limits.delegation_depth and f"delegable {limits.delegation_depth}",
-        link and f"derived from {link.parent_id}",
-    ]
-    return "; ".join(str(part) for part in parts if part)
 
 
 @grants.command("export")

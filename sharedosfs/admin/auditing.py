@@ -84,11 +84,18 @@ class Logged(NamedTuple):
             )
         return events
 
-    def to_text(self) -> str:
+    @property
+    def what(self) -> str:
+        """The action, or else the kind of event."""
+        extra = self.link.record.extra or {}
+        if extra.get("lookup"):
+            return "lookup"
+        return self.link.record.action or extra.get("type") or extra.get("tool") or "-"
+
+    @property
+    def remarks(self) -> str:
         record = self.link.record
         extra = record.extra or {}
-        what = "lookup" if extra.get("lookup") else record.action or extra.get("type") or extra.get("tool")
-        path = "" if record.path is None else format_path(record.path)
         notes = [
             record.reason,
             record.revision and f"revision {record.revision}",
@@ -98,14 +105,27 @@ class Logged(NamedTuple):
             _disclosure_note(self.disclosed or audit.disclosed_by(extra)),
             extra.get("tool") or record.command,
         ]
-        line = f"{format_instant(record.time_ms)} {record.actor} {record.outcome} {what or '-'} {path}"
-        remarks = ", ".join(str(note) for note in notes if note)
+        return ", ".join(str(note) for note in notes if note)
+
+    def to_text(self) -> str:
+        record, remarks = self.link.record, self.remarks
+        path = "" if record.path is None else format_path(record.path)
+        line = f"{format_instant(record.time_ms)} {record.actor} {record.outcome} {self.what} {path}"
         return printable(line + (f" ({remarks})" if remarks else ""))
 
 
 def _disclosure_note(files: Sequence[StorePath]) -> str:
     more = f" and {len(files) - _FILES_NAMED:,} more" if len(files) > _FILES_NAMED else ""
     return f"disclosed {', '.join(map(format_path, files[:_FILES_NAMED]))}{more}" if files else ""
+
+
+def routine_probe(denial: audit.Record) -> str | None:
+    """What a tool was looking for, if this denial is one that tools cause wherever they go."""
+    name = denial.path[-1] if denial.path else ""
+    if (denial.extra or {}).get("lookup") and fold_name(name) in PROBED_NAMES:
+        return name
+    # A swap file's name shows that an editor was opened on the hidden file.
+    return "temporary names" if is_temporary(name) and not originals_of(fold_name(name)) else None
 
 
 class Probes:
@@ -117,14 +137,9 @@ class Probes:
     def take(self, logged: Logged) -> bool:
         """Whether this is such a denial."""
         record = logged.link.record
-        extra, name = record.extra or {}, record.path[-1] if record.path else ""
-        is_probed = bool(extra.get("lookup")) and fold_name(name) in PROBED_NAMES
-        # A swap file's name shows that an editor was opened on the hidden file.
-        if not (is_probed or (is_temporary(name) and not originals_of(fold_name(name)))):
-            return False
-        counts = self._counts.setdefault(record.actor, Counter())
-        counts[name if is_probed else "temporary names"] += extra.get("count", 1)
-        return True
+        if probe := routine_probe(record):
+            self._counts.setdefault(record.actor, Counter())[probe] += (record.extra or {}).get("count", 1)
+        return probe is not None
 
     def summaries(self) -> list[str]:
         """One line for each actor, of what has been taken since the last call."""

@@ -40,6 +40,21 @@ class Listed(NamedTuple):
     state: str
     uses: int
 
+    @property
+    def limits(self) -> str:
+        """In words for a person."""
+        limits, link = self.grant.constraints, self.grant.delegation
+        parts = [
+            *(f"except {selector}" for selector in selectors_of(self.grant)),
+            limits.purposes and f"for {' or '.join(limits.purposes)}",
+            limits.not_before and f"from {limits.not_before}",
+            limits.expires_at and f"until {limits.expires_at}",
+            limits.max_uses and f"used {self.uses} of {limits.max_uses}",
+            limits.delegation_depth and f"delegable {limits.delegation_depth}",
+            link and f"derived from {link.parent_id}",
+        ]
+        return "; ".join(str(part) for part in parts if part)
+
     def to_json(self) -> dict[str, Any]:
         return {**grant_to_json(self.grant), "state": self.state, "uses": self.uses}
 

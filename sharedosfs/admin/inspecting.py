@@ -1,6 +1,7 @@
 """What grants and rules come to at this moment, for the administrator's questions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cache
 
 from sharedosfs.admin.granting import list_grants
@@ -64,9 +65,11 @@ def describe_reason(reason: str, part: StorePath, origin: StorePath | None) -> s
 class Inspection:
     """Nothing here spends a use or is audited."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, scan: bool = True) -> None:
+        """A process that watches for outside edits need not `scan` every folder for them."""
         store.follow_settings()
-        store.notice_outside_edits()
+        if scan:
+            store.notice_outside_edits()
         self.listed = list_grants(store)
         self.grants = {each.grant.id: each.grant for each in self.listed if each.state not in _ENDED}
         self.spent = {each.grant.id for each in self.listed if each.state == "spent"}
@@ -95,6 +98,16 @@ class Inspection:
         rules = [rule for rule in self.book.rules if rule.kind == RuleKind.HIDE and rule.binds(line)]
         exclusions = dict.fromkeys(selector for link in line for selector in selectors_of(link))
         return [self._limit(each) for each in (*rules, *exclusions)]
+
+    def without_grant(self, grant_id: str) -> "Inspection":
+        """How things would stand once that grant, and so all derived from it, had ended."""
+        other = copy(self)
+        other.grants = {
+            key: grant
+            for key, grant in self.grants.items()
+            if all(link.id != grant_id for link in lineage(grant, self.grants))
+        }
+        return other
 
     def _make_limit(self, source: Rule | Selector) -> Limit:
         marks = self.book.marks

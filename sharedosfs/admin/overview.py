@@ -77,9 +77,9 @@ def hidden_from(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) ->
     return [found[path] for path in sorted(found)]
 
 
-def who(store: Store, path: StorePath) -> list[Reacher]:
+def who(store: Store, path: StorePath, *, scan: bool = True) -> list[Reacher]:
     """Each live grant that allows anything at the path, once rules and exclusions are taken into account."""
-    inspection, found = Inspection(store), []
+    inspection, found = Inspection(store, scan=scan), []
     for grant in (each.grant for each in inspection.listed if each.state == "live"):
         if any(capability.reaches(path) for capability in grant.capabilities):
             access = inspection.access_of(grant)

@@ -1,6 +1,6 @@
 """The twelve actions of the `files` namespace."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from sharedosfs.errors import InvalidInput
@@ -37,3 +37,11 @@ def parse_actions(text: str) -> tuple[str, ...]:
         raise InvalidInput("name at least one action, such as reader or read,append")
     check_actions(actions)
     return actions
+
+
+def brief_actions(actions: Collection[str]) -> str:
+    """The inverse of `parse_actions`, in as few words as may be."""
+    for name, group in ((ANY, ACTIONS), ("editor", EDITOR), ("reader", READER)):
+        if set(group) <= set(actions):
+            return ",".join((name, *(action for action in actions if action not in group)))
+    return ",".join(actions)

@@ -124,6 +124,18 @@ def search(reader: Reader, wanted: Filter, after: int = 0) -> Iterator[Link]:
     yield from (link for link in _links(reader, sealed, None) if wanted.admits(link.record))
 
 
+def blocks_backwards(reader: Reader, wanted: Filter, last: int) -> Iterator[list[Link]]:
+    """The blocks up to record `last` that may hold a match, whole and unfiltered. All is newest first."""
+    terms, sealed = wanted.terms(), last - last % _BLOCK
+    if last > sealed:
+        yield [link for link in _links(reader, sealed, last) if link.seq <= last][::-1]
+    for key, row in reader.scan("audit_index", stop=number_key(sealed + 1), reverse=True):
+        end = int.from_bytes(key, "big")
+        newest, present = unpack(row)
+        if newest >= wanted.since_ms and all(term in present for term in terms):
+            yield list(_links(reader, end - _BLOCK, end))[::-1]
+
+
 def verify(reader: Reader) -> tuple[int, bytes]:
     """Check every link and summary, and return the head. Raises Damaged at the first fault."""
     seq, digest = 0, _START

@@ -69,6 +69,13 @@ class Catalog:
         """In the order of their names' bytes."""
         return [Entry._make(unpack(row)) for row in self._under("entries", path)]
 
+    def children_from(self, path: StorePath, first: str, limit: int) -> list[Entry]:
+        """One page of `children`, which starts at that name or the next."""
+        rows = self.reader.scan(
+            "entries", entry_key((*path, first)), path_key(path) + _PAST_ANY_SUFFIX, limit=limit
+        )
+        return [Entry._make(unpack(row)) for _, row in rows]
+
     def names_in(self, path: StorePath) -> list[str]:
         """Quicker than `children`, since no row is unpacked."""
         prefix = path_key(path)
