@@ -1,17 +1,20 @@
 """Retrieval quality through the product itself, beside plain BM25.
 
-    python bench/quality.py FOLDER [--store FOLDER]
+    python bench/quality.py FOLDER [--store FOLDER] [--only NAME]... [--model NAME] [--typos] [--across]
 
 Each folder inside FOLDER is one collection: `corpus.jsonl.gz` with lines {"path", "text"}, and
 `queries.jsonl.gz` with lines {"query", "scope", "relevant"}. Embedding takes some minutes; with --store
-the indexes are kept for the next run.
+the indexes are kept for the next run. Questions whose "category" is their scope, as a language is in
+XQuAD, also get a row for each.
 """
 
 import argparse
 import gzip
 import json
 import math
+import random
 import re
+import string
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharedosfs.admin import indexing
 from sharedosfs.gateway.ops import finding
@@ -30,6 +33,11 @@ from sharedosfs.store.store import Store
 
 ROOT = "Memory"
 Ranker = Callable[[str, str], list[str]]
+
+
+class Score(NamedTuple):
+    gain: float  # nDCG@10
+    recall: float  # Among the first 5.
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
@@ -69,34 +77,75 @@ def through_the_gateway(session: Session, mode: str, query: str, scope: str) -> 
     return [result["path"].removeprefix(f"{ROOT}/") for result in answer.results]
 
 
-def measure(rank: Ranker, queries: list[dict[str, Any]]) -> tuple[float, float]:
-    """Mean nDCG@10 and recall@5."""
-    gains, recalls = [], []
+def score(rank: Ranker, query: dict[str, Any]) -> Score:
+    relevant, ranked = set(query["relevant"]), rank(query["query"], query["scope"])
+    ideal = sum(1 / math.log2(place + 2) for place in range(min(len(relevant), 10)))
+    gain = sum(1 / math.log2(place + 2) for place, path in enumerate(ranked) if path in relevant)
+    return Score(gain=gain / ideal, recall=len(relevant.intersection(ranked[:5])) / len(relevant))
+
+
+def with_typos(queries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """In each question's longest word, two letters are swapped, or one is dropped, added or changed."""
+    chance = random.Random(0)
+
+    def mistyped(text: str) -> str:
+        word = max(re.findall(r"[^\W\d_]{2,}", text), key=len)
+        place = chance.randrange(len(word) - 1)
+        left, first, second, right = word[:place], word[place], word[place + 1], word[place + 2 :]
+        stray = chance.choice(string.ascii_lowercase if word.isascii() else word)
+        slip = chance.choice([second + first, second, first + stray + second, stray + second])
+        return text.replace(word, left + slip + right, 1)
+
+    return [query | {"query": mistyped(query["query"])} for query in queries]
+
+
+def across_languages(queries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each question is asked in one of the other scopes, in turn, where its file has the same name."""
+    scopes = sorted({query["scope"] for query in queries})
+    moved = []
+    for number, query in enumerate(queries):
+        others = [scope for scope in scopes if scope != query["scope"]]
+        scope = others[number % len(others)]
+        relevant = [scope + path.removeprefix(query["scope"]) for path in query["relevant"]]
+        moved.append(query | {"scope": scope, "relevant": relevant})
+    return moved
+
+
+def print_rows(name: str, method: str, rank: Ranker, queries: list[dict[str, Any]]) -> None:
+    groups: dict[str, list[Score]] = {name: []}
     for query in queries:
-        relevant, ranked = set(query["relevant"]), rank(query["query"], query["scope"])
-        ideal = sum(1 / math.log2(place + 2) for place in range(min(len(relevant), 10)))
-        gains.append(
-            sum((path in relevant) / math.log2(place + 2) for place, path in enumerate(ranked)) / ideal
-        )
-        recalls.append(len(relevant.intersection(ranked[:5])) / len(relevant))
-    return mean(gains), mean(recalls)
+        groups[name].append(result := score(rank, query))
+        if is_by_language(query):
+            groups.setdefault(f"{name}: {query['scope']}", []).append(result)
+    for group, scores in sorted(groups.items()):
+        gain, recall = mean(each.gain for each in scores), mean(each.recall for each in scores)
+        print(f"| {group} | {method} | {gain:.3f} | {recall:.3f} |", flush=True)
 
 
-def report(collection: Path, folder: Path) -> None:
+def is_by_language(query: dict[str, Any]) -> bool:
+    return query.get("category") == query["scope"]
+
+
+def report(collection: Path, folder: Path, arguments: argparse.Namespace) -> None:
     texts = {line["path"]: line["text"] for line in read_lines(collection / "corpus.jsonl.gz")}
     queries = read_lines(collection / "queries.jsonl.gz")
     with closing(Store.open(folder) if folder.exists() else Store.create(folder)) as store:
         for path, text in texts.items():
-            file = folder.joinpath(*parse_path(f"{ROOT}/{path}"))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, encoding="utf-8")
+            if not (file := folder.joinpath(*parse_path(f"{ROOT}/{path}"))).exists():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(text, encoding="utf-8")
+        indexing.set_model(store, arguments.model, **arguments.model_settings)
         indexing.update(store, wait=True)
         with Session(store, OWNER) as session:
             rankers = {"plain BM25": plain_bm25(texts)}
             rankers |= {mode: partial(through_the_gateway, session, mode) for mode in reversed(finding.MODES)}
-            for name, rank in rankers.items():
-                gain, recall = measure(rank, queries)
-                print(f"| {collection.name} | {name} | {gain:.3f} | {recall:.3f} |", flush=True)
+            for method, rank in rankers.items():
+                print_rows(collection.name, method, rank, queries)
+            if arguments.typos:
+                print_rows(collection.name, "hybrid, with a typo", rankers["hybrid"], with_typos(queries))
+            if arguments.across and all(map(is_by_language, queries)):
+                for mode in ("semantic", "hybrid"):
+                    print_rows(collection.name, f"{mode}, across", rankers[mode], across_languages(queries))
 
 
 def main() -> None:
@@ -105,14 +154,22 @@ def main() -> None:
     )
     parser.add_argument("collections", type=Path, metavar="FOLDER")
     parser.add_argument("--store", type=Path, metavar="FOLDER")
+    parser.add_argument("--only", action="append", metavar="NAME", help="measure only these collections")
+    parser.add_argument("--model", help="as for `mountctl index`")
+    parser.add_argument(
+        "--model-settings", type=json.loads, default={}, metavar="JSON", help="as in settings"
+    )
+    parser.add_argument("--typos", action="store_true", help="also with a typo in each longest word")
+    parser.add_argument("--across", action="store_true", help="also ask in another language's folder")
     arguments = parser.parse_args()
     collections = sorted(path.parent for path in arguments.collections.glob("*/corpus.jsonl.gz"))
+    collections = [each for each in collections if not arguments.only or each.name in arguments.only]
     if not collections:
-        parser.error(f"no folder in {arguments.collections} holds a corpus.jsonl.gz")
+        parser.error(f"no such folder in {arguments.collections} holds a corpus.jsonl.gz")
     print("| Collection | Method | nDCG@10 | Recall@5 |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for collection in collections:
-            report(collection, (arguments.store or Path(scratch)) / collection.name)
+            report(collection, (arguments.store or Path(scratch)) / collection.name, arguments)
 
 
 if __name__ == "__main__":

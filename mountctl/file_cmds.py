@@ -134,14 +134,30 @@ def delete(session: Session, path: StorePath, expect: str | None, recursive: boo
 @click.argument("source", type=PATH)
 @click.argument("target", type=PATH)
 @click.option("--overwrite", is_flag=True, help="Replace TARGET if it exists.")
+@click.option("--update-links", is_flag=True, help="Rewrite the links that would break, in the same commit.")
 @expect_option
 @json_option
 @with_session
 def move(
-    session: Session, source: StorePath, target: StorePath, overwrite: bool, expect: int | None, as_json: bool
+    session: Session,
+    source: StorePath,
+    target: StorePath,
+    overwrite: bool,
+    update_links: bool,
+    expect: int | None,
+    as_json: bool,
 ) -> None:
     """Rename a file or folder. TARGET is its whole new path."""
-    report(moving.move(session, source, target, overwrite=overwrite, expect=expect), as_json)
+    links: moving.LinkCare = "update" if update_links else "warn"
+    info = moving.move(session, source, target, overwrite=overwrite, expect=expect, links=links)
+    report(info, as_json)
+    for path in () if as_json else info.links.updated:
+        click.echo(f"{printable(path)}: links updated")
+    for line in info.links.details():
+        note(printable(line))
+    if warning := info.links.summary():
+        advice = "; to mend them, move it back, and then again with --update-links"
+        note(f"warning: {warning}{advice if info.links.broken and not update_links else ''}")
 
 
 def report(info: FileInfo, as_json: bool) -> None:

@@ -42,7 +42,8 @@ def search(
 ) -> None:
     """Search the files below PATH by meaning, keywords and links.
 
-    QUERY may hold "a phrase", -word, tag:x, since:DATE and by:ACTOR. Put -- before one that starts with -.
+    QUERY may hold "a phrase", -word, tag:x, property:key=value, path:PATTERN, like:PATH, since:DATE and
+    by:ACTOR. Put -- before one that starts with -.
     """
     _print(finding.search(session, path, query, limit=limit, mode=mode), as_json)
 
@@ -100,7 +101,9 @@ def commits(
 @click.option("--rebuild", is_flag=True, help="Throw the indexes away first.")
 @click.option("--worker", is_flag=True, help="Keep indexing documents in the foreground, as a service does.")
 @click.option(
-    "--model", metavar="NAME|FOLDER", help="From now on use a Hugging Face model, a folder, default or none."
+    "--model",
+    metavar="NAME|FOLDER",
+    help="From now on use default, multilingual, none, a Hugging Face model or a folder.",
 )
 @click.option("--model-file", "file", metavar="NAME", help="The model's ONNX file, from its folder.")
 @click.option("--model-revision", "revision", metavar="COMMIT", help="The model's revision on Hugging Face.")
@@ -166,6 +169,8 @@ def describe_index(status: dict[str, Any]) -> list[str]:
     model = status["model"]
     state = model["problem"] or ("ready" if model["ready"] else "search is by keyword")
     lines = [f"model: {model['name']} ({state})"]
+    if "advice" in model:
+        lines.append(model["advice"])
     for role in ("memory", "documents"):
         part = status[role]
         sizes = f"{counted(part['files'], 'file')}, {counted(part['passages'], 'passage')}"

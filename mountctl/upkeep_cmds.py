@@ -60,6 +60,8 @@ def print_roots(roots: list[dict[str, Any]]) -> None:
         ("root", "role", "files", "bytes", "folder"),
         ((r["name"], r["role"], f"{r['files']:,}", f"{r['bytes']:,}", _place(r)) for r in roots),
     )
+    for warning in (warning for root in roots for warning in root["warnings"]):
+        click.echo(printable(warning))
 
 
 def _place(root: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from sharedosfs.gateway.guard import default_guard
 from sharedosfs.gateway.history import feed, restoring, revisions, snapshots
 from sharedosfs.gateway.history.snapshots import SnapshotInfo
 from sharedosfs.gateway.ops import editing, moving, reading, writing
-from sharedosfs.gateway.results import FileInfo, Undone
+from sharedosfs.gateway.results import FileInfo, MoveInfo, Undone
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.policy.access import DEFAULT_PURPOSE
@@ -229,9 +229,19 @@ class Actor:
         return writing.delete(self._session, _path(path), expect=expect, recursive=recursive)
 
     def move(
-        self, path: PathLike, to: PathLike, *, overwrite: bool = False, expect: int | None = None
-    ) -> FileInfo:
-        return moving.move(self._session, _path(path), _path(to), overwrite=overwrite, expect=expect)
+        self,
+        path: PathLike,
+        to: PathLike,
+        *,
+        overwrite: bool = False,
+        expect: int | None = None,
+        update_links: bool = False,
+    ) -> MoveInfo:
+        """With `update_links`, the same commit rewrites links, and the result's `links` says where."""
+        links: moving.LinkCare = "update" if update_links else "ignore"
+        return moving.move(
+            self._session, _path(path), _path(to), overwrite=overwrite, expect=expect, links=links
+        )
 
     def search(
         self,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharedosfs.admin import granting, indexing
-from sharedosfs.admin.health import enforcement, engine_name
+from sharedosfs.admin.health import enforcement, engine_name, roots
 from sharedosfs.admin.roots import where_it_went
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
@@ -71,6 +71,7 @@ def _check_roots(store: Store) -> Iterator[tuple[str, str]]:
         yield PROBLEM, f"{name} is offline; bring back its folder, {old}, or if you moved it, run `{command}`"
     if online := [name for name in store.roots if name not in offline]:
         yield OK, ", ".join(online)
+    yield from ((WARNING, warning) for root in roots(store) for warning in root["warnings"])
     strays = store.engine.tree.strays()
     for path, reason in islice(strays, _STRAYS_SHOWN):
         yield WARNING, f"{show_path(path)} is not served: {reason}"

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import socket
 import stat
 from collections import Counter
@@ -9,18 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from sharedosfs.admin import granting, indexing
+from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import Peer
-from sharedosfs.store.records import FOLDER
+from sharedosfs.store.records import FOLDER, LINK
 from sharedosfs.store.settings import LOCAL_ENGINE
 from sharedosfs.store.store import Store
+
+_LINKS_NAMED = 20
 
 
 def roots(store: Store) -> list[dict[str, Any]]:
     offline, found = store.engine.tree.offline_roots(), []
     with store.read() as catalog:
         for name, root in store.roots.items():
-            sizes = [entry.size for entry in catalog.walk((name,)) if entry.kind != FOLDER]
+            sizes, links = [], []
+            for entry in catalog.walk((name,)):
+                if entry.kind != FOLDER:
+                    sizes.append(entry.size)
+                if entry.kind == LINK:
+                    links.append(entry.path)
             found.append(
                 {
                     "name": name,
@@ -29,9 +38,27 @@ def roots(store: Store) -> list[dict[str, Any]]:
                     "online": name not in offline,
                     "files": len(sizes),
                     "bytes": sum(sizes),
+                    "warnings": _folders_elsewhere(store, links),
                 }
             )
     return found
+
+
+def _folders_elsewhere(store: Store, links: list[StorePath]) -> list[str]:
+    """A warning for each symlink to a folder outside every root, whose notes people expect to be served."""
+    folders = {name: root.folder.resolve() for name, root in store.roots.items() if root.folder}
+    warnings = []
+    for path in links:
+        if path[0] not in folders or store.settings.no_index.match((*path, "")):
+            continue
+        target = Path(os.path.realpath(folders[path[0]].joinpath(*path[1:])))
+        if os.path.isdir(target) and not any(map(target.is_relative_to, folders.values())):
+            command = shlex.join(["mountctl", "root", "add", f"{path[-1].lstrip('.')}={target}"])
+            warnings.append(
+                f"{show_path(path)} is a symlink to a folder elsewhere, which is not served; "
+                f"add it as a root: `{command}`"
+            )
+    return warnings[:_LINKS_NAMED]
 
 
 def status(store: Store) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """The results that several operations share, holding only what the actor may know."""
 
 import hashlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import format_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.records import FOLDER, Entry, pack
+
+_LINKS_SHOWN = 100
 
 
 class FileInfo(NamedTuple):
@@ -26,6 +28,55 @@ class FileInfo(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "hidden" or value}
+
+
+class BrokenLinkInfo(TypedDict):
+    """A link that no longer leads where it did before a move."""
+
+    path: str
+    line: int
+    target: str
+    #: Why it was not updated, if that was asked for.
+    reason: str
+
+
+class LinkReport(NamedTuple):
+    """What a move did to links."""
+
+    #: The notes whose links were rewritten.
+    updated: list[str]
+    broken: list[BrokenLinkInfo]
+    #: Whether some notes were not looked at, for not being indexed yet.
+    is_partial: bool = False
+
+    def summary(self) -> str:
+        """A warning, or "" if none is needed."""
+        count = len(self.broken)
+        remarks = [f"this move broke {count:,} {'link' if count == 1 else 'links'}"] if count else []
+        if self.is_partial:
+            remarks.append("links in notes that are not indexed yet were not checked")
+        return "; ".join(remarks)
+
+    def details(self) -> list[str]:
+        return [
+            f"{link['path']}:{link['line']}: the link to {link['target']} is broken"
+            + (f" ({link['reason']})" if link["reason"] else "")
+            for link in self.broken[:_LINKS_SHOWN]
+        ]
+
+
+class MoveInfo(FileInfo):
+    """The file or folder at its new path."""
+
+    links = LinkReport(updated=[], broken=[])
+
+    def to_json(self) -> dict[str, Any]:
+        about_links = {
+            "updatedLinks": self.links.updated,
+            "brokenLinks": self.links.broken[:_LINKS_SHOWN],
+            "warning": self.links.summary(),
+        }
+        return self._asdict() | {key: value for key, value in about_links.items() if value}
 
 
 class Undone(NamedTuple):

@@ -24,6 +24,8 @@ COPY_FOLDERS: tuple[StorePath, ...] = (
 )
 #: Folders that programs fill, and that hold nobody's notes.
 GENERATED_FOLDERS = (".git", "node_modules", "__pycache__", ".venv")
+#: Folders of installed packages and caches. They are not searched, but keep their history.
+PACKAGE_FOLDERS = ("venv", "site-packages", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache")
 #: Folders whose content the owner's tools run, and what each tool does.
 CODE_FOLDERS = {".git": "git runs hooks from", ".obsidian": "Obsidian runs plugins from"}
 #: Names that tools look for wherever they go.

@@ -10,9 +10,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import SharedOSError
+from sharedosfs.policy.tool_names import COPY_FOLDERS, PACKAGE_FOLDERS
 from sharedosfs.search.embedding.model import Model, ModelError
 from sharedosfs.search.index.directory import directories_of
-from sharedosfs.store.settings import Settings, load_settings, settings_file
+from sharedosfs.store.settings import DEFAULT_NO_INDEX, Settings, load_settings, settings_file
 from sharedosfs.store.store import Store
 
 if TYPE_CHECKING:
@@ -20,6 +21,12 @@ if TYPE_CHECKING:
     from sharedosfs.search.index.arrays import Array
 
 _RECENT_VECTORS = 512
+# Left out of every store, whenever it was made. Those that the settings list are for the settings to decide.
+_TOOL_FOLDERS = [
+    f"{folder}/"
+    for folder in (*map("/".join, COPY_FOLDERS), *PACKAGE_FOLDERS)
+    if f"{folder}/" not in DEFAULT_NO_INDEX
+]
 
 
 class Resources:
@@ -38,7 +45,7 @@ class Resources:
 
     @property
     def settings(self) -> Settings:
-        """As they are now: a running mount follows a change of model or of ignored files."""
+        """The store's settings as they are now, so that a running mount follows a change of model."""
         with suppress(OSError, SharedOSError):
             status = settings_file(self.store.folder).stat()
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._settings[0]:
@@ -47,8 +54,11 @@ class Resources:
 
     @property
     def ignored(self) -> tuple[str, ...]:
+        """Patterns for the files that are not searched."""
         settings = self.settings
-        return tuple(dict.fromkeys((*settings.no_history.patterns, *settings.no_index.patterns)))
+        return tuple(
+            dict.fromkeys((*settings.no_history.patterns, *settings.no_index.patterns, *_TOOL_FOLDERS))
+        )
 
     @property
     def model(self) -> Model:
@@ -56,12 +66,12 @@ class Resources:
 
     @property
     def loaded_embedder(self) -> "Embedder | None":
-        """Without loading one, or checking that it is still the store's."""
+        """The model that is in memory, if any. It may no longer be the store's."""
         loaded = self._loaded
         return None if isinstance(loaded, ModelError) else loaded
 
     def model_identity(self) -> str:
-        """Without loading the model. Empty if there is none, or it is known not to work."""
+        """What names the model's vectors, found without loading it. Empty if no model works."""
         with self._model_lock:
             try:
                 self._follow_model()
@@ -70,7 +80,7 @@ class Resources:
             return "" if isinstance(self._loaded, ModelError) else self._identity
 
     def embedder(self) -> "Embedder":
-        """Raises ModelError. A model that failed is not tried again until its files change."""
+        """The store's model, or ModelError. One that failed is not tried again until its files change."""
         with self._model_lock:
             model = self._follow_model()
             if self._loaded is None:
@@ -88,7 +98,7 @@ class Resources:
         return self._recent.get((embedder.identity, key))
 
     def embed(self, embedder: "Embedder", key: int, text: str) -> "Array":
-        """Remembered for a while, since a search and the sidecar both want a new passage's vector."""
+        """A passage's vector. It is remembered for a while, since a search and the sidecar both want it."""
         if (vector := self.recall(embedder, key)) is None:
             vector = embedder.passage(text)
             with self._model_lock:
@@ -98,7 +108,7 @@ class Resources:
         return vector
 
     def last_erasure(self) -> bytes:
-        """Changes with each purge, so that the indexes of other machines erase what it removed."""
+        """A token that each purge changes, so that other machines' indexes erase what it removed."""
         with self.store.read() as catalog:
             return catalog.reader.get("meta", b"index_erasure") or b""
 

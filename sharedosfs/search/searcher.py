@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,19 +15,21 @@ from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError
 from sharedosfs.search.index.published import IndexReader
-from sharedosfs.search.index.reading import read_record
+from sharedosfs.search.index.reading import read_links_record, read_record
 from sharedosfs.search.index.record import LabelKind, Record, label, note_name
 from sharedosfs.search.index.scope import MEMORY_BIT, Scope, Selection
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.query import matching
 from sharedosfs.search.query.example import Example
 from sharedosfs.search.query.graph import Edge, Graph
+from sharedosfs.search.query.moves import BrokenLink, PlannedMove
 from sharedosfs.search.query.parsing import chunks_of, parse_query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
 from sharedosfs.search.query.resolving import Vault, vault_around
 from sharedosfs.search.resources import Resources
 from sharedosfs.store.records import FILE
-from sharedosfs.text.document import is_slow_to_read
+from sharedosfs.text.document import is_slow_to_read, may_hold_links
+from sharedosfs.text.office import SOFT_HYPHEN
 
 if TYPE_CHECKING:
     from sharedosfs.search.git.commits import CommitHit, CommitSearch
@@ -48,6 +51,19 @@ class Links(NamedTuple):
     pending: int  # Files that are not read yet.
 
 
+class Breakage(NamedTuple):
+    links: list[BrokenLink]
+    pending: int  # Files whose links are not known.
+
+
+class Extracted(NamedTuple):
+    """What the index has read of a PDF or docx."""
+
+    key: int
+    text: bytes
+    is_whole: bool
+
+
 class _Covered:
     """One scope with the corpus that answers for it."""
 
@@ -65,7 +81,7 @@ class _Covered:
 
 
 class Searcher:
-    """Safe to use from any thread."""
+    """Answers searches, links and greps for any scope, from any thread."""
 
     def __init__(self, resources: Resources) -> None:
         #: Set when an answer needed work that the indexes should have held.
@@ -103,6 +119,30 @@ class Searcher:
 
         return self._answer(selection, answer)
 
+    def broken_by(
+        self, selection: Selection, source: StorePath, target: StorePath, *, read_all: bool
+    ) -> Breakage:
+        """The links that a move would break. Without `read_all`, no more is read than for a search."""
+
+        def answer(covered: _Covered, _: object) -> Breakage:
+            corpus = covered.ranker.corpus
+            unread = (
+                read_links_record(self._resources.store, key, entry)
+                for key, entry in covered.scope.entries(set(corpus.missing.tolist()))
+                if read_all or not may_hold_links(entry.path[-1])
+            )
+            segments = [share.segment for share in corpus.shares]
+            while records := list(islice(unread, _CATCH_UP_FILES_OF_MANY)):
+                segments.append(Segment.build(records))
+            corpus = Corpus(_keys_of(covered.scope), segments) if len(corpus.missing) else corpus
+            prefix = "/".join(source) + "/"
+            keys = [key for path, key in covered.scope.files.items() if f"{path}/".startswith(prefix)]
+            files = np.flatnonzero(np.isin(corpus.keys, np.array(keys, np.uint64))).tolist()
+            move = PlannedMove(Graph(corpus, self._vault_around), set(files), source, target)
+            return Breakage(move.broken_links(), pending=len(corpus.missing))
+
+        return self._answer(selection, answer)
+
     def may_match(self, selection: Selection, pattern: matching.Pattern) -> list[StorePath]:
         """The files in scope, less those whose indexed text shows that they cannot match."""
 
@@ -111,6 +151,21 @@ class Searcher:
             keys = {*corpus.missing.tolist(), *matching.candidates(corpus, pattern)}
             files = covered.scope.files.items() if keys else ()
             return sorted(tuple(path.split("/")) for path, key in files if key in keys)
+
+        return self._answer(selection, answer)
+
+    def extracted(self, selection: Selection, path: StorePath) -> Extracted | None:
+        """A file's indexed text, or None if it has not been read yet."""
+
+        def answer(covered: _Covered, _: object) -> Extracted | None:
+            if (file := covered.file_at(path)) is None:
+                return None
+            segment, number = covered.ranker.corpus.file(file)
+            return Extracted(
+                key=segment.keys.item(number),
+                text=segment.file_text(number).replace(SOFT_HYPHEN.encode(), b""),
+                is_whole=not segment.file_rows["has_problem"][number],
+            )
 
         return self._answer(selection, answer)
 
@@ -185,9 +240,9 @@ class Searcher:
         published_indexes = [reader.published() for reader in self._readers]
         segments = [segment for published in published_indexes for segment in published.parts]
         if covered.scope.refresh() or segments != covered.segments:
-            keys = np.sort(np.fromiter(covered.scope.files.values(), np.uint64))
+            keys = _keys_of(covered.scope)
             corpus = Corpus(keys, segments)
-            if selection.action == "search":
+            if selection.action != "grep":
                 covered.unpublished = self._read_ahead(covered, corpus.missing)
             self.is_behind |= len(corpus.missing) > 0
             if covered.unpublished:
@@ -220,3 +275,7 @@ class Searcher:
                         records.append(read_record(self._resources.store, key, entry))
                         room -= len(records[-1].text)
         return Segment.build(records) if records else None
+
+
+def _keys_of(scope: Scope) -> Array:
+    return np.sort(np.fromiter(scope.files.values(), np.uint64))

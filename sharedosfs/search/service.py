@@ -48,7 +48,7 @@ class Service:
             sidecar.stop()
 
     def keep_up(self) -> None:
-        """After an answer. With no sidecar, see that what it had to work out is not worked out again."""
+        """In a process with no sidecar, index what the last answer had to work out for itself."""
         was_behind, self.searcher.is_behind = self.searcher.is_behind, False
         if self._sidecar or not was_behind:
             return

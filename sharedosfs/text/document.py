@@ -39,11 +39,20 @@ class Document:
     is_verbatim: bool = False  # `text` is all that the file says, so grep may rely on it.
     problem: str = ""  # Why some or all of the file was left out.
 
+    @classmethod
+    def without_text(cls) -> "Document":
+        """It has one empty passage, under which its name is indexed."""
+        return cls(passages=[Passage(start=0, end=0, line=1, end_line=1, heading="", page=0)])
+
 
 def is_slow_to_read(name: str, size: int) -> bool:
     suffix = suffix_of(name)
     largest = _QUICK_MAIL_BYTES if suffix in _MAIL_SUFFIXES else MAX_TEXT_BYTES
     return suffix in office.LIBRARIES or (size > largest and not is_media(name))
+
+
+def may_hold_links(name: str) -> bool:
+    return suffix_of(name) in NOTE_SUFFIXES | PAGE_SUFFIXES | {"canvas", "ipynb"}
 
 
 def read_document(path: tuple[str, ...], size: int, read: Callable[[int], bytes]) -> Document:
@@ -60,7 +69,7 @@ def read_document(path: tuple[str, ...], size: int, read: Callable[[int], bytes]
         del document.links[MAX_LINKS:]
     if document.title and path[-2:-1] == ("pages",):  # Logseq names a page by its title.
         document.aliases.append(document.title[:MAX_HEADING_CHARACTERS])
-    document.passages = document.passages or [Passage(start=0, end=0, line=1, end_line=1, heading="", page=0)]
+    document.passages = document.passages or Document.without_text().passages
     opening = next((passage.heading for passage in document.passages[:2] if passage.heading), "")
     document.title = (document.title or opening)[:MAX_HEADING_CHARACTERS]
     document.day = dates.day_in("/".join(path[1:][-3:])) or document.day or dates.day_in(document.title)
@@ -110,6 +119,7 @@ def _read_office(suffix: str, content: bytes) -> Document:
     reading = office.read(suffix, content, MAX_TEXT_BYTES + 1)
     document = _of_text(reading.text, reading.left_out and f"left out: {reading.left_out}")
     document.passages = cut(document.text, layout=Layout.PAGES if suffix == "pdf" else Layout.MARKDOWN)
+    document.is_verbatim = not document.problem and office.SOFT_HYPHEN not in document.text
     return document
 
 

@@ -28,13 +28,11 @@ def without_encoded_data(text: str) -> str:
 
 
 def _is_data(run: str) -> bool:
-    # Lists of checksums or of long paths are written with the same characters.
-    if len(run) < _SHORTEST_DATA or run.islower():
+    # Lists of checksums, long paths and gene sequences use the same characters, but seldom both cases.
+    if len(run) < _SHORTEST_DATA or run.isupper():
         return False
     sample = run[:2000]
-    capitals, digits = sum(map(str.isupper, sample)), sum(map(str.isdigit, sample))
-    is_hexadecimal = not sample.strip(string.hexdigits + string.whitespace) and digits > len(sample) / 2
-    return capitals > len(sample) / 5 and not is_hexadecimal
+    return len(list(filter(str.isupper, sample))) > len(sample) / 5
 
 
 def _line_ends(text: str) -> str:

@@ -146,7 +146,7 @@ def read_canvas(source: str) -> Extract:
         links += (link._replace(line=line) for link in card.links)
         tags += card.tags
         if "file" in fields:
-            links.append(Link(fields["file"], line))
+            links.append(Link(fields["file"], line, LinkKind.CARD))
     text = "\n".join(" ".join(lines.get(line, ())) for line in range(1, len(source_lines) + 1))
     return Extract(text, links, tags)
 

@@ -94,7 +94,7 @@ def stretches_of(text: str) -> list[Stretch]:
 def language_of_word(word: str, around: Language) -> Language:
     """Whose stemmer suits a word in a text of some language. It may be in another script, as names are."""
     script = _script_of(word[0])
-    if not script or any(map(str.isdigit, word)):
+    if not script or (not word.isalpha() and any(map(str.isdigit, word))):
         return ENGLISH
     return around if script in around.scripts else _COMMONEST_IN_SCRIPT.get(script, ENGLISH)
 

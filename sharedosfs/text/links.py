@@ -16,6 +16,7 @@ _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
 class LinkKind(IntEnum):
     NAME = 0  # [[Elm]] or an id: looked up across the vault.
     PATH = 1  # [a](Elm.md), href or org's file: link: from the note's own folder first.
+    CARD = 2  # A canvas's file: always from the top of the vault.
 
 
 class Link(NamedTuple):

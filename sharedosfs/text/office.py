@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from sharedosfs.text.decoding import UnreadableError
+from sharedosfs.text.decoding import UnreadableError, suffix_of
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_EXPANDED_BYTES = 256 * 2**20
@@ -36,6 +36,10 @@ _PAGES_NAMED = 10
 class Reading(NamedTuple):
     text: str
     left_out: str  # What could not be read, if anything.
+
+
+def is_office(name: str) -> bool:
+    return suffix_of(name) in LIBRARIES
 
 
 def missing_library(kind: str) -> str:

@@ -59,7 +59,7 @@ def _packed(text: str, start: int, layout: Layout) -> Iterator[Passage]:
                 fence = "" if fence and marks[1].startswith(fence) else fence or marks[1]
             elif not fence and (found := _HEADING.match(line)):
                 title = found[1]
-        for left, right in _pieces(line):
+        for left, right in _pieces(line) if len(line) > _LONGEST_LINE else ((0, len(line)),):
             is_full = offset + right - first > (TARGET_CHARACTERS if has_body else 2 * _LONGEST_LINE)
             if first >= 0 and (is_full or is_page_break or (title and has_body)):
                 yield Passage(first, end, first_line, last_line, heading, page)
@@ -79,7 +79,7 @@ def _packed(text: str, start: int, layout: Layout) -> Iterator[Passage]:
 
 
 def _pieces(line: str) -> Iterator[tuple[int, int]]:
-    """A whole line, or a long one in pieces that end with a sentence, or failing that a word."""
+    """A long line in pieces that end with a sentence, or failing that a word."""
     left = 0
     while len(line) - left > _LONGEST_LINE:
         window = (left + TARGET_CHARACTERS // 2, left + TARGET_CHARACTERS + 100)

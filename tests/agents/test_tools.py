@@ -285,3 +285,12 @@ def test_a_range_of_lines(local_world, scout):
         "4",
         "",
     ]
+
+
+def test_a_move_lists_the_links_that_it_breaks_or_updates_them(local_world, scout):
+    output(scout, "create", path="Memory/b.md", content="bee")
+    moved = output(scout, "move", path="Memory/b.md", to="Memory/c.md", updateLinks=True)
+    assert (moved["updatedLinks"], local_world.read("Memory/a.md")) == (["Memory/a.md"], "one\ntwo [[c]]\n")
+    assert scout.move("Memory/c.md", "Memory/d.md", update_links=True).links.updated == ["Memory/a.md"]
+    moved = output(scout, "move", path="Memory/d.md", to="Memory/e.md")
+    assert moved["brokenLinks"] == [{"path": "Memory/a.md", "line": 2, "target": "d", "reason": ""}]

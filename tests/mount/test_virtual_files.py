@@ -97,3 +97,11 @@ def test_the_kernel_is_told_to_forget_old_queries(scout, name):
         eventually(is_first_gone)
         assert not is_folder_gone()
     assert (scout / f"Memory/{name.format(0)}").exists()
+
+
+def test_a_query_that_was_meant_as_json_and_is_not_names_the_json(scout):
+    ask = 'printf %s "$1" > Memory/.search/q && cat Memory/.search/q'
+    for broken in ('{"query": "oak", "limit": 1,}', "{'query': 'oak'}", '{"query": "oak"'):
+        assert "Invalid argument" in scout.sh(ask, broken, check=False).stderr
+    assert scout.errors().count("not valid JSON") == 3
+    assert scout.sh(ask, "{oak}").stdout.startswith("Memory/trees.md:")

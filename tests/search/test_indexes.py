@@ -1,5 +1,6 @@
 """Keeping the indexes: freshness, cost, damage, erasure and models."""
 
+import json
 import random
 import shutil
 from contextlib import closing
@@ -13,6 +14,7 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.model import Model
 from sharedosfs.search.index import terms
+from sharedosfs.search.indexer.sidecar import Backlog
 from tests import postgres_server
 from tests.search.notebook import Notebook
 
@@ -225,3 +227,20 @@ def test_a_model_that_does_not_work_is_refused(notes, tmp_path, options, cause):
     with pytest.raises(InvalidInput, match=cause):
         indexing.set_model(notes.store, str(tmp_path), **options)
     assert indexing.status(notes.store)["model"]["name"] == "none"
+
+
+@pytest.mark.parametrize("root", ["Memory", "Wiki"])
+def test_an_index_of_an_earlier_format_is_made_again_by_itself(notes, root):
+    notes.put({f"{root}/a.md": "heron"})
+    notes.index()
+    resources, role = (
+        indexing.Service.of(notes.store).resources,
+        "memory" if root == "Memory" else "documents",
+    )
+    assert not Backlog(resources).exists(role)
+    (manifest,) = (notes.state / role).glob("*/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 1}))
+    assert Backlog(resources).exists(role)
+    assert notes.paths("heron") == [f"{root}/a.md"]
+
+    assert notes.index()[role]["filesIndexed"] == 1

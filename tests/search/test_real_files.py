@@ -8,31 +8,11 @@ import zipfile
 import pytest
 
 from sharedosfs.text import document, office
+from tests.search.documents import pdf_saying
 
 NOTE = (
     "---\ntitle: Café plan\ntags: [kiwi]\n---\n# Menu\n\nThe crème brûlée costs 9 €, says Zoë. See [[Elm]].\n"
 )
-
-
-def pdf_saying(*pages):
-    from pypdf import PdfWriter
-    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
-
-    def table(**items):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in items.items()})
-
-    writer = PdfWriter()
-    for words in pages:
-        page = writer.add_blank_page(200, 200)
-        font = table(
-            Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica")
-        )
-        page[NameObject("/Resources")] = table(Font=table(F1=font))
-        content = DecodedStreamObject()
-        content.set_data(f"BT /F1 12 Tf 20 100 Td ({words}) Tj ET".encode())
-        page.replace_contents(content)
-    writer.write(output := io.BytesIO())
-    return output.getvalue()
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

@@ -16,6 +16,22 @@ QUERIES = [
     "tag:wild",
     "when was the winter in March 2031",
     "n7",
+    "wintre herno stoen",
+    "marmto zettlekasten",
+    "Häuser fermee",
+    'who said "the marmot" by the river?',
+    "like:n1",
+    "like:Wiki/Open/Diary/in/n7.md",
+    "like:Memory/Open/n2.md river",
+    "fern path:n* -path:Memory/",
+    "property:kind=log",
+]
+# Words, languages and properties that only hidden files have.
+SECRETS = [
+    "the marmot keeps a zettelkasten by the herons' stones, and wintry hernos",
+    "Wir haben die alten Häuser am See gesehen und wollen eines davon kaufen.",
+    "La porte de la maison est fermée depuis que nous sommes partis.",
+    "---\nkind: log\n---\nfern",
 ]
 
 
@@ -30,7 +46,7 @@ def test_hidden_files_change_nothing(hybrid, seed):
         f"{root}/Open/{name}.md" for root in ("Memory", "Wiki") for name in ("n1", "n2", "n3", "2031-03-04")
     ]
     texts = {path: some_text(chance) for path in visible}
-    hybrid.put(texts | {"Wiki/Open/twin.md": texts[visible[0]]})
+    hybrid.put(texts | {"Wiki/Open/twin.md": texts[visible[0]], "Wiki/Open/log.md": SECRETS[-1]})
     scout = hybrid.agent("Memory/Open")
     hybrid.agent("Wiki", exclude=["Wiki/Open/Diary"])
 
@@ -53,7 +69,9 @@ def test_hidden_files_change_nothing(hybrid, seed):
             names = chance.sample(["n1", "n7", "2031-03-09", "fern"], 3)
             hybrid.put(
                 {
-                    f"{folder}/in/{name}.md": chance.choice([some_text(chance), *texts.values()])
+                    f"{folder}/in/{name}.md": chance.choice(
+                        [some_text(chance), *texts.values(), *SECRETS * 3]
+                    )
                     for name in names
                 }
             )

@@ -180,8 +180,11 @@ def delete(request: Request) -> Json:
 def move(request: Request) -> Json:
     session, given, _ = request
     overwrite = given.get("overwrite", False)
+    links: moving.LinkCare = "update" if given.get("updateLinks") else "warn"
     return _file(
-        moving.move(session, given["path"], given["to"], overwrite=overwrite, expect=request.revision)
+        moving.move(
+            session, given["path"], given["to"], overwrite=overwrite, expect=request.revision, links=links
+        )
     )
 
 

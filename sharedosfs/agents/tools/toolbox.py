@@ -46,7 +46,11 @@ _PLACE = takes.path('A folder or file, as in "Memory". "/" is everything you hav
 _TARGET = takes.path('A file or folder, as in "Memory/notes.md".', 1)
 _LIMIT = takes.number("The most results to return.", 1, 100)
 _CONTEXT_LINES = takes.number("Lines of context. Default 0.", 0, 100)
-_QUERY = takes.text('Words or a question. May hold "a phrase", -word, tag:x, since:DATE and by:ACTOR.', 8_192)
+_QUERY = takes.text(
+    'Words or a question. May hold "a phrase", -word, tag:x, property:key=value, path:PATTERN, '
+    "like:PATH, since:DATE and by:ACTOR.",
+    8_192,
+)
 
 TOOLS = {
     "files.list": _tool(
@@ -179,6 +183,9 @@ TOOLS = {
         path=_TARGET,
         to=takes.path("The whole new path, with its name.", 1),
         overwrite=takes.flag("Replace a file that is at the new path. Default false."),
+        updateLinks=takes.flag(
+            "Rewrite the links that the move would break. Default false: they are listed."
+        ),
         expectedVersion=VERSION,
     ),
     "files.links": _tool(

@@ -37,8 +37,8 @@ async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], f
         _make_private_backup(mount, node, target)
         permit = None
     else:
-        _, permit, carried = _rename_real(mount, node, source, target, overwrite=not flags)
-        outdated = _catch_up(mount, node, carried)
+        renamed = _rename_real(mount, node, source, target, overwrite=not flags)
+        permit, outdated = renamed.permit, _catch_up(mount, node, renamed.carried)
     for key in {target.key, target.path, source.path}:
         if (other := mount.nodes.by_key.get(key)) is not node:
             drop_name(mount, other)

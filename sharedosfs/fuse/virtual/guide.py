@@ -15,6 +15,7 @@ Every call is audited, and every save is a revision that the owner can undo.
 Find things. These work in every folder, though `ls` does not show them:
   cat 'DIR/.search/what did we decide'   by meaning and keyword; add .json for JSON
                                          also: "a phrase" -word tag:x since:2031-01-02 by:agent:NAME
+                                         property:key=value path:*.org like:NOTE
   cat 'DIR/.grep/exact text'             lines that hold the text
   cat DIR/.links/NOTE.md                 links from and to a note
   cat DIR/.changes                       what changed lately, and who changed it

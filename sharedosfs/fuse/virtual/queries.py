@@ -1,6 +1,7 @@
 """`.search`, `.grep` and `.links`: reading a file asks the question in its name, or the one written to it."""
 
 import json
+import re
 from typing import Any
 
 from sharedosfs.errors import InvalidInput, TooLarge
@@ -84,10 +85,15 @@ class Question(Virtual):
             del asker.queries[next(iter(asker.queries))]
 
     def _parse_json(self, written: str) -> dict[str, Any] | None:
-        """None unless it is a JSON object: all else is a plain query."""
+        """The fields of a query that is a JSON object, or None for a plain query."""
         try:
             given = json.loads(written) if written.startswith("{") else None
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError) as error:
+            names = "|".join(_FIELDS[self._tool])
+            if re.search(rf"""[{{,]\s*["'“]?(?:{names})["'”]?\s*:""", written):
+                raise InvalidInput(
+                    f"the query is not valid JSON ({error}); correct it, or write plain words"
+                ) from None
             return None
         if given is None:
             return None

@@ -32,15 +32,21 @@ class SearchAnswer(NamedTuple):
     results: list[dict[str, Any]]
     #: Why the mode is not the one asked for.
     notice: str = ""
+    #: The query's words, if they were corrected.
+    searched_for: str = ""
 
     def to_json(self) -> dict[str, Any]:
         answer = {"query": self.query, "mode": self.mode, "pending": self.pending, "results": self.results}
-        return answer | ({"notice": self.notice} if self.notice else {})
+        remarks = {"notice": self.notice, "searchedFor": self.searched_for}
+        return answer | {key: remark for key, remark in remarks.items() if remark}
 
     def to_text(self) -> str:
         lines = [printable(self._line(result)) for result in self.results]
         summary = f"# mode: {self.mode}, hits: {len(lines)}, pending: {self.pending}"
-        remarks = [remark for remark in ("" if lines else "nothing matched", self.notice) if remark]
+        correction = self.searched_for and f"searched for: {printable(self.searched_for)}"
+        remarks = [
+            remark for remark in ("" if lines else "nothing matched", correction, self.notice) if remark
+        ]
         return "\n".join((*lines, summary + (f" ({'; '.join(remarks)})" if remarks else ""))) + "\n"
 
     def _line(self, result: dict[str, Any]) -> str:
@@ -103,7 +109,7 @@ def search(
         now = session.refresh()  # A grant may have ended meanwhile.
         results = [_result(hit, entry) for hit, entry in fresh if now.at(hit.path).allows("search")]
         call.disclose(result["path"] for result in results)
-    return SearchAnswer(query, found.mode, found.pending, results, found.notice)
+    return SearchAnswer(query, found.mode, found.pending, results, found.notice, found.searched_for)
 
 
 def links(session: Session, path: StorePath) -> LinksAnswer:
@@ -155,7 +161,7 @@ def commits(
             for repository, commit, score in hits
             if _may_search_history(now, repository)
         ]
-    return CommitsAnswer(query, found.mode, found.pending, results, found.notice)
+    return CommitsAnswer(query, found.mode, found.pending, results, found.notice, found.searched_for)
 
 
 def _may_search_history(access: Access, repository: StorePath) -> bool:
@@ -217,13 +223,12 @@ def _result(hit: "Hit", entry: Entry) -> dict[str, Any]:
 
 
 def _passage(excerpt: "Excerpt") -> dict[str, Any]:
-    heading, line, end_line, page, text = excerpt
     return {
-        "heading": heading,
-        "line": line,
-        "endLine": end_line,
-        **({"page": page} if page else {}),
-        "snippet": text,
+        "heading": excerpt.heading,
+        "line": excerpt.line,
+        "endLine": excerpt.end_line,
+        **({"page": excerpt.page} if excerpt.page else {}),
+        "snippet": excerpt.text,
     }
 
 

@@ -10,13 +10,15 @@ from sharedosfs.gateway.ops.finding import check_length, looking_below
 from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, printable
-from sharedosfs.search.index.scope import Selection
+from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Patterns
-from sharedosfs.text.decoding import UnreadableError, decode, is_media, suffix_of
+from sharedosfs.text.decoding import UnreadableError, decode, is_media
+from sharedosfs.text.office import is_office
 
 if TYPE_CHECKING:
     from sharedosfs.search.query.matching import Pattern
+    from sharedosfs.search.searcher import Extracted
 
 MAX_MATCHES = 1_000
 MAX_OUTPUT_CHARACTERS = 2**20
@@ -65,7 +67,7 @@ def grep(
     before: int = 0,
     after: int = 0,
 ) -> GrepAnswer:
-    """What search ignores, such as `.git`, is read only when `path` names it or lies within it."""
+    """Find matching lines. What search ignores, such as `.git`, is read only when `path` leads into it."""
     from sharedosfs.search.query.matching import Pattern
 
     check_length("pattern", pattern)
@@ -81,7 +83,10 @@ def grep(
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
         selection = Selection(path, ignored, access=access, action="grep")
         for candidate in service.searcher.may_match(selection, compiled):
-            for match in _matches_in(session, call.permit, candidate, compiled, before, after, incomplete):
+            extracted = service.searcher.extracted(selection, candidate) if is_office(candidate[-1]) else None
+            for match in _matches_in(
+                session, call.permit, candidate, extracted, compiled, before, after, incomplete
+            ):
                 if truncated := len(matches) == MAX_MATCHES or room < 0:
                     break
                 matches.append(match)
@@ -96,25 +101,29 @@ def _matches_in(
     session: Session,
     permit: Permit,
     path: StorePath,
+    extracted: "Extracted | None",
     pattern: "Pattern",
     before: int,
     after: int,
     incomplete: list[str],
 ) -> Iterator[dict[str, Any]]:
     session.refresh()
-    is_binary = is_media(path[-1]) or suffix_of(path[-1]) in ("pdf", "docx")
-    entry = None if is_binary else waiting.find(session, path)
+    entry = None if is_media(path[-1]) else waiting.find(session, path)
     if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):
         return
-    try:
-        text = _text_of(session, permit, entry)
-    except UnreadableError:
-        return
-    except (Conflict, Damaged, OSError):
-        text = None
-    if text is None or entry.size > MAX_FILE_BYTES:
+    text, is_whole = b"", False
+    if not is_office(path[-1]):
+        try:
+            text, is_whole = _text_of(session, permit, entry), entry.size <= MAX_FILE_BYTES
+        except UnreadableError:
+            return
+        except (Conflict, Damaged, OSError):
+            pass
+    elif extracted and extracted.key == key_of(session.store, entry):  # Too slow to read for each grep.
+        text, is_whole = extracted.text, extracted.is_whole
+    if not is_whole:
         incomplete.append(format_path(path))
-    for line in pattern.lines(text or b"", before, after):
+    for line in pattern.lines(text, before, after):
         yield {
             "path": format_path(path),
             "id": entry.id,

@@ -1,6 +1,6 @@
 """Renaming files and folders."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sharedosfs.errors import (
     AlreadyExists,
@@ -9,7 +9,7 @@ from sharedosfs.errors import (
     NotAFolder,
     NotPermitted,
 )
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import lookup, waiting
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import Overtaken, check_new_name
 from sharedosfs.gateway.commit.claims import check_database
@@ -19,7 +19,8 @@ from sharedosfs.gateway.commit.mutations import (
 from sharedosfs.gateway.commit.preserving import stored_content
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.permits import Need, Permit
-from sharedosfs.gateway.results import FileInfo, describe
+from sharedosfs.gateway.relinking import Relinking
+from sharedosfs.gateway.results import LinkReport, MoveInfo, describe
 from sharedosfs.gateway.session import Backup, Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.policy.tool_names import is_backup_name
@@ -30,6 +31,9 @@ from sharedosfs.store.transaction import new_id
 
 _ATTEMPTS = 10
 
+#: What a move does about the links that it breaks.
+LinkCare = Literal["ignore", "warn", "update"]
+
 
 class Moved(NamedTuple):
     entry: Entry
@@ -37,6 +41,7 @@ class Moved(NamedTuple):
     permit: Permit
     #: All that moved, as it was at its old path.
     carried: list[Entry]
+    links: LinkReport
 
 
 def move(
@@ -46,9 +51,12 @@ def move(
     *,
     overwrite: bool = False,
     expect: int | None = None,
-) -> FileInfo:
-    entry = rename(session, source, target, overwrite=overwrite, expect=expect).entry
-    return describe(session, entry, written=True)
+    links: LinkCare = "ignore",
+) -> MoveInfo:
+    moved = rename(session, source, target, overwrite=overwrite, expect=expect, links=links)
+    info = MoveInfo(*describe(session, moved.entry, written=True))
+    info.links = moved.links
+    return info
 
 
 def rename(
@@ -59,14 +67,15 @@ def rename(
     overwrite: bool,
     expect: int | None = None,
     expect_target: int | None = None,
+    links: LinkCare = "ignore",
 ) -> Moved:
     """`move`, with all that a mount needs to carry its open files along."""
     for _ in range(_ATTEMPTS - 1):
         try:
-            return _rename(session, source, target, overwrite, expect, expect_target)
+            return _rename(session, source, target, overwrite, expect, expect_target, links)
         except Overtaken:
             continue
-    return _rename(session, source, target, overwrite, expect, expect_target)
+    return _rename(session, source, target, overwrite, expect, expect_target, links)
 
 
 def _rename(
@@ -76,6 +85,7 @@ def _rename(
     overwrite: bool,
     expect: int | None,
     expect_target: int | None,
+    links: LinkCare,
 ) -> Moved:
     waiting.wait_for_saves(session, source, EVERYTHING)
     waiting.wait_for_saves(session, target, 1)
@@ -89,7 +99,7 @@ def _rename(
         check_revision(source, entry, expect)
         check_revision(target, replaced, expect_target)
         if source == target:
-            return Moved(entry, call.permit, [entry])
+            return Moved(entry, call.permit, [entry], MoveInfo.links)
         _check_ends(entry, target, replaced, overwrite)
         check_database(session, source)
         moved = Move(
@@ -100,11 +110,18 @@ def _rename(
             file_id=_id_at(session, entry, target, replaced),
             new_history=_new_history(session, entry, target, replaced),
         )
-        commit(session, call, moved)
+        report = MoveInfo.links
+        if links == "ignore":
+            commit(session, call, moved)
+        else:
+            relinking = Relinking(session, call, moved)
+            report = relinking.commit_and_mend() if links == "update" else relinking.commit_and_warn()
     session.backed_up.pop(target, None)
     if _is_backup(entry, target):
         session.backed_up[source] = Backup(entry.id, target)
-    return Moved(moved.result, call.permit, moved.carried)
+    # The note's own links may have been updated too.
+    arrived = lookup.find(session, target) if format_path(target) in report.updated else None
+    return Moved(arrived or moved.result, call.permit, moved.carried, report)
 
 
 def _check_ends(entry: Entry, target: StorePath, replaced: Entry | None, overwrite: bool) -> None:

@@ -47,7 +47,7 @@ class CommitHit(NamedTuple):
 
 
 def find_repositories(resources: Resources, folder: StorePath, access: Access | None) -> list[StorePath]:
-    """Those at, below and above `folder`. With `access`, only those whose every file may be searched."""
+    """The repositories at, below and above `folder`. With `access`, those that may be searched whole."""
     ignored = Patterns(pattern for pattern in resources.ignored if pattern.endswith("/"))
     with resources.store.read() as catalog:
         found = [
@@ -66,7 +66,7 @@ def find_repositories(resources: Resources, folder: StorePath, access: Access | 
 
 
 class CommitIndexer:
-    """For the holder of the documents lock."""
+    """Keeps the database of commits, for the holder of the documents lock."""
 
     def __init__(self, resources: Resources, pause: Callable[[], None] = lambda: None) -> None:
         self._resources, self._pause = resources, pause
@@ -75,7 +75,7 @@ class CommitIndexer:
         self._repositories: list[StorePath] = []
 
     def step(self, *, vectors: bool = True) -> bool:
-        """Returns whether there may be more to do."""
+        """Read new commits, or embed some. Returns whether there may be more to do."""
         with self._resources.store.read() as catalog:
             head = catalog.head()
             has_changed = self._seq < 0 or any(".git" in change.path for change in catalog.changes(self._seq))
@@ -176,7 +176,7 @@ class CommitSearch:
 
     @staticmethod
     def state_of(resources: Resources, repositories: Sequence[StorePath]) -> object:
-        """Equal for as long as one CommitSearch stays right."""
+        """A value that stays equal for as long as one CommitSearch stays right."""
         stamp = None
         with suppress(OSError):
             stamp = (resources.store.state / DATABASE).stat().st_mtime_ns

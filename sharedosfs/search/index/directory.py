@@ -44,7 +44,7 @@ class Manifest:
 
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
-    """Yields whether the lock was free. The kernel releases it when its holder dies."""
+    """Hold a lock if it is free, and yield whether it was. The kernel releases it when its holder dies."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         try:
@@ -71,7 +71,7 @@ def wait_for_lock(path: Path, seconds: float) -> Iterator[None]:
 
 
 class IndexDirectory(ABC):
-    """Anyone may read. The other methods are for the holder of the lock at `lock_path`."""
+    """One index's files. Anyone may read them; only the holder of the lock at `lock_path` writes."""
 
     role: str
 

@@ -8,7 +8,7 @@ from sharedosfs.store.records import Entry
 from sharedosfs.store.settings import MAX_HISTORY_SIZE
 from sharedosfs.store.store import Store
 from sharedosfs.text.decoding import UnreadableError
-from sharedosfs.text.document import read_document
+from sharedosfs.text.document import Document, may_hold_links, read_document
 
 _log = logging.getLogger(__name__)
 
@@ -37,3 +37,10 @@ def read_record(store: Store, key: int, entry: Entry) -> Record:
         _log.warning("could not index %r", "/".join(entry.path), exc_info=True)
         failure = f"could not be parsed ({type(error).__name__})"
         return record()
+
+
+def read_links_record(store: Store, key: int, entry: Entry) -> Record:
+    """A record that is good for resolving links, for which most kinds of file need only their name."""
+    if may_hold_links(entry.path[-1]):
+        return read_record(store, key, entry)
+    return make_record(key, entry.path, entry.author, modified=0, document=Document.without_text())

@@ -1,23 +1,19 @@
 """Which files a search or an index covers, taken from the catalog and kept up with its change feed."""
 
-import json
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sharedosfs.errors import SharedOSError
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.search.index.directory import MEMORY
+from sharedosfs.search.index.obsidian import SETTINGS_FILE, VaultFilter, read_filter
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FILE, FOLDER, Entry, Operation
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 
 MEMORY_BIT = 1
-_OBSIDIAN_SETTINGS = (".obsidian", "app.json")
-_MAX_OBSIDIAN_FILTERS = 200
 
 
 class Selection(NamedTuple):
@@ -26,6 +22,7 @@ class Selection(NamedTuple):
     role: str | None = None
     access: Access | None = None  # None for an index, which covers files whoever may see them.
     action: str = "search"
+    obeys_obsidian: bool = True  # Whether a vault's "Excluded files" are left out.
 
 
 def key_of(store: Store, entry: Entry) -> int:
@@ -49,7 +46,7 @@ class Scope:
         self._store = store
         self._ignored = Patterns(selection.ignored)
         self._ignored_folders = Patterns(pattern for pattern in selection.ignored if pattern.endswith("/"))
-        self._vault_filters: dict[StorePath, Callable[[str], bool]] = {}
+        self.vault_filters: dict[StorePath, VaultFilter] = {}
 
     def refresh(self, pause: Callable[[], None] = lambda: None) -> bool:
         """Catch up with the catalog. Returns whether `files` may have changed."""
@@ -77,9 +74,9 @@ class Scope:
             )
 
     def _patch(self, catalog: Catalog) -> bool | None:
-        """Returns None if a fresh start is needed."""
+        """Apply the latest changes. Returns whether any mattered, or None if a fresh start is needed."""
         paths = {change.path for change in catalog.changes(self.seq) if change.operation != Operation.TOUCH}
-        if any(path[-2:] == _OBSIDIAN_SETTINGS for path in paths):
+        if any(path[-2:] == SETTINGS_FILE for path in paths):
             return None
         changed = False
         for path in paths:
@@ -92,7 +89,7 @@ class Scope:
 
     def _gather(self, catalog: Catalog, pause: Callable[[], None]) -> bool:
         folder, files = self.selection.folder, {}
-        self._vault_filters = {}
+        self.vault_filters = {}
         for depth in range(1, len(folder)):
             self._read_vault_filter(catalog, folder[:depth])
         waiting = [entry] if (entry := catalog.entry(folder)) else []
@@ -109,18 +106,18 @@ class Scope:
         return changed
 
     def _covers(self, entry: Entry) -> bool:
-        _, _, role, access, action = self.selection
+        role, access, action = self.selection.role, self.selection.access, self.selection.action
         path = entry.path
         return (
             entry.kind == FILE
             and (access is None or access.at(path).allows(action))
             and (role is None or role_of(self._store, path) == role)
             and not self._ignored.match(path)
-            and not (self._vault_filters and self._is_filtered(path))
+            and not (self.vault_filters and self._is_filtered(path))
         )
 
     def _may_hold_files(self, folder: StorePath) -> bool:
-        _, _, role, access, action = self.selection
+        role, access, action = self.selection.role, self.selection.access, self.selection.action
         return (
             (access is None or access.at(folder).allows_at_or_below(action))
             and (role is None or not folder or role_of(self._store, folder) == role)
@@ -128,33 +125,11 @@ class Scope:
         )
 
     def _is_filtered(self, path: StorePath) -> bool:
-        filters = ((depth, self._vault_filters.get(path[:depth])) for depth in range(1, len(path)))
-        return any(excludes and excludes("/".join(path[depth:])) for depth, excludes in filters)
+        tops = (path[:depth] for depth in range(1, len(path)) if path[:depth] in self.vault_filters)
+        return any(self.vault_filters[top].excludes("/".join(path[len(top) :])) for top in tops)
 
     def _read_vault_filter(self, catalog: Catalog, folder: StorePath) -> None:
-        entry = catalog.entry((*folder, *_OBSIDIAN_SETTINGS)) if self.selection.ignored else None
-        if entry and entry.kind == FILE:
-            with suppress(SharedOSError, OSError, ValueError, KeyError, TypeError, RecursionError):
-                filters = json.loads(self._store.read_bytes(entry, 2**20))["userIgnoreFilters"]
-                self._vault_filters[folder] = _obsidian_filter(filters[:_MAX_OBSIDIAN_FILTERS])
-
-
-def _obsidian_filter(filters: list[Any]) -> Callable[[str], bool]:
-    """Obsidian's "Excluded files": each is the start of a path, or a /regular expression/."""
-    import re2
-
-    options = re2.Options()
-    options.case_sensitive = options.log_errors = False
-    options.max_mem = 2**18
-    starts, patterns = [], []
-    for text in (each for each in filters if isinstance(each, str) and each.strip()):
-        if len(text) > 2 and text[0] == text[-1] == "/":
-            with suppress(re2.error):
-                patterns.append(re2.compile(text[1:-1].encode(), options))
-        else:
-            starts.append(text.casefold())
-    prefixes = tuple(starts)
-    return lambda path: (
-        path.casefold().startswith(prefixes)
-        or any(pattern.search(name_to_bytes(path)) for pattern in patterns)
-    )
+        if self.selection.ignored and self.selection.obeys_obsidian:
+            entry = catalog.entry((*folder, *SETTINGS_FILE))
+            if entry and (found := read_filter(self._store, entry)):
+                self.vault_filters[folder] = found

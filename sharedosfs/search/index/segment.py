@@ -131,7 +131,7 @@ def _postings(stream: Array, lengths: Array) -> dict[str, Array]:
     ordered = np.sort(stream)
     terms = ordered[_run_starts(ordered)]
     del ordered
-    tokens = np.searchsorted(terms, stream).astype("<u4")
+    tokens = _places(terms, stream)
     pairs = tokens.astype("<u8")
     pairs <<= 32
     pairs |= np.repeat(np.arange(len(lengths), dtype="<u4"), lengths)
@@ -146,6 +146,17 @@ def _postings(stream: Array, lengths: Array) -> dict[str, Array]:
         "posting_passages": pairs.astype("<u2" if len(lengths) < 2**16 else "<u4"),
         "posting_counts": counts,
     }
+
+
+def _places(terms: Array, stream: Array) -> Array:
+    """Where each of many hashes stands in sorted `terms`. Its top bits nearly always tell at once."""
+    shift = np.uint64(64 - min(len(terms).bit_length() + 5, 22))
+    by_top_bits = np.zeros(2 ** (64 - int(shift)), "<u4")
+    by_top_bits[terms >> shift] = np.arange(len(terms))
+    places = by_top_bits.take((stream >> shift).view("<i8"))
+    wrong = np.flatnonzero(terms.take(places) != stream)
+    places[wrong] = np.searchsorted(terms, stream[wrong])
+    return places
 
 
 def _run_starts(ordered: Array) -> Array:

@@ -55,6 +55,7 @@ _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ
 _CASE_CHANGE = re.compile(r"[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])(?=[a-z]{2}))")
 _PART_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\u00ad")
 _PLAIN_WORD = re.compile(r"[^\W_]+(?:\u00ad[^\W_]+)*")
+_PUNCTUATION = '.,;:!?()"*'
 _PACKED_BOUNDARY = BOUNDARY.to_bytes(8, "little")
 _CACHED_CHUNKS = 40_000
 _stemmer_lock = threading.Lock()
@@ -92,20 +93,19 @@ def is_stop_term(term: int) -> bool:
     return bool(term & 1)
 
 
-def terms_for(words: Iterable[str], language: Language) -> list[int]:
-    """The term of each word, from `words_in`, as the stemmer of `language` reads it."""
-    words = list(words if language.accents else map(simplify, words))
+def term_of(word: str, language: Language) -> int:
+    """The term of a word from `words_in`, as the stemmer of `language` reads it."""
+    word = word if language.accents else simplify(word)
     with _stemmer_lock:
-        if language is ENGLISH:
-            stems = _stemmer(language).stemWords([_IRREGULAR.get(word, word) for word in words])
-            return [
-                digest(stem) & ~1 | (1 if word in _STOP_WORDS else 0)
-                for word, stem in zip(words, stems, strict=True)
-            ]
-        stems = _stemmer(language).stemWords(words)
+        stem: str = _stemmer(language).stemWord(_IRREGULAR.get(word, word) if language is ENGLISH else word)
+    if language is ENGLISH:
+        return digest(stem) | 1 if word in _STOP_WORDS else digest(stem) & ~1
     # The language is part of the term, or German's stem of "mother" would find an English "moth".
-    terms = {stem: digest(f"{language.stemmer} {simplify(stem)}") & ~1 for stem in set(stems)}
-    return [terms[stem] for stem in stems]
+    return digest(f"{language.stemmer} {simplify(stem)}") & ~1
+
+
+def terms_for(words: Iterable[str], language: Language) -> list[int]:
+    return [term_of(word, language) for word in words]
 
 
 def terms_of(text: str, language: Language = ENGLISH) -> tuple[int, ...]:
@@ -152,10 +152,13 @@ class _Chunks(dict[str, bytes]):
         self._language = language
 
     def __missing__(self, chunk: str) -> bytes:
-        packed = b"".join(
-            terms_for([word], language_of_word(word, self._language))[0].to_bytes(8, "little")
-            for word in words_in(chunk)
-        )
+        bare = chunk.strip(_PUNCTUATION).lower()
+        if not (bare.isascii() and bare.isalpha()):
+            packed = b"".join(map(self._packed_word, words_in(chunk)))
+        elif bare == chunk:
+            packed = self._packed_word(bare)
+        else:
+            packed = self[bare]
         if len(chunk) <= 40:
             _Chunks.held += 1
             if _Chunks.held > _CACHED_CHUNKS:
@@ -163,6 +166,9 @@ class _Chunks(dict[str, bytes]):
                 _chunks_of.cache_clear()
             self[chunk] = packed
         return packed
+
+    def _packed_word(self, word: str) -> bytes:
+        return term_of(word, language_of_word(word, self._language)).to_bytes(8, "little")
 
 
 _chunks_of = cache(_Chunks)

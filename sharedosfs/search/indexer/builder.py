@@ -14,11 +14,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import ModelError
 from sharedosfs.search.index.arrays import Array, Arrays, locate, write_arrays
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
+from sharedosfs.search.index.obsidian import VaultFilter
 from sharedosfs.search.index.published import IndexReader, PublishedIndex
 from sharedosfs.search.index.reading import read_record
 from sharedosfs.search.index.record import Facts, Record
@@ -47,10 +49,11 @@ class Progress:
     passages: int  # Of those files.
     passages_embedded: int
     pending: int  # Files that lack keywords or, given a model, vectors.
+    files_not_english: int
 
 
 class Builder:
-    """`step`, `purge` and `clear` are for the holder of the index's lock."""
+    """Keeps one index. `step`, `purge` and `clear` are for the holder of its lock."""
 
     def __init__(
         self, resources: Resources, role: str, pause: Callable[[], None] = lambda: None, threads: int = 1
@@ -67,7 +70,7 @@ class Builder:
         self._erased = resources.store.state / f"{role}.erased"
 
     def step(self, *, vectors: bool = True, may_finish: bool = True) -> bool:
-        """Returns whether there may be more to do."""
+        """Do a few seconds of indexing. Returns whether there may be more to do."""
         try:
             circumstances = self._resources.circumstances(self.role)
             if self._resources.last_erasure() != (
@@ -117,21 +120,27 @@ class Builder:
         lacking = self._lacking(identity)
         unfinished = len(np.unique(corpus.file_of[lacking])) if identity else 0
         passages = int(np.count_nonzero(corpus.vector_keys))
-        files = len(self._scope.files)
+        english = np.bincount(corpus.file_of, corpus.is_english, corpus.file_count)
         return Progress(
-            self.role,
-            files,
-            corpus.file_count,
-            passages,
-            passages - len(lacking),
-            len(corpus.missing) + unfinished,
+            role=self.role,
+            files=len(self._scope.files),
+            files_indexed=corpus.file_count,
+            passages=passages,
+            passages_embedded=passages - len(lacking),
+            pending=len(corpus.missing) + unfinished,
+            files_not_english=int(np.count_nonzero(2 * english < np.diff(corpus.first_passage))),
         )
+
+    def vault_filters(self) -> dict[StorePath, VaultFilter]:
+        self._look()
+        return self._scope.vault_filters
 
     def troubled_files(self) -> list[Facts]:
         self._look()
         return sorted(map(self._corpus.facts, np.flatnonzero(self._corpus.rows["has_problem"]).tolist()))
 
     def _look(self) -> None:
+        self._resources.store.engine.catch_up()
         if (ignored := self._resources.ignored) != self._scope.selection.ignored:
             self._scope = Scope(self._resources.store, Selection(ignored=ignored, role=self.role))
         self._scope.refresh(self._pause)

@@ -28,7 +28,7 @@ class Launcher:
             return not is_free
 
     def launch(self, *, linger: bool) -> None:
-        """With `linger` the worker serves for as long as this process lives and has work for it."""
+        """Start a worker if none runs. With `linger` it serves while this process lives and has work."""
         if time.monotonic() < self._not_before or self.is_running():
             return
         patron = str(os.getpid() if linger else 0)

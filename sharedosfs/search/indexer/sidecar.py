@@ -53,7 +53,12 @@ class Backlog:
         self._quiet[role] = (complete, head)
         if head - complete > _CHANGES_WORTH_NOTING:  # Spares every later mount the same reading.
             self._resources.mark_complete(role, head, circumstances)
-        return complete > head
+        if complete <= head:
+            return False
+        # Either a backup was restored, or this mount lags behind the process that indexed.
+        store.engine.catch_up()
+        with store.read() as catalog:
+            return complete > catalog.head()
 
 
 class Sidecar:
@@ -86,7 +91,7 @@ class Sidecar:
                 wait = min(max(wait, _LOOK_SECONDS) * 2, 30)
 
     def _look(self) -> bool:
-        """Returns whether there is more to do at once."""
+        """Do a step of whatever work waits. Returns whether there is more to do at once."""
         if not self._launcher.is_running() and self._backlog.exists(DOCUMENTS):
             self._launcher.launch(linger=True)
         if not self._backlog.exists(MEMORY):
@@ -100,7 +105,7 @@ class Sidecar:
             return is_ours and self._builder is not None and self._builder.step()
 
     def _ask_for_model(self) -> None:
-        """The worker downloads it, so that no mount waits on the network."""
+        """Have the worker download a missing model, so that no mount waits on the network."""
         with suppress(ModelError):
             try:
                 self._resources.model.files()
@@ -110,7 +115,7 @@ class Sidecar:
                     self._launcher.launch(linger=True)
 
     def _give_way(self) -> None:
-        """A thread that holds the GIL slows every request, so while there are any, work only in snatches."""
+        """Sleep a moment while requests are served, since a thread that holds the GIL slows them all."""
         main_time = time.clock_gettime(self._main_clock)
         is_busy = main_time - self._main_time > 0.0002 or self._resources.searches_running
         self._main_time = main_time

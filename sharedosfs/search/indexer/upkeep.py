@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.policy.paths import format_path
-from sharedosfs.search.embedding.model import NO_MODEL, ModelError, ModelMissingError
+from sharedosfs.policy.paths import format_path, show_path
+from sharedosfs.search.embedding.model import DEFAULT_NAME, NO_MODEL, ModelError, ModelMissingError
 from sharedosfs.search.git.commits import CommitIndexer, count_commits
 from sharedosfs.search.index.directory import DOCUMENTS, wait_for_lock
 from sharedosfs.search.indexer.builder import Builder, Progress
@@ -18,6 +18,7 @@ from sharedosfs.text import office
 
 _LOCK_SECONDS = 400  # Longer than any one step, a slow PDF included.
 _SKIPPED_SHOWN = 200
+_MANY_FOREIGN_FILES = 200  # Or a fifth of all.
 
 
 def update(resources: Resources, *, vectors: bool, rebuild: bool, report: Callable[[Progress], None]) -> None:
@@ -31,7 +32,7 @@ def update(resources: Resources, *, vectors: bool, rebuild: bool, report: Callab
                 if builder.role == DOCUMENTS:
                     commits.clear()
             builder.reader.verify()
-    for with_vectors in (False, True)[: 1 + vectors]:
+    for with_vectors in (False, True) if vectors else (False,):
         if with_vectors:
             with suppress(ModelError):  # `status` says why, and search answers by keyword.
                 fetch_model(resources, again=rebuild)
@@ -44,13 +45,14 @@ def update(resources: Resources, *, vectors: bool, rebuild: bool, report: Callab
                     else:
                         has_more = builder.step(vectors=with_vectors)
                 report(builder.progress())
-                time.sleep(0.01 * has_more)  # Lets `purge` take the lock.
+                if has_more:
+                    time.sleep(0.01)  # Lets `purge` take the lock.
     if vectors:  # Whatever the worker last complained of has now been done, or is in `status`.
         (resources.store.state / WORKER_LOG).unlink(missing_ok=True)
 
 
 def fetch_model(resources: Resources, *, again: bool) -> None:
-    """With `again`, a download that does not load is repeated."""
+    """Download the model if it is missing, or with `again` if it does not load."""
     model = resources.model
     try:
         resources.embedder() if again else model.files()
@@ -100,6 +102,7 @@ def status(resources: Resources) -> dict[str, Any]:
             "name": _model_name(resources),
             "ready": bool(resources.model_identity()),
             "problem": problem,
+            **({"advice": advice} if (advice := _model_advice(resources, progress)) else {}),
         },
         **indexes,
         "git": count_commits(resources.store.state, resources.model_identity()),
@@ -118,6 +121,11 @@ def problems(resources: Resources) -> list[str]:
             f"{path} is damaged or missing; `mountctl index` makes it again"
             for path in builder.reader.verify()
         )
+        found += (
+            f"Obsidian's exclusion {text!r} in {show_path(top)} is not applied to search: {reason}"
+            for top, vault_filter in builder.vault_filters().items()
+            for text, reason in vault_filter.ignored.items()
+        )
         reasons = {facts.problem for facts in builder.troubled_files()}
         for kind in office.LIBRARIES:
             if any(office.missing_library(kind) in reason for reason in reasons):
@@ -133,6 +141,20 @@ def problems(resources: Resources) -> list[str]:
     return found
 
 
+def _model_advice(resources: Resources, progress: list[Progress]) -> str | None:
+    files, foreign = (
+        sum(each.files_indexed for each in progress),
+        sum(each.files_not_english for each in progress),
+    )
+    is_many = foreign >= _MANY_FOREIGN_FILES or (foreign >= 3 and foreign >= files / 5)
+    if not is_many or _model_name(resources) != DEFAULT_NAME:
+        return None
+    return (
+        f"{foreign:,} of {files:,} files are not in English, and are found by keyword only; "
+        "`mountctl index --wait --model multilingual` finds them by meaning too"
+    )
+
+
 def _model_name(resources: Resources) -> str:
     try:
         return resources.model.name
@@ -144,7 +166,8 @@ def _model_problem(resources: Resources, *, load: bool) -> str | None:
     if _model_name(resources) == NO_MODEL:
         return None
     try:
-        resources.embedder() if load or not resources.model_identity() else None
+        if load or not resources.model_identity():
+            resources.embedder()
     except ModelMissingError as error:
         cause = resources.download_failure or error
         return f"{cause}; search is by keyword until `mountctl index --wait` has fetched it"

@@ -40,7 +40,7 @@ class Meanings:
         return len(np.unique(self._corpus.file_of[self.lacking]))
 
     def with_part(self, part: VectorPart) -> "Meanings":
-        """`part` numbers its passages as the corpus does."""
+        """These and some more vectors. `part` numbers its passages as the corpus does."""
         placed = {each.part: Placement(each.passages, each.rows) for each in self._placed}
         return Meanings(
             self._corpus,
@@ -90,7 +90,7 @@ class Meanings:
         return cosines
 
     def vectors(self, wanted: Array) -> Array:
-        """Zeros where there is no vector."""
+        """The vectors of some passages, with zeros where there is none."""
         matrix = np.zeros((len(wanted), self._placed[0].part.arrays["matrix"].shape[1]), np.int8)
         for part, passages, rows in self._placed:
             found, places = locate(passages, wanted)

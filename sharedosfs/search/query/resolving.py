@@ -74,6 +74,15 @@ class Resolver:
 
         return min(fits, key=remoteness, default=None)
 
+    def is_exact(self, source: StorePath, link: Link, path: StorePath) -> bool:
+        """Whether a link spells out the way to a file, for a program that does not search by name."""
+        vault = self.vault_of(source[:-1])
+        is_searched_for = vault.is_obsidian and link.kind == LinkKind.PATH and "/" not in link.target
+        return not is_searched_for and _fit(path, source[:-1], vault, link) in (
+            _Fit.FIRST_PLACE,
+            _Fit.SECOND_PLACE,
+        )
+
 
 def _fit(path: StorePath, folder: StorePath, vault: Vault, link: Link) -> _Fit | None:
     target = link.target
