@@ -15,7 +15,7 @@ _INTERRUPTED = 130
 _SECTIONS = {
     "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
     "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
-    "Rules": {"rule_cmds": "hide unhide rules who seen"},
+    "Rules": {"rule_cmds": "hide hold unhide rules who seen"},
     "Review": {"review_cmds": "review accept reject reopen blame"},
     "Agents": {
         "connect_cmds": "connect",

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from sharedosfs.admin import held_upkeep
 from sharedosfs.admin.review import retention
 from sharedosfs.errors import Busy, Damaged, SharedOSError
 from sharedosfs.gateway.commit import recovery
@@ -17,6 +18,7 @@ from sharedosfs.store import audit, blobs
 from sharedosfs.store.catalog import Catalog, entry_key, history_key
 from sharedosfs.store.collection import keeping_content, note_erasure
 from sharedosfs.store.grants import load_grants, uses_of
+from sharedosfs.store.held import HeldFile, held_files
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, Operation, Rescue, Snapshot, pack, unpack
 from sharedosfs.store.reviews import Decision, all_decisions
@@ -211,12 +213,14 @@ class _Content:
         self.rescues: list[Rescue] = []
         self.snapshots: list[Snapshot] = []
         self.decisions: list[Decision] = []
+        self.held: list[HeldFile] = []
 
     def collect(self, catalog: Catalog) -> Faults:
         self.entries += (entry for entry in _entries(catalog) if entry.blob)
         self.changes += (change for change in catalog.changes() if change.blob)
         self.rescues, self.snapshots = catalog.rescues(), catalog.snapshots()
         self.decisions = [each for each in all_decisions(catalog.reader) if each.blobs]
+        self.held += held_files(catalog.reader)
         yield from ()
 
 
@@ -243,6 +247,11 @@ def _check_content(store: Store, content: _Content) -> Faults:
         if not all(map(objects.is_whole, decision.blobs)):
             message = f"the content kept for the decision {decision.id} is damaged"
             yield message, partial(retention.drop_content, change_id=decision.id)
+    for file in content.held:
+        if not all(map(objects.is_whole, file.blobs)):
+            is_whole = not (file.entry and file.entry.blob) or objects.is_whole(file.entry.blob)
+            message = f"the content of {file.author}'s held change to {show_path(file.path)} is damaged"
+            yield message, partial(held_upkeep.repair, file=file, is_version_whole=is_whole)
     for snapshot in content.snapshots:
         if not objects.is_whole(snapshot.manifest):
             yield (

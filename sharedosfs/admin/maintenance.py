@@ -8,6 +8,7 @@ that was cut short.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from sharedosfs.admin import held_upkeep
 from sharedosfs.admin.review import retention
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.commit import recovery
@@ -46,6 +47,8 @@ class Purged(NamedTuple):
     still_current: list[str]
     #: Other files that began as a copy of some of it, and were then appended to.
     grown_from_copies: list[str]
+    #: The files there that have held changes, which may have some of that content.
+    held: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -53,6 +56,7 @@ class Purged(NamedTuple):
             "recoverable": self.recoverable,
             "stillCurrent": self.still_current,
             "grownFromCopies": self.grown_from_copies,
+            **({"held": self.held} if self.held else {}),
         }
 
 
@@ -98,6 +102,7 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
         erased = [change for change in holders if change.seq not in current]
         retention.preserve_authorship(store, erased)
         retention.forget_purged(store, [*past, *erased])
+        held_upkeep.rebase_off(store, erased)
         # The file's own first revisions go last: by them a purge that was cut short finds the rest again.
         for batch in in_batches(sorted(erased, key=lambda change: (change.seq in named, -change.seq))):
             with store.transaction(session.author) as transaction:
@@ -115,7 +120,8 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
         Collection(store.engine).erase(erased)
         indexing.erase_old_content(store)
     still_current = sorted(format_path(change.path) for change in holders if change.seq in current)
-    return Purged(len(erased), len(rescues), still_current, list(map(format_path, grown)))
+    held = sorted({format_path(file.path) for file in held_upkeep.waiting_at(store, path, past)})
+    return Purged(len(erased), len(rescues), still_current, list(map(format_path, grown)), held)
 
 
 class _InSnapshots:

@@ -10,21 +10,23 @@ from sharedosfs.store.records import FOLDER, LINK, Entry
 
 
 def find(session: Session, path: StorePath) -> Entry | None:
-    """What has been published at `path`, outside edits included."""
-    entry = session.catalog_cache.entry(path)
-    if session.store.engine.tree.is_current(path, entry):
-        return _judged(session, entry)
-    session.store.notice_outside_edits(path, 0)
-    session.refresh()
-    return _judged(session, session.catalog_cache.entry(path))
+    """What has been published at `path`, outside edits included, or the actor's own held version."""
+    store = session.store
+    shared = store.catalog_cache.entry(path)
+    if not store.engine.tree.is_current(path, shared):
+        store.notice_outside_edits(path, 0)
+        session.refresh()
+        shared = store.catalog_cache.entry(path)
+    _catch_up_with(session, shared)
+    overlay = session.held.overlay
+    return overlay.entry(path, shared) if overlay.files else shared
 
 
-def _judged(session: Session, entry: Entry | None) -> Entry | None:
+def _catch_up_with(session: Session, entry: Entry | None) -> None:
     """A revision may hide its own path, so the session's access must be at least as new as the entry."""
-    known = session.catalog_cache.counters
+    known = session.store.catalog_cache.counters
     if entry and (entry.seq > known.changes or known.grants != session.grants_version):
         session.refresh()
-    return entry
 
 
 def as_file(entry: Entry) -> Entry:

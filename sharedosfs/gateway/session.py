@@ -2,8 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple, NoReturn, Self
 
 from sharedosfs.errors import (
@@ -19,6 +19,7 @@ from sharedosfs.errors import (
 from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.guard import Guard
+from sharedosfs.gateway.held_work import HeldWork
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
@@ -27,9 +28,11 @@ from sharedosfs.policy.addresses import EXTERNAL, Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
 from sharedosfs.store.hiding.book import EMPTY_BOOK, read_book
+from sharedosfs.store.overlay import OverlaidCache, OverlaidCatalog, overlaid
 from sharedosfs.store.roots import unserved_roots
 from sharedosfs.store.store import Store
 
@@ -69,7 +72,7 @@ class Session:
         if actor == EXTERNAL:
             raise InvalidInput(f"{EXTERNAL} stands for edits made outside the store; choose another name")
         self.store = store
-        self.catalog_cache = store.catalog_cache
+        self.held = HeldWork(store, str(actor))
         self.actor = actor
         self.author = str(actor)
         self.purpose = purpose
@@ -99,6 +102,22 @@ class Session:
     def trace_id(self) -> str:
         return self.audit.trace_id
 
+    @property
+    def catalog_cache(self) -> CatalogCache | OverlaidCache:
+        """The process's copy of the catalog, with the actor's held changes laid over it."""
+        return self.held.cache
+
+    @contextmanager
+    def read(self) -> Iterator[Catalog]:
+        """Like `Store.read`, with the actor's held changes laid over the entries."""
+        with self.store.read() as catalog:
+            yield self.as_seen(catalog)
+
+    def as_seen(self, catalog: Catalog) -> Catalog:
+        """A transaction's catalog as this actor sees it."""
+        is_plain = isinstance(catalog, OverlaidCatalog) or not self.held.may_matter(self.access)
+        return catalog if is_plain else overlaid(catalog, self.held.read(catalog, self.access))
+
     def flush(self) -> None:
         """Store the audit records that are waiting. It waits for no writer."""
         if self._has_unrecorded_expiry:
@@ -118,9 +137,10 @@ class Session:
 
     def refresh(self) -> Access:
         """Catch up with other processes and with the clock. Raises if the grants cannot be read."""
-        self.catalog_cache.catch_up()
+        shared = self.store.catalog_cache
+        shared.catch_up()
         now = self.store.now_ms()
-        if self.catalog_cache.counters.grants != self.grants_version or self._are_settings_edited(now):
+        if shared.counters.grants != self.grants_version or self._are_settings_edited(now):
             with self.store.read() as catalog:
                 self._load_access(catalog)
             now = self.store.now_ms()
@@ -128,6 +148,8 @@ class Session:
         if not access.valid_from <= now < access.valid_until:
             self._compile()
             self._end_expired()
+        if self.held.may_matter(self.access):
+            self.held.catch_up(self.access)
         return self.access
 
     def refresh_within(self, catalog: Catalog) -> None:
@@ -279,6 +301,15 @@ class Session:
         grant = next(grants, None)
         return Permit("list", folder, grant) if grant else None
 
+    def permit_own_work(self, path: StorePath) -> Permit:
+        """For hearing how its changes at or below `path` stand, which any grant to make one there allows."""
+        self.audit.require_working()
+        permissions = self.access.at(path)
+        for action in (*_CHANGING_ACTIONS, "delete", "snapshot:restore"):
+            if grants := permissions.grants_at_or_below(action):
+                return Permit("stat", path, grants[0])
+        return self.refuse(Need("replace", path))
+
     def permit_scratch(self, path: StorePath) -> Permit | None:
         """For a scratch file, which any grant to change something beside it allows."""
         if len(path) < 2 or self.read_only:
@@ -337,6 +368,7 @@ class Session:
         return any(grant.id == permit.grant.id or grant.constraints.max_uses is None for grant in grants)
 
     def check_permit(self, permit: Permit) -> None:
+        self.check_mode(permit.action)
         if not self.holds(permit):
             raise Denied(
                 f"the grant for {permit.action} on {show_path(permit.path)} was revoked or has expired"

@@ -72,7 +72,7 @@ class View:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._cache = session.catalog_cache
+        self._shared = session.store.catalog_cache
         self._rights = Rights(session.access)
         self.holds = session.holds
         self.check_open_file = session.check_open_file
@@ -144,13 +144,17 @@ class View:
 
     def last_recorded(self, path: StorePath) -> Entry | None:
         """Like `find`, but without a look at the plain file."""
-        return self._cache.entry(path) if self.is_visible(path) else None
+        return self._session.catalog_cache.entry(path) if self.is_visible(path) else None
 
     def describe(self, path: StorePath) -> FileInfo | None:
         """What the actor may know of a file that it has just changed."""
         self._session.refresh()
         entry = self.last_recorded(path)
         return entry and describe(self._session, entry)
+
+    def is_held(self, path: StorePath) -> bool:
+        """Whether a change of the actor's own waits there for the owner."""
+        return self._session.held.overlay.has(path) and self.is_visible(path)
 
     def detail(self, entry: Entry) -> Detail:
         return _detail(self._session.access.at(entry.path), entry)
@@ -160,7 +164,7 @@ class View:
 
     def entries_in(self, folder: StorePath) -> Callable[[str], tuple[Entry, Detail] | None]:
         """A quick way to look up many names of one folder, for a listing that is open."""
-        permissions, entries = self._session.access.at(folder), self._cache.listing(folder)
+        permissions, entries = self._session.access.at(folder), self._session.catalog_cache.listing(folder)
 
         def look_up(name: str) -> tuple[Entry, Detail] | None:
             if (entry := entries.get(name)) and (child := permissions.child(name)).visible:
@@ -189,7 +193,7 @@ class View:
 
     def count_as_read(self, path: StorePath, revision: int) -> None:
         """Tell the stale-save guard that the whole of this revision has been shown to the actor."""
-        entry = self._cache.entry(path)
+        entry = self._session.catalog_cache.entry(path)
         if entry and entry.revision == revision and self.is_granted("read", path):
             self._session.guard.saw(entry)
 
@@ -205,10 +209,10 @@ class View:
     @property
     def has_claims(self) -> bool:
         """Whether another process is saving any file at all, which is seldom."""
-        return bool(self._cache.claims)
+        return bool(self._shared.claims)
 
     def is_claimed(self, path: StorePath) -> bool:
-        return path in self._cache.claims
+        return path in self._shared.claims
 
     def waiter_for_saves(self, path: StorePath, depth: int = 0) -> Callable[[], None] | None:
         """A function that blocks until the saves closed there are published. None if there are none."""

@@ -72,7 +72,7 @@ def catch_up_for_feed(session: Session, path: StorePath) -> None:
 def catch_up_for_listing(session: Session, folder: StorePath) -> None:
     """Take in the outside edits in one folder. For a mount, a look at the names is enough."""
     tree = session.store.engine.tree
-    if session.waits_for_peers or not tree.same_names(folder, session.catalog_cache.listing(folder)):
+    if session.waits_for_peers or not tree.same_names(folder, session.store.catalog_cache.listing(folder)):
         session.store.notice_outside_edits(folder, 1)
         session.refresh()
 

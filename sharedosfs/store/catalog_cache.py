@@ -20,7 +20,7 @@ class CatalogCache:
         self._engine = engine
         self._holder = holder
         self._lock = threading.Lock()
-        self._generation: int | None = None
+        self.generation: int | None = None
         self._listings: dict[StorePath, dict[str, Entry]] = {}
         self._size = 0
         self.counters = Counters(-1, -1, -1)
@@ -29,7 +29,7 @@ class CatalogCache:
 
     def catch_up(self) -> None:
         generation = self._engine.generation()
-        if generation == self._generation:
+        if generation == self.generation:
             return
         with self._lock, self._engine.read() as reader:
             catalog = Catalog(reader)
@@ -42,7 +42,7 @@ class CatalogCache:
                     if not claim.private:
                         claims.setdefault(claim.path, []).append(claim)
                 self.claims = claims
-            self.counters, self._generation = counters, generation
+            self.counters, self.generation = counters, generation
 
     def entry(self, path: StorePath) -> Entry | None:
         listing = self._listings.get(path[:-1])

@@ -125,6 +125,8 @@ class Claim(NamedTuple):
     private: bool = False
     #: How much of that revision the draft's writer knows, if not all: the rest are others' appends.
     known_size: int | None = None
+    #: The save will be held, so the claim concerns only its author's other mounts.
+    held: bool = False
 
     @property
     def holder(self) -> str:

@@ -15,6 +15,7 @@ import pyfuse3
 
 from sharedosfs.fuse.state.nodes import ROOT_INODE, Node, Nodes
 from sharedosfs.gateway.handles.updates import UpdateReader
+from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import FOLDER, Change, Operation
 
 _MOST_PASSING_NAMES = 512
@@ -91,9 +92,18 @@ class KernelCaches:
             for change in updates.changes or ():
                 stale.add(by_key.get(change.path[:-1]))
                 node = by_key.get(change.path)
-                if node and change.seq > node.entry.seq and not node.scratch:
+                if node and not node.scratch and (change.seq > node.entry.seq or is_held_seq(node.entry.seq)):
                     stale.add(node)
                     if _needs_new_lookup(node, change):
+                        self.drop_name(node)
+            for path, shown in updates.held.items():
+                stale.add(by_key.get(path[:-1]))
+                node = by_key.get(path)
+                if node and not node.is_private and node.entry != shown:
+                    stale.add(node)
+                    if not node.continues_as(shown) and (
+                        node.handles or not shown or shown.kind != node.entry.kind
+                    ):
                         self.drop_name(node)
             # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
             if updates.grants_version and updates.grants_version > self.grants_adopted:

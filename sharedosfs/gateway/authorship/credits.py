@@ -1,6 +1,7 @@
 """Whom a reader is told wrote each line of a current file, and the lines that a digest takes over."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sharedosfs.gateway.authorship import lineage
@@ -8,9 +9,13 @@ from sharedosfs.gateway.authorship.blame import Blame, Line, as_runs, lines_of
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import reviews
-from sharedosfs.store.records import Change, Entry
+from sharedosfs.store.held import is_held_seq
+from sharedosfs.store.overlay import OverlaidCatalog
+from sharedosfs.store.records import Change, Entry, Operation
 from sharedosfs.store.reviews import TRUSTED, Verdict
 from sharedosfs.store.transaction import Transaction
+from sharedosfs.text.decoding import UnreadableError
+from sharedosfs.text.diff import diff
 
 
 class Credit(NamedTuple):
@@ -27,6 +32,8 @@ def credits_of(session: Session, entry: Entry, texts: list[str]) -> list[Credit]
 
 def credit_of_whole(session: Session, entry: Entry) -> Credit:
     """For a file without lines, such as a PDF: its last author, or one whose save has not been accepted."""
+    if is_held_seq(entry.seq):
+        return Credit(session.author, accepted=False)
     with session.store.read() as catalog:
         for change in lineage.backwards(catalog, catalog.change(entry.seq)):
             verdict = reviews.status_of(catalog.reader, change).verdict
@@ -39,8 +46,39 @@ def credit_of_whole(session: Session, entry: Entry) -> Credit:
 
 
 def blamed_lines(session: Session, entry: Entry, texts: list[str]) -> list[Line]:
+    if is_held_seq(entry.seq):
+        return _held_lines(session, entry, texts)
     with session.store.read() as catalog:
         return Blame(session.store.engine, catalog).lines(catalog.change(entry.seq), texts)
+
+
+def _held_lines(session: Session, entry: Entry, texts: list[str]) -> list[Line]:
+    """In a held version, the lines that the shared file has too keep their authors."""
+    file = session.held.overlay.occupants.get(entry.path)
+    base = file and (file.merge.shared if file.merge and file.merge.entry else file.base)
+    lines: list[Line] = []
+    if base and base.blob:
+        with suppress(UnreadableError):
+            lines = blamed_lines(session, base, lines_of(session.store.read_bytes(base)))
+    own = Change(
+        seq=entry.seq,
+        time_ns=entry.mtime_ns,
+        operation=Operation.REPLACE,
+        path=entry.path,
+        kind=entry.kind,
+        id=entry.id,
+        revision=entry.revision,
+        author=session.author,
+        blob=entry.blob,
+        size=entry.size,
+        mode=entry.mode,
+    )
+    for edit in reversed(diff([line.text for line in lines], texts)):
+        added = texts[edit.new_start : edit.new_stop]
+        lines[edit.old_start : edit.old_stop] = (
+            Line(text=text, origin=own, accepted=False) for text in added
+        )
+    return lines
 
 
 class DigestAuthorship:
@@ -72,16 +110,20 @@ class DigestAuthorship:
             self._origins.append(origin)
 
     def store(self, transaction: Transaction, digest: StorePath) -> None:
-        """In the commit that writes the digest, after that write."""
+        """In the commit that writes the digest, after that write. A held digest is in no history yet."""
+        if isinstance(transaction, OverlaidCatalog):
+            return
         written = next(transaction.history(digest, 1))
         reviews.put_authorship(
-            transaction.writer, written, as_runs(each or written for each in self._origins)
+            transaction.writer,
+            written,
+            as_runs(written if not each or is_held_seq(each.seq) else each for each in self._origins),
         )
 
 
 def note_folded(transaction: Transaction, deleted: Sequence[StorePath]) -> None:
     """So that undecided changes to these logs can still be accepted."""
-    for path in deleted:
+    for path in () if isinstance(transaction, OverlaidCatalog) else deleted:
         reviews.note_folded(transaction.writer, next(transaction.history(path, 1)))
 
 

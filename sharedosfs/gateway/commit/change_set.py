@@ -1,13 +1,15 @@
 """The one way in which an actor's changes are committed: of one file or of many, all or nothing."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit import rehearsing
+from sharedosfs.gateway.commit.checks import Overtaken
+from sharedosfs.gateway.commit.holding import Holding
 from sharedosfs.gateway.commit.mutations import Move, Mutation
 from sharedosfs.gateway.commit.preserving import keep_for_undo
 from sharedosfs.gateway.commit.writes import Append, Write
@@ -33,7 +35,8 @@ class ChangeSet:
     1. runs the stale-save guard, and stores content without history that is about to be destroyed;
     2. takes the write lock, and records outside edits at the paths concerned;
     3. checks that each call is still allowed;
-    4. applies each mutation, which checks that its file is as planned and not reserved by another mount;
+    4. applies each mutation, which checks that its file is as planned and not reserved by another mount:
+       to the shared files, or under a hold to the actor's own versions (`holding`);
     5. logs each call, in the same transaction;
     6. tells the guard what the actor now knows.
 
@@ -55,6 +58,7 @@ class ChangeSet:
         self._scan_below = scan_below
         self._parts: list[_Part] = []
         self._transaction: Transaction | None = None
+        self._holding: Holding | None = None
 
     def add(
         self, call: Call, mutations: Sequence[Mutation], *, author: str | None = None, logs_file: bool = True
@@ -85,6 +89,8 @@ class ChangeSet:
                 self._check_calls(transaction)
                 self._apply(transaction)
                 self._log_calls(transaction)
+        if self._holding:
+            self._holding.adopt()
         for mutation in mutations:
             mutation.inform(session.guard)
         if session.access.label_words:
@@ -103,8 +109,12 @@ class ChangeSet:
         if not all(mutation.can_be_rehearsed for mutation in mutations):
             return False
 
+        holds = self._session.access.holds
+
         def conclude(transaction: Transaction) -> None:
             self._check_calls(transaction)
+            if self._session.access.holds != holds:
+                raise Overtaken("a rule was changed just now, so nothing was done; try again")
             self._log_calls(transaction)
 
         change = rehearsing.LargeChange(
@@ -129,12 +139,19 @@ class ChangeSet:
                 self._session.check_call(part.call)
 
     def _apply(self, transaction: Transaction) -> None:
+        session = self._session
+        holding = self._holding = (
+            Holding(session, transaction) if session.held.may_matter(session.access) else None
+        )
         for part in self._parts:
             transaction.author = part.author
-            for mutation in part.mutations:
-                written = mutation.apply(self._session, transaction)
-                if written and part.logs_file:
-                    part.call.entry = written
+            with holding.transaction_for(part.mutations) if holding else nullcontext(transaction) as target:
+                for mutation in part.mutations:
+                    written = mutation.apply(session, target)
+                    if written and part.logs_file:
+                        part.call.entry = written
+            if target is not transaction:
+                part.call.extra = {**(part.call.extra or {}), "held": True}
 
     def _log_calls(self, transaction: Transaction) -> None:
         for part in self._parts:

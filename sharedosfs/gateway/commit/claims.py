@@ -47,19 +47,23 @@ def check_database(session: Session, path: StorePath) -> None:
         )
 
 
+def _binds(claim: Claim, session: Session) -> bool:
+    return not claim.private and (not claim.held or claim.author == session.author)
+
+
 def reservations(session: Session, catalog: Catalog) -> dict[StorePath, str]:
     """The paths that other mounts have reserved, and for whom."""
     return {
         claim.path: claim.author
         for claim in catalog.claims()
-        if (claim.guarded or claim.in_place) and claim.draft not in session.lapsed
+        if (claim.guarded or claim.in_place) and claim.draft not in session.lapsed and _binds(claim, session)
     }
 
 
 def check_unreserved(session: Session, catalog: Catalog, path: StorePath, *, exclusive: bool = False) -> None:
     """Refuse to overwrite, move or delete what another mount is saving, at `path` or below."""
     for claim in catalog.claims(but_of=session.store.drafts.holder):
-        if claim.private or not is_within(claim.path, path):
+        if not (_binds(claim, session) and is_within(claim.path, path)):
             continue
         lapsed = claim.draft in session.lapsed
         # A lock file stays taken while its maker is merely stopped.

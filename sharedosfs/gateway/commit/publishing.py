@@ -17,6 +17,7 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.engine import Interrupted
+from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import Entry, Operation
 from sharedosfs.store.settings import check_file_size
 
@@ -98,6 +99,9 @@ def _rebase(
     if conditions.expect is not None or not (base and before):
         return conditions
     if before.rewritten != base.rewritten or before.size <= base.size:
+        return conditions
+    # Once a held append is decided, the file need not begin with what its author was shown.
+    if is_held_seq(base.seq) and not is_held_seq(before.seq):
         return conditions
     with closing(session.store.open_content(before)) as content:
         flushed = draft.flushed

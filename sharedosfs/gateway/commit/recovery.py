@@ -15,6 +15,7 @@ from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store import blobs
 from sharedosfs.store.drafts import Draft, is_from_this_boot
+from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import Claim, Entry, Rescue
 from sharedosfs.store.settings import MAX_HISTORY_SIZE
 from sharedosfs.store.store import Store
@@ -130,7 +131,7 @@ def _publish(store: Store, claim: Claim, draft: Draft) -> None:
             raise Conflict("its grant had ended")
         # The save's own reservation must not stand in its way.
         session.lapsed.add(claim.draft)
-        base = _base_of(store, claim) if claim.base else None
+        base = _base_of(session, claim) if claim.base else None
         attributes = Attributes() if base else Attributes(mode=claim.mode)
         attributes.update(cast(Attributes, draft.kept_attributes()))
         # However the mount was guarded, a late save must not overwrite what came after it.
@@ -148,10 +149,13 @@ def _publish(store: Store, claim: Claim, draft: Draft) -> None:
             commit(session, call, draft, conditions)
 
 
-def _base_of(store: Store, claim: Claim) -> Entry:
-    with store.read() as catalog:
-        entry, change = catalog.entry(claim.path), catalog.change(claim.base)
-    if entry is None or entry.rewritten > claim.base:
+def _base_of(session: Session, claim: Claim) -> Entry:
+    with session.read() as catalog:
+        entry = catalog.entry(claim.path)
+        if entry and entry.seq == claim.base and is_held_seq(claim.base):
+            return entry
+        change = None if is_held_seq(claim.base) else catalog.change(claim.base)
+    if entry is None or change is None or entry.rewritten > claim.base:
         raise Conflict(f"{show_path(claim.path)} had been changed by someone else")
     size = change.size if claim.known_size is None else claim.known_size
     return entry._replace(seq=change.seq, size=size, blob=change.blob, stamp=())

@@ -10,6 +10,7 @@ from sharedosfs.errors import Denied, NoSpace, SharedOSError
 from sharedosfs.gateway import waiting
 from sharedosfs.gateway.commit import publishing, recovery
 from sharedosfs.gateway.commit.checks import check_new_name
+from sharedosfs.gateway.commit.holding import may_hold_in
 from sharedosfs.gateway.commit.mutations import (
     Attributes,
 )
@@ -25,14 +26,16 @@ from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
-from sharedosfs.policy.tool_names import is_temporary, without_random_suffix
+from sharedosfs.policy.tool_names import EDITOR_STATE, is_temporary, without_random_suffix
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.records import FILE, LINK, PERMISSION_BITS, Claim, Entry
+from sharedosfs.store.settings import Patterns
 from sharedosfs.store.transaction import new_entry
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 1024
 
+_EDITOR_STATE = Patterns(EDITOR_STATE)
 _FOR_REAL_TEMPORARY_FILES: tuple[Action, ...] = ("read", "create", "delete")
 
 
@@ -70,6 +73,10 @@ class ScratchSpace:
     def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
         """Whether a new file of this name is to be a scratch file."""
         permissions = self._session.access.at(path)
+        # A held save leaves no trace in the real folder, so neither may the files that an editor makes.
+        if may_hold_in(self._session, path[:-1]):
+            is_editors = by_mkstemp or self._looks_temporary(path) or _EDITOR_STATE.match(path)
+            return is_editors and self.may_change_in(path[:-1])
         if all(self._session.may(action, permissions) for action in _FOR_REAL_TEMPORARY_FILES):
             return False
         return (by_mkstemp or self._looks_temporary(path)) and self.may_change_in(path[:-1])

@@ -25,6 +25,7 @@ from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack
 from sharedosfs.store.snapshots import find_snapshot, held_by
 from sharedosfs.store.store import Store
@@ -72,7 +73,7 @@ def create(session: Session, path: StorePath, label: str | None = None) -> Snaps
             held = [
                 each.seq
                 for each in catalog.subtree(catalog.entry(path) or entry)
-                if each.versioned and each.path
+                if each.versioned and each.path and not is_held_seq(each.seq)
             ]
         manifest = blobs.prepare(store.engine, blobs.Bytes(pack(held)))
         now_ns = store.engine.now_ns()
@@ -133,7 +134,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             # What the plan leaves out as hidden must still be all that is, at the commit.
             session.check_call(call)
             call.decided_under = session.access
-        with session.store.read() as catalog:
+        with session.read() as catalog:
             snapshot = find_snapshot(catalog, path, name)
             call.extra = {"snapshotId": snapshot.id}
             wanted = {change.path: change for change in map(catalog.change, held_by(session.store, snapshot))}
@@ -147,7 +148,9 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             drop_impossible(catalog, plan, skipped)
 
         def check_unchanged(transaction: Transaction) -> None:
-            if [entry.seq for entry in _subtree(transaction, path)] != [entry.seq for entry in present]:
+            if [entry.seq for entry in _subtree(session.as_seen(transaction), path)] != [
+                entry.seq for entry in present
+            ]:
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
         put_back(session, call, plan, path, Check(path, check_unchanged))

@@ -16,6 +16,7 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, format_path, is_within
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.overlay import Overlay
 from sharedosfs.store.records import FOLDER, Change, Operation
 
 _NO_STEP = Reversal(None, None)
@@ -39,14 +40,14 @@ def undo(
     call, access = session.call_below(RESTORE, path)
     with call:
         call.extra = {"undo": by, "dryRun": dry_run}
-        plan = _Plan(by, since_ms * 10**6)
+        plan = _Plan(by, since_ms * 10**6, session.held.overlay)
         with session.store.read() as catalog:
             plan.choose_states(catalog, path, access, reservations(session, catalog))
             if merge:
                 plan.merge_entangled(UndoMerger(session, catalog, access, path, plan.undone))
         if not dry_run:
             keep_for_undo(session, [step.now for step in plan.steps.values() if step.now])
-        with session.store.read() as catalog:
+        with session.read() as catalog:
             plan.find_content(session, catalog)
             drop_impossible(catalog, plan.steps, plan.skipped)
             plan.keep_what_cannot_move_back()
@@ -57,7 +58,8 @@ def undo(
 
 
 class _Plan:
-    def __init__(self, by: str, since_ns: int) -> None:
+    def __init__(self, by: str, since_ns: int, held: Overlay) -> None:
+        self._held = held
         self._by = by
         self._since_ns = since_ns
         self.steps: Plan = {}
@@ -86,7 +88,9 @@ class _Plan:
                 continue
             history = catalog.history(path)
             last = next(history)
-            if last.author != self._by:
+            if self._held.has(path):
+                self.skipped[path] = "a change of yours waits there for review"
+            elif last.author != self._by:
                 self.skipped[path] = f"{last.author} has changed it since"
                 self._note_entangled(path, last)
             elif path in reserved:

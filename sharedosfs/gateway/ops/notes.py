@@ -41,7 +41,7 @@ def known_files(session: Session, path: StorePath) -> list[Entry]:
         )
 
     ignored = session.store.settings.no_index
-    with session.store.read() as catalog:
+    with session.read() as catalog:
         top = catalog.entry(path)
         entries = catalog.subtree(top) if top else []
     return [

@@ -24,7 +24,7 @@ def stat(session: Session, path: StorePath) -> FileInfo:
         if entry.kind != FOLDER:
             return info
         waiting.catch_up_below(session, path)
-        with session.store.read() as catalog:
+        with session.read() as catalog:
             return info._replace(version=folder_version(session, list(catalog.walk(path))))
 
 

@@ -125,7 +125,7 @@ def delete(
             raise (NotAFolder if folder else IsAFolder)(f"{show_path(path)} is a {entry.kind}")
         if recursive and is_folder:
             waiting.catch_up_below(session, path)
-        with session.store.read() as catalog:
+        with session.read() as catalog:
             subtree = catalog.subtree(entry) if recursive else [entry]
         commit(session, call, deleted := Delete(path, subtree, recursive, expect))
     return _written(session, deleted.result)
