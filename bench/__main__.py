@@ -1,6 +1,6 @@
 """Measure sharedosfs beside its contenders, in one run, and print a table of ratios.
 
-python -m bench [files] [searching] [growth] [stalls] [--plot FILE.png]
+python -m bench [files] [searching] [growth] [rules] [stalls] [--plot FILE.png]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import re
 import tempfile
 from pathlib import Path
 
-GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review")
+GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review", "rules")
 
 
 def amount(value, unit):

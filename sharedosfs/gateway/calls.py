@@ -1,15 +1,27 @@
 """An authorized operation, and its one record in the audit log."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 from sharedosfs.errors import Denied
-from sharedosfs.gateway.audit_buffer import AuditBuffer, Outcome
+from sharedosfs.gateway.audit_buffer import AuditBuffer, Outcome, caller
 from sharedosfs.gateway.permits import Permit
 from sharedosfs.policy.access import Access
 from sharedosfs.store.audit import DISCLOSED, Record
 from sharedosfs.store.records import Entry
 from sharedosfs.store.transaction import Transaction
+
+
+@contextmanager
+def logged_as_context() -> Iterator[None]:
+    """Lets `seen` tell the reads that `context` makes from the actor's own."""
+    who = caller.get()
+    token = caller.set(who._replace(extra={**(who.extra or {}), "via": "context"}))
+    try:
+        yield
+    finally:
+        caller.reset(token)
 
 
 class Call:

@@ -3,6 +3,7 @@
 from sharedosfs.errors import NotFound
 from sharedosfs.gateway.needs import OLD_CONTENT
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.hiding.contents import Contents
@@ -26,7 +27,12 @@ def is_withheld(session: Session, catalog: Catalog, change: Change) -> bool:
     return _was_hidden(session, catalog, change) or _was_saved_as_hidden(session, catalog, change)
 
 
-was_saved_as_hidden = is_withheld
+def may_know_of(session: Session, change: Change, action: Action = "read") -> bool:
+    """False for the past of a hidden note under its former name, or of one whose name has been used again."""
+    access = session.access
+    return not access.has_exclusions or (
+        access.at(change.path).visible and not access.hides_revision(change.path, change.revision, action)
+    )
 
 
 def _was_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
@@ -36,7 +42,7 @@ def _was_hidden(session: Session, catalog: Catalog, change: Change) -> bool:
     # The catalog may be newer than the decision.
     session.refresh_within(catalog)
     access, path = session.access, change.path
-    if not access.at(path).visible or access.hides_revision(path, change.revision):
+    if not may_know_of(session, change):
         return True
     if change.kind != FILE or not access.label_words:
         return False

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory.pieces import Line, Piece
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
+from sharedosfs.gateway.calls import logged_as_context
 from sharedosfs.gateway.ops import finding, notes
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import View
@@ -35,6 +36,7 @@ class Context(NamedTuple):
         return {"budget": self.budget, "tokens": tokens, "files": [piece.to_json() for piece in self.pieces]}
 
 
+@logged_as_context()
 def gather(
     session: Session,
     query: str | None = None,

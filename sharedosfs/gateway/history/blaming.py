@@ -9,7 +9,7 @@ from sharedosfs.gateway.authorship.credits import blamed_lines
 from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.needs import old_content_needs
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.text.decoding import UnreadableError
 from sharedosfs.text.lines import MAX_DIFF_BYTES
@@ -37,6 +37,7 @@ def blame(session: Session, path: StorePath) -> list[BlameLine]:
             lines = blamed_lines(session, entry, lines_of(read_content(session, permit, entry)))
         except UnreadableError:
             raise InvalidInput(f"{show_path(path)} is not text; `mountctl log` lists who saved it") from None
+        call.disclose([format_path(path)])
     times = {
         time_ns: format_instant(time_ns // 1_000_000) for time_ns in {line.origin.time_ns for line in lines}
     }

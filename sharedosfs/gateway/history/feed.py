@@ -6,6 +6,7 @@ from itertools import islice
 from sharedosfs.gateway import waiting
 from sharedosfs.gateway.authorship.coalescing import Coalescer
 from sharedosfs.gateway.events import Event, event_of
+from sharedosfs.gateway.past import may_know_of
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog
@@ -43,12 +44,16 @@ class Feed:
         call, access = session.call_below("stat", self._path)
         with call, session.store.read() as catalog:
             head = catalog.head()
+            # The newest changes may have hidden their own paths.
+            session.refresh_within(catalog)
 
             def is_shown(path: StorePath) -> bool:
                 return is_within(path, self._path) and access.at(path).allows("stat")
 
             visible: Iterator[Change] = (
-                change for change in self._matching(catalog) if is_shown(change.path)
+                change
+                for change in self._matching(catalog)
+                if is_shown(change.path) and may_know_of(session, change, "stat")
             )
             if self._coalesce:
                 visible = filter(None, map(Coalescer(catalog, is_shown).coalesce, visible))

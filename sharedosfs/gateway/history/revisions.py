@@ -11,11 +11,12 @@ from sharedosfs.gateway.needs import (
     OLD_CONTENT,
     old_content_needs,
 )
-from sharedosfs.gateway.past import find_revision, may_see_past, was_saved_as_hidden
+from sharedosfs.gateway.past import find_revision, is_withheld, may_know_of, may_see_past
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.paths import StorePath, printable, show_path
+from sharedosfs.policy.paths import StorePath, format_path, printable, show_path
 from sharedosfs.store import blobs
+from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, Change, Operation
 from sharedosfs.text.hunks import patch
 from sharedosfs.text.lines import MAX_DIFF_BYTES
@@ -31,13 +32,20 @@ def _may_read(call: Call) -> Permit:
     return next(permit for permit in call.permits if permit.action == "read")
 
 
+def _known_history(
+    session: Session, catalog: Catalog, path: StorePath, limit: int | None = None
+) -> list[Change]:
+    session.refresh_within(catalog)
+    return [change for change in catalog.history(path, limit) if may_know_of(session, change)]
+
+
 def log(session: Session, path: StorePath, *, limit: int | None = None, follow: bool = True) -> list[Event]:
     """What happened at a path, newest first.
 
     With `follow`, it goes on where a file was moved from, if the actor may see that past.
     """
     with _past_call(session, path), session.store.read() as catalog:
-        found: list[Change] = list(catalog.history(path, limit))
+        found = _known_history(session, catalog, path, limit)
         if not found:
             raise NotFound(f"{show_path(path)} has no history")
         while follow and (origin := found[-1].other) and found[-1].operation == Operation.MOVE_IN:
@@ -46,7 +54,7 @@ def log(session: Session, path: StorePath, *, limit: int | None = None, follow: 
             moved = found[-1]
             earlier = [
                 c
-                for c in catalog.history(origin)
+                for c in _known_history(session, catalog, origin)
                 if c.seq < moved.seq and c.id == moved.id and not c.ends_path
             ]
             if not earlier:
@@ -64,7 +72,7 @@ def peek_revision(session: Session, path: StorePath, number: int | None) -> Chan
     waiting.find(session, path)
     with session.store.read() as catalog:
         return (
-            next(catalog.history(path, 1), None)
+            next(iter(_known_history(session, catalog, path, 1)), None)
             if number is None
             else find_revision(session, catalog, path, number)
         )
@@ -75,6 +83,7 @@ def open_revision(session: Session, path: StorePath, number: int) -> blobs.Blob:
         with session.store.read() as catalog:
             change = find_revision(session, catalog, path, number)
         call.entry, call.extra = None, {"fileId": change.id, "revision": number}
+        call.disclose([format_path(path)])
         return open_old_content(session, _may_read(call), change)
 
 
@@ -88,6 +97,7 @@ def diff(session: Session, path: StorePath, old: int | None = None, new: int | N
             find_revision(session, catalog, path, number) if number else None
             for number in (new - 1 if old is None else old, new)
         ]
+        call.disclose([format_path(path)])
     return _diff(session, _may_read(call), *sides)
 
 
@@ -110,10 +120,9 @@ def diff_of(session: Session, event: Event) -> str:
             if is_move and (fresh or event.revision == 1):
                 return renaming
             old, new = None if fresh else catalog.revision(path, event.revision - 1), this
-        if any(
-            side and (side.blob is None or was_saved_as_hidden(session, catalog, side)) for side in (old, new)
-        ):
+        if any(side and (side.blob is None or is_withheld(session, catalog, side)) for side in (old, new)):
             return ""
+        call.disclose([event.path])
     return (renaming if is_move else "") + _diff(session, _may_read(call), old, new)
 
 

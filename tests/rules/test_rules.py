@@ -1,0 +1,236 @@
+"""What a rule keeps from an actor, and from whom, on both engines."""
+
+import os
+
+import pytest
+
+from sharedosfs.admin import copying, disclosures, granting, indexing, maintenance, roots, rules
+from sharedosfs.admin.selecting import read_exclusions
+from sharedosfs.agents.memory import context
+from sharedosfs.errors import Denied, Hidden, NotFound, NotPermitted
+from sharedosfs.gateway.history import feed, restoring, revisions, snapshots, undoing
+from sharedosfs.gateway.ops import finding, grep, moving, reading, writing
+from sharedosfs.policy.addresses import parse_address
+from sharedosfs.policy.paths import parse_path
+from sharedosfs.store.store import Store
+from tests.rules.vault import AGENT, GIT, SECRET, files_of, hide, past_of, prose, secret
+from tests.world import World, fails, sh
+
+NOTE = ("Wiki", "a.md")
+
+
+@pytest.fixture
+def agent(world):
+    """It may do anything in Wiki, where notes tagged #private are hidden."""
+    world.store.update_settings(world.store.settings._replace(model={"name": "none"}))
+    world.grant(AGENT, "Wiki", "*")
+    hide(world.store, "tag:private")
+    with world.session(AGENT) as session:
+        yield session
+
+
+def test_a_rule_takes_effect_on_open_files_and_cached_names(world):
+    for name in ("a.md", "b.md"):
+        world.put(f"Wiki/{name}", f"{name} #health\n" if name == "a.md" else "b\n")
+    mount = world.agent("a", "Wiki", "editor")
+    with open(mount / "Wiki/a.md", "rb", 0) as first, open(mount / "Wiki/b.md", "rb", 0) as second:
+        assert first.read(1) + second.read(1) == b"ab"
+        (added,) = hide(world.store, "tag:health")
+        with fails("EACCES"):
+            first.read()
+        world.put("Wiki/b.md", "b #health\n")
+        with fails("ENOENT"):
+            os.stat(mount / "Wiki/b.md")
+        with fails("EACCES"):
+            second.read()
+    assert os.listdir(mount / "Wiki") == []
+    rules.remove_rule(world.store, added.rule.id)
+    assert mount.sh("cat Wiki/*").stdout == "a.md #health\nb #health\n"
+
+
+def test_for_passes_on_and_unless_does_not(world):
+    world.put("Wiki/for.md", "one")
+    world.put("Wiki/unless.md", "two")
+    lead = world.grant("agent:lead", "Wiki", "reader", delegable=1)
+    granting.delegate(world.store, lead, parse_address("agent:aide"), ("Wiki",), ("list", "read"))
+    world.grant("human:guest", "Wiki", "reader")
+    hide(world.store, "Wiki/for.md", only=["agent:lead"])
+    hide(world.store, "Wiki/unless.md", unless=["agent:lead"])
+    found = {}
+    for actor in ("agent:lead", "agent:aide", "human:guest", "human:owner"):
+        with world.session(actor) as session:
+            found[actor] = [path.removeprefix("Wiki/") for path in files_of(session)]
+    assert found == {
+        "agent:lead": ["unless.md"],
+        "agent:aide": [],
+        "human:guest": ["for.md"],
+        "human:owner": ["for.md", "unless.md"],
+    }
+
+
+def test_the_past_of_a_note_whose_tag_comes_and_goes(world, agent):
+    world.put("Wiki/old.md", "first\n")
+    moving.move(world.owner, ("Wiki", "old.md"), NOTE)
+    world.put("Wiki/a.md", f"#private {SECRET}\n")
+    snapshots.create(world.owner, ("Wiki",), "tagged")
+    assert (past_of(agent), feed.changes(agent, ())) == ({}, [])
+    with pytest.raises(NotFound):
+        revisions.log(agent, ("Wiki", "old.md"))
+    world.put("Wiki/a.md", "shared again\n")
+    assert past_of(agent) == {
+        "Wiki/old.md@1": b"first\n",
+        "Wiki/a.md@1": b"first\n",
+        "Wiki/a.md@3": b"shared again\n",
+    }
+    for attempt in (revisions.diff, lambda *where: restoring.restore(*where, 2)):
+        with pytest.raises(NotFound):
+            attempt(agent, NOTE)
+    assert list(snapshots.restore(agent, ("Wiki",), "tagged").skipped) == ["Wiki/a.md"]
+    assert list(undoing.undo(agent, "human:owner", 0, NOTE, dry_run=True).restored) == []
+
+
+def test_a_new_rule_covers_deleted_notes_and_old_revisions(world):
+    world.put("Wiki/gone.md", "before the tag\n")
+    world.put("Wiki/gone.md", "#private\n")
+    writing.delete(world.owner, ("Wiki", "gone.md"))
+    world.put("Wiki/a.md", "#private\n")
+    world.put("Wiki/a.md", "public\n")
+    world.grant(AGENT, "Wiki", "*")
+    assert hide(world.store, "tag:private")[0].files == 0
+    with world.session(AGENT) as agent:
+        assert past_of(agent) == {"Wiki/a.md@2": b"public\n"}
+
+
+def test_an_agent_cannot_touch_a_hidden_note(world, agent):
+    world.put("Wiki/a.md", "public at first\n")
+    snapshots.create(agent, ("Wiki",), "early")
+    writing.create(agent, ("Wiki", "mine", "a.md"), b"mine\n")
+    writing.append(agent, NOTE, b"more\n")
+    world.put("Wiki/a.md", "#private\n")
+    world.put("Wiki/gone/a.md", "#private\n")
+    writing.delete(world.owner, ("Wiki", "gone"), recursive=True)
+    for attempt in (
+        lambda: writing.create(agent, NOTE, b"x"),
+        lambda: writing.create(agent, ("Wiki", "A.MD~"), b"x"),
+        lambda: moving.move(agent, ("Wiki", "mine", "a.md"), NOTE, overwrite=True),
+        lambda: moving.move(agent, ("Wiki", "mine"), ("Wiki", "gone")),
+        lambda: restoring.restore(agent, NOTE, 1),
+        lambda: writing.make_link(agent, ("Wiki", "link"), "."),
+    ):
+        with pytest.raises((Denied, NotPermitted)):
+            attempt()
+    assert snapshots.restore(agent, ("Wiki",), "early") == ([], ["Wiki/mine", "Wiki/mine/a.md"], {})
+    assert undoing.undo(agent, AGENT, 0).skipped == {}
+    assert world.read("Wiki/a.md") == "#private\n"
+
+
+@pytest.mark.parametrize("selector", ["tag:private", "*.key.md", "Wiki/d/e/a.key.md"])
+def test_a_folder_moves_only_if_nothing_in_it_is_hidden_now(world, selector):
+    world.grant(AGENT, "Wiki", "*")
+    hide(world.store, selector)
+    world.put("Wiki/d/e/a.key.md", "#private\n")
+    with world.session(AGENT) as agent:
+        attempts = [
+            lambda: snapshots.create(agent, ("Wiki", "d")),
+            lambda: moving.move(agent, ("Wiki", "d"), ("Wiki", "f")),
+            lambda: writing.delete(
+                agent, ("Wiki", "f" if world.names("Wiki") == ["f"] else "d"), recursive=True
+            ),
+        ]
+        for attempt in attempts:
+            with pytest.raises(Denied):
+                attempt()
+        writing.delete(world.owner, parse_path("Wiki/d/e/a.key.md"))
+        for attempt in attempts:
+            attempt()
+    assert world.names("Wiki") == []
+
+
+def test_a_pattern_for_folders(world):
+    world.grant(AGENT, "Wiki", "*")
+    hide(world.store, "Wiki/**/drafts/")
+    world.put("Wiki/a/Drafts/one.md", "one")
+    world.put("Wiki/b/drafts", "a file")
+    with world.session(AGENT) as agent:
+        assert (list(files_of(agent)), reading.list_folder(agent, ("Wiki", "a"))) == (["Wiki/b/drafts"], [])
+        with pytest.raises(Denied):
+            writing.make_folder(agent, ("Wiki", "drafts"))
+
+
+def test_search_grep_links_and_context_leave_hidden_notes_out_and_log_what_they_show(world, agent):
+    world.put("Wiki/a.md", "The marmot. [[b]]\n")
+    world.put("Wiki/b.md", "The marmot's pay. [[a]] #private\n")
+    world.put("Wiki/c.md", "Nothing.\n")
+    assert [hit["path"] for hit in finding.search(agent, (), "marmot").results] == ["Wiki/a.md"]
+    assert [match["path"] for match in grep.grep(agent, (), "marmot").matches] == ["Wiki/a.md"]
+    links = finding.links(agent, NOTE)
+    assert (links.incoming, links.outgoing[0]["path"]) == ([], None)
+    assert [piece.path for piece in context.gather(agent, "marmot").pieces] == ["Wiki/a.md"]
+    moving.move(agent, ("Wiki", "c.md"), ("Wiki", "d.md"))
+    reading.read(agent, NOTE)
+    agent.flush()
+    (item,) = disclosures.seen(world.store, actor=agent.actor)
+    assert (item["path"], item["how"], item["count"]) == (
+        "Wiki/a.md",
+        ["read", "search", "grep", "context"],
+        4,
+    )
+
+
+def test_a_limited_grant_is_not_used_for_free_beside_one_with_an_exclusion(world):
+    world.put("Wiki/a.md", "marmot #private")
+    exclude = read_exclusions(world.store, ["tag:private"])
+    granting.issue(world.store, parse_address(AGENT), ("Wiki",), ("grep",), exclude=exclude)
+    world.grant(AGENT, "Wiki", "grep", max_uses=1)
+    with world.session(AGENT) as agent:
+        assert sum(len(grep.grep(agent, ("Wiki",), "marmot").matches) for _ in range(3)) <= 1
+
+
+@pytest.mark.plain_folders
+def test_git_stays_hidden_after_the_tag_has_gone(world, agent):
+    script = "git init -q; echo '#private' > a.md; git add .; git commit -qm marmot"
+    sh(
+        f"mkdir r s; cd r; {script}; cd ../s; {script.replace('#private', 'open')}",
+        cwd=world.plain("Wiki"),
+        env=GIT,
+    )
+    world.store.notice_outside_edits()
+    world.put("Wiki/r/a.md", "public")
+    indexing.update(world.store, wait=True)
+    indexing.stop(world.store)
+    assert [each["repository"] for each in finding.commits(agent, (), "marmot").results] == ["Wiki/s"]
+    with pytest.raises(Hidden):
+        reading.read(agent, parse_path("Wiki/r/.git/HEAD"))
+
+
+def test_notes_without_history(world, agent):
+    mount = world.mount()
+    mount.sh("mkdir Wiki/node_modules; cd $_; echo '#private' | tee a.md c; echo b > b.md")
+    assert sorted(files_of(agent)) == ["Wiki/node_modules/b.md", "Wiki/node_modules/c"]
+    mount.sh("cd Wiki/node_modules; echo '#private' >> b.md; mv c c.md")
+    assert files_of(agent) == {}
+
+
+def test_rules_and_marks_survive_gc_and_a_backup(world, agent, tmp_path):
+    world.put("Wiki/a.md", secret("a") + "#private\n")
+    world.put("Wiki/copy.md", secret("a"))
+    world.put("Wiki/public.md", prose("public"))
+    maintenance.gc(world.store, keep_days=0)
+    copying.copy(world.store, tmp_path / "backup")
+    with World(tmp_path, Store.open(tmp_path / "backup")) as restored, restored.session(AGENT) as session:
+        restored.put("Wiki/another.md", secret("a"))
+        assert list(files_of(session)) == ["Wiki/public.md"]
+
+
+def test_roots_on_a_database_change_for_every_machine(tmp_path):
+    with (
+        World.on("postgres", tmp_path) as world,
+        Store.create(tmp_path / "b", engine=world.store.settings.engine) as other,
+    ):
+        roots.add_root(other, "Papers", None)
+        world.put("Papers/a.md", "kept")
+        roots.remove_root(other, "Papers")
+        with pytest.raises(Hidden):
+            world.read("Papers/a.md")
+        roots.add_root(world.store, "Papers", None, "memory")
+        assert world.read("Papers/a.md") == "kept"
