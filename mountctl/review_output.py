@@ -110,5 +110,6 @@ def _marks(change: ChangeInfo) -> str:
         "conflict": change["conflict"],
         "not revertible": not change["revertible"],
         "revoked": change["revoked"],
+        f"group {change.get('group')}": "group" in change,
     }
     return ", ".join([*change["flags"], *(word for word, applies in states.items() if applies)])

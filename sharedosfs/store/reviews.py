@@ -11,7 +11,8 @@ from sharedosfs.policy.addresses import EXTERNAL, OWNER
 from sharedosfs.policy.paths import StorePath, name_to_bytes
 from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.engine import Reader, Writer
-from sharedosfs.store.records import Change, number_key, pack, unpack
+from sharedosfs.store.held import HeldFile
+from sharedosfs.store.records import Change, Entry, number_key, pack, unpack
 
 #: Whose changes need no review.
 TRUSTED = frozenset({str(OWNER), str(EXTERNAL)})
@@ -55,6 +56,10 @@ class Version(NamedTuple):
         if change.ends_path:
             return None
         return cls(change.path, change.kind, change.id, change.mode, change.size, change.blob)
+
+    @classmethod
+    def of(cls, entry: Entry | None) -> "Version | None":
+        return entry and cls(entry.path, entry.kind, entry.id, entry.mode, entry.size, entry.blob)
 
 
 class Effect(NamedTuple):
@@ -102,8 +107,12 @@ class Decision(NamedTuple):
     rest: Effect | None = None
     applied: tuple[Applied, ...] = ()
     statuses: tuple[StatusChange, ...] = ()
-    #: The rows of a held change as they were, each packed.
+    #: For a held change: its row as it was, then those of the folders that went with it. Each is packed.
     held: tuple[bytes, ...] = ()
+    #: The same for held changes that were decided as one. Empty for a landed change.
+    group: str = ""
+    #: The `number` of the row that a decision on hunks left waiting.
+    rest_number: int = 0
 
     @classmethod
     def unpack(cls, row: bytes) -> "Decision":
@@ -115,8 +124,13 @@ class Decision(NamedTuple):
         )
 
     @property
+    def held_files(self) -> list[HeldFile]:
+        return [HeldFile.unpack(row)._replace(merge=None) for row in self.held]
+
+    @property
     def versions(self) -> list[Version]:
-        effects = (self.rest, *(each.effect for each in self.applied))
+        held = (Effect(Version.of(file.base), Version.of(file.entry)) for file in self.held_files)
+        effects = (self.rest, *(each.effect for each in self.applied), *held)
         return [side for effect in effects if effect for side in effect if side]
 
     @property
@@ -127,6 +141,7 @@ class Decision(NamedTuple):
         return self._replace(
             rest=self.rest and self.rest.without_content(),
             applied=tuple(each._replace(effect=each.effect.without_content()) for each in self.applied),
+            held=(),
             # A short secret could be guessed from its checksum.
             lines=self.lines if self.verdict == Verdict.ACCEPTED else (),
         )

@@ -60,6 +60,8 @@ class Transaction(Catalog):
         self.author = author
         self.now_ns = now_ns
         self.recovered = False
+        #: Set while the owner publishes what `author` had waiting, which then needs no further review.
+        self.is_accepted = False
         #: Audit records that are to commit with the changes.
         self.audit: list[tuple[Any, ...]] = []
         self._plain_is_done = plain_is_done
@@ -310,7 +312,8 @@ class Transaction(Catalog):
             self.writer.put(
                 "history", history_key(entry.path, entry.revision, change.ends_path), pack(change.seq)
             )
-            reviews.note_revision(self.writer, change)
+            if not self.is_accepted:
+                reviews.note_revision(self.writer, change)
 
 
 @contextmanager

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
+from sharedosfs.admin.review.held import HeldChange, HeldChanges
 from sharedosfs.admin.review.landed import FileChange, Landed, LandedChanges
 from sharedosfs.errors import Conflict, NotFound, SharedOSError
 from sharedosfs.gateway import waiting
 from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
-from sharedosfs.policy.paths import printable, show_path
+from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
@@ -19,37 +19,62 @@ from sharedosfs.store.records import FOLDER, Change
 from sharedosfs.store.store import Store
 
 _LANDED_ID = re.compile(r"([1-9][0-9]{0,17})-[0-9a-f]{6}")
+_HELD_ID = re.compile(r"h[1-9][0-9]{0,17}-[0-9a-f]{6}")
+
+Undecided = Landed | HeldChange
+
+
+class Queue:
+    """What waits, as of one view of the catalog."""
+
+    def __init__(self, store: Store, catalog: Catalog, ids: Sequence[str] | None = None) -> None:
+        """With `ids`, it may hold only what deciding on those needs."""
+        self.catalog = catalog
+        landed_ids = [each for each in ids or () if not _HELD_ID.fullmatch(each)]
+        near = None if ids is None else _saves_to_load(store, catalog, landed_ids)
+        self.landed = LandedChanges(store, catalog, near=near)
+        self.held = HeldChanges(store, catalog, is_wanted=ids is None or len(landed_ids) < len(ids))
+
+    def shown(self, wanted: Callable[[FileChange | HeldChange], bool] = lambda _: True) -> list[Undecided]:
+        """Oldest first."""
+        changes = [*self.landed.shown(wanted), *filter(wanted, self.held.shown)]
+        return sorted(changes, key=lambda change: change.time_ns)
+
+    def paths(self) -> set[StorePath]:
+        landed = {track.changes[-1].path for track in self.landed.tracks}
+        return landed.union(*({change.shared_path, change.path} for change in self.held.shown))
 
 
 @contextmanager
-def catch_up(store: Store, load: Callable[[Store, Catalog], LandedChanges]) -> Iterator[LandedChanges]:
-    """Load changes, after every closed save, and outside edits to their own files, have become revisions."""
+def current_queue(store: Store, ids: Sequence[str] | None = None) -> Iterator[Queue]:
+    """After every closed save, and outside edits to the files concerned, have become revisions."""
+    store.engine.catch_up()
     with Session(store, OWNER) as session:
         waiting.wait_for_saves(session, (), EVERYTHING)
-    tree = store.engine.tree
     with store.read() as catalog:
-        landed = load(store, catalog)
-        paths = (track.changes[-1].path for track in landed.tracks)
-        edited = [path for path in paths if not tree.is_current(path, catalog.entry(path))]
+        queue = Queue(store, catalog, ids)
+        edited = [
+            path for path in queue.paths() if not store.engine.tree.is_current(path, catalog.entry(path))
+        ]
         if not edited:
-            yield landed
+            yield queue
             return
     for path in edited:
         store.notice_outside_edits(path, 0)
     with store.read() as catalog:
-        yield load(store, catalog)
+        yield Queue(store, catalog, ids)
 
 
 @contextmanager
-def find(store: Store, change_ids: Sequence[str]) -> Iterator[tuple[LandedChanges, list[Landed]]]:
+def find(store: Store, change_ids: Sequence[str]) -> Iterator[tuple[Queue, list[Undecided]]]:
     """Each id once. Raises NotFound for one that never was, and Conflict for one that is out of date."""
     wanted = list(dict.fromkeys(map(tidy_id, change_ids)))
-    with catch_up(store, partial(_load_near, wanted)) as landed:
-        shown = {change.id: change for change in landed.shown()}
+    with current_queue(store, wanted) as queue:
+        shown = {change.id: change for change in queue.shown()}
         for change_id in wanted:
             if change_id not in shown:
-                raise _not_waiting(landed, change_id, list(shown.values()))
-        yield landed, [shown[change_id] for change_id in wanted]
+                raise _not_waiting(queue, change_id)
+        yield queue, [shown[change_id] for change_id in wanted]
 
 
 def tidy_id(change_id: str) -> str:
@@ -71,29 +96,29 @@ def _last_save(catalog: Catalog, change_id: str) -> Change:
     raise no_such_change(change_id)
 
 
-def _load_near(change_ids: Sequence[str], store: Store, catalog: Catalog) -> LandedChanges:
+def _saves_to_load(store: Store, catalog: Catalog, change_ids: Sequence[str]) -> list[Change] | None:
+    """None for all: how a folder, or a file without history, is listed depends on other files."""
     saves = [_last_save(catalog, change_id) for change_id in change_ids]
-    # How these are listed depends on other files.
     if any(save.kind == FOLDER or not store.settings.keeps_history(save.path, save.size) for save in saves):
-        return LandedChanges(store, catalog)
-    return LandedChanges(store, catalog, near=saves)
+        return None
+    return saves
 
 
-def _not_waiting(landed: LandedChanges, change_id: str, shown: list[Landed]) -> SharedOSError:
-    catalog = landed.catalog
-    save = _last_save(catalog, change_id)
-    file = {change.seq for change in lineage.forwards(catalog, save)}
+def _not_waiting(queue: Queue, change_id: str) -> SharedOSError:
+    if decision := reviews.find_decision(queue.catalog.reader, change_id):
+        how = "in part, and the rest has a new id" if decision.hunks else "already"
+        return Conflict(
+            f"change {change_id} was {decision.verdict} {how}; `mountctl reopen {change_id}` takes that back"
+        )
+    if _HELD_ID.fullmatch(change_id):
+        return Conflict(f"change {change_id} is out of date; `mountctl review` lists what waits now")
+    save = _last_save(queue.catalog, change_id)
+    file = {change.seq for change in lineage.forwards(queue.catalog, save)}
     newer = [
         change.id
-        for change in shown
+        for change in queue.landed.shown()
         if change.author == save.author and any(each.seq in file for each in change.revisions)
     ]
-    if decision := reviews.find_decision(catalog.reader, change_id):
-        rest = f", and the rest of it is now {newer[0]}" if decision.hunks and newer else ""
-        return Conflict(
-            f"change {change_id} was {decision.verdict} {'in part' if decision.hunks else 'already'}{rest}; "
-            f"`mountctl reopen {change_id}` takes that back"
-        )
     now = f"it is now {newer[0]}; look at it again" if newer else "nothing of it waits now"
     return Conflict(f"change {change_id} to {show_path(save.path)} by {save.author} is out of date: {now}")
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.authorship.net_changes import NetChange, Track, net_changes, tracks_of
-from sharedosfs.gateway.authorship.versions import NotKept, Reverted
+from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog, path_key
@@ -25,8 +25,22 @@ def make_id(revisions: Iterable[Change], statuses: dict[bytes, Status]) -> str:
     return f"{covered[-1][0]}-{hashlib.blake2b(pack(covered), digest_size=3).hexdigest()}"
 
 
+class _Saved:
+    @property
+    def revisions(self) -> list[Change]:
+        raise NotImplementedError
+
+    @property
+    def since_ns(self) -> int:
+        return self.revisions[0].time_ns
+
+    @property
+    def time_ns(self) -> int:
+        return self.revisions[-1].time_ns
+
+
 @dataclass(eq=False)
-class FileChange:
+class FileChange(_Saved):
     """One actor's net effect on one file, link or folder."""
 
     id: str
@@ -53,6 +67,10 @@ class FileChange:
     @property
     def paths(self) -> set[StorePath]:
         return {self.path, *(side.path for side in self.effect if side)}
+
+    @property
+    def contents(self) -> Contents:
+        return self.track.contents
 
     @property
     def is_folder(self) -> bool:
@@ -83,7 +101,7 @@ class FileChange:
 
 
 @dataclass(eq=False)
-class FolderWrites:
+class FolderWrites(_Saved):
     """One actor's writes to the files without history in one folder, which cannot be taken back."""
 
     id: str
@@ -110,7 +128,7 @@ class LandedChanges:
         """With `near`, only the files of those revisions, and the folders above them."""
         self._store = store
         self.catalog = catalog
-        self.statuses = reviews.waiting_revisions(catalog.reader)
+        self.statuses = reviews.waiting_revisions(catalog.reader) if near is None or near else {}
         keys = self.statuses if near is None else self._keys_near(near)
         waiting = (change for key in keys if (change := reviews.change_at(catalog, key)))
         self.tracks = list(tracks_of(store.engine, catalog, waiting))

@@ -12,7 +12,7 @@ from sharedosfs.admin.review.landed import (
     folders_above,
     make_id,
 )
-from sharedosfs.admin.review.recording import Ruling
+from sharedosfs.admin.review.recording import Recording, Ruling
 from sharedosfs.admin.review.results import SkippedInfo
 from sharedosfs.admin.review.terms import ReviewConflict, Terms, split_by_hunks
 from sharedosfs.errors import InvalidInput, SharedOSError
@@ -37,7 +37,6 @@ class LandedRulings:
         #: Files whose making is being rejected. Each goes when no line of anyone is left in it.
         self._unmade: set[Track] = set()
         self.skipped: list[SkippedInfo] = []
-        self.rest_id: str | None = None
 
     @property
     def rulings(self) -> list[Ruling]:
@@ -49,7 +48,7 @@ class LandedRulings:
     def rewrites(self) -> list[Rewrite]:
         return list(self._rewrites.values())
 
-    def rule_on(self, chosen: Sequence[Landed], by: str | None) -> None:
+    def rule_on(self, chosen: Sequence[Landed], by: str | None, recording: Recording) -> None:
         """Newest first, so that each change is taken out of the file as its author left it."""
         folders = implied_folders(self._landed, self._landed.shown())
         unseen = [] if self._is_by_id else self._covered_up(chosen, by)
@@ -65,6 +64,9 @@ class LandedRulings:
             self._rule_on_folder(folder)
         self._drop_impossible(folders)
         self._attach(folders)
+        recording.rewrite(self._landed.catalog, self.rewrites)
+        for ruling in self.rulings:
+            recording.decide(ruling)
 
     def _whole(self) -> list[Landed]:
         return [change for change, ruling in self._rulings.items() if not ruling.decision.hunks]
@@ -129,7 +131,7 @@ class LandedRulings:
             rest=split.second if is_accepted else split.first,
             statuses=statuses,
         )
-        self.rest_id = make_id(change.revisions, {each.revision: each.after for each in statuses})
+        ruling.rest_id = make_id(change.revisions, {each.revision: each.after for each in statuses})
         return None if is_accepted else split.second
 
     def _revert(self, change: FileChange, effect: Effect) -> Reverted:

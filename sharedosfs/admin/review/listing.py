@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import islice, takewhile
 
-from sharedosfs.admin.review.choosing import catch_up, find
+from sharedosfs.admin.review.choosing import Queue, current_queue, find
 from sharedosfs.admin.review.describing import describe, describe_decision, instant
-from sharedosfs.admin.review.landed import FileChange, LandedChanges
+from sharedosfs.admin.review.held import HeldChange
+from sharedosfs.admin.review.landed import FileChange, FolderWrites
 from sharedosfs.admin.review.results import Backlog, ChangeInfo, DecisionInfo
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.history import blaming
@@ -24,37 +25,36 @@ def changes(
 ) -> list[ChangeInfo]:
     """The undecided changes at and below `path`, oldest first."""
 
-    def is_wanted(change: FileChange) -> bool:
+    def is_wanted(change: FileChange | HeldChange) -> bool:
         return (
             by in (None, change.author)
-            and change.revisions[-1].time_ns >= since_ms * 1_000_000
+            and change.time_ns >= since_ms * 1_000_000
             and any(is_within(each, path) for each in change.paths)
         )
 
-    with catch_up(store, LandedChanges) as landed:
-        found = [describe(landed.catalog, each, with_diff=with_diff) for each in landed.shown(is_wanted)]
-        if not (found or landed.catalog.entry(path) or landed.catalog.last_revision(path)):
+    with current_queue(store) as queue:
+        found = [describe(queue, each, with_diff=with_diff) for each in queue.shown(is_wanted)]
+        if not (found or queue.catalog.entry(path) or queue.catalog.last_revision(path)):
             raise NotFound(f"{show_path(path)} does not exist, and never has")
         return found
 
 
 def show(store: Store, change_ids: Sequence[str]) -> list[ChangeInfo]:
     """Those changes with their hunks, at the cost of their own files. A stale id raises Conflict."""
-    with find(store, change_ids) as (landed, found):
-        return [describe(landed.catalog, each, with_diff=True) for each in found]
+    with find(store, change_ids) as (queue, found):
+        return [describe(queue, each, with_diff=True) for each in found]
 
 
 def content_of(store: Store, change_id: str) -> bytes:
     """The file as the change left it, to be edited and given to `accept`."""
     with find(store, [change_id]) as (_, (change,)):
-        after = change.effect.after if isinstance(change, FileChange) else None
-        if not (isinstance(change, FileChange) and after and after.kind == FILE):
+        if isinstance(change, FolderWrites) or not (after := change.effect.after) or after.kind != FILE:
             raise InvalidInput(f"change {change_id} leaves no file to edit")
         if after.size > MAX_DIFF_BYTES:
             raise InvalidInput(
                 f"{show_path(after.path)} is too large to edit (over {MAX_DIFF_BYTES >> 20} MiB)"
             )
-        return change.track.contents.read(after)
+        return change.contents.read(after)
 
 
 def decisions(
@@ -78,9 +78,10 @@ def backlog(store: Store) -> Backlog:
     if store.format() < FORMAT:
         return Backlog(landed=0, held=0, since=None)
     with store.read() as catalog:
-        shown = LandedChanges(store, catalog).shown()
-    oldest = min((change.revisions[0].time_ns for change in shown), default=None)
-    return Backlog(landed=len(shown), held=0, since=None if oldest is None else instant(oldest))
+        shown = Queue(store, catalog).shown()
+    held = sum(isinstance(change, HeldChange) for change in shown)
+    oldest = min((change.since_ns for change in shown), default=None)
+    return Backlog(landed=len(shown) - held, held=held, since=None if oldest is None else instant(oldest))
 
 
 def version(store: Store) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
+from sharedosfs.admin.review.held import held_id
 from sharedosfs.gateway.authorship.rewrites import Rewrite, Rewriting
 from sharedosfs.gateway.authorship.versions import Contents
 from sharedosfs.gateway.commit.change_set import ChangeSet
@@ -14,8 +15,9 @@ from sharedosfs.gateway.commit.mutations import Alongside, Mutation
 from sharedosfs.gateway.needs import RESTORE
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store import blobs, reviews
+from sharedosfs.store import blobs, held, reviews
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.held import HeldFile
 from sharedosfs.store.reviews import Applied, Decision, Effect
 from sharedosfs.store.transaction import Transaction
 
@@ -33,6 +35,10 @@ class Ruling:
     contents: Contents
     #: What it does to each file or folder, and the rewrite that carries that out.
     effects: list[tuple[Effect, Rewrite]] = field(default_factory=list)
+    #: The row that a decision on some hunks of a held change leaves.
+    still_held: HeldFile | None = None
+    #: The id of what such a decision leaves waiting. For a held change, the commit sets it.
+    rest_id: str | None = None
 
 
 def until_not_overtaken(attempt: Callable[[], T]) -> T:
@@ -53,18 +59,23 @@ class Recording:
         self._drafts = drafts
         self._mutations: list[Mutation] = []
 
-    def rewrite(self, catalog: Catalog, rewrites: Sequence[Rewrite]) -> None:
-        self._mutations += Rewriting(self._session, catalog, rewrites, self._drafts).mutations()
+    def rewrite(self, catalog: Catalog, rewrites: Sequence[Rewrite], *, author: str | None = None) -> None:
+        """With an `author`, these are that actor's revisions, and accepted."""
+        mutations = Rewriting(self._session, catalog, rewrites, self._drafts).mutations()
+        if author:
+            begin, end = (partial(_write_as, name) for name in (author, self._session.author))
+            mutations = [Alongside((), begin), *mutations, Alongside((), end)]
+        self._mutations += mutations
 
     def decide(self, ruling: Ruling) -> None:
         """After `rewrite`."""
         engine, made = self._session.store.engine, ruling.contents.made
         effects = [ruling.decision.rest, *(effect for effect, _ in ruling.effects)]
+        needed = [blob for effect in effects if effect for blob in effect.blobs]
+        needed += ruling.still_held.blobs if ruling.still_held else ()
         kept = [
             blobs.prepare(engine, blobs.Bytes(made[blob])) if blob in made else blobs.stored(blob, 0)
-            for effect in effects
-            if effect
-            for blob in effect.blobs
+            for blob in needed
         ]
         self._mutations.append(Alongside((), partial(self._put, ruling, kept)))
 
@@ -89,12 +100,30 @@ class Recording:
         decision = ruling.decision = ruling.decision._replace(time_ns=transaction.now_ns, applied=applied)
         for key, before, after in decision.statuses:
             _change_status(transaction, decision, key, before, after)
+        for file in decision.held_files:
+            _check_held(transaction, file, file.number)
+            transaction.drop_held(file)
+        if ruling.still_held:
+            rest = _put_held(
+                transaction,
+                ruling.still_held._replace(number=held.advance_count(transaction.writer, decision.author)),
+            )
+            ruling.rest_id = held_id(rest, rest.number)
+            decision = decision._replace(rest_number=rest.number)
         reviews.put_decision(transaction.writer, decision)
         self._log(transaction, f"review.{decision.verdict}", decision)
 
     def _drop(self, decision: Decision, transaction: Transaction) -> None:
         for key, before, after in decision.statuses:
             _change_status(transaction, decision, key, after, before)
+        if reviews.find_decision(transaction.reader, decision.id) != decision:
+            raise Overtaken(f"the decision on {show_path(decision.path)} was changed just now; look again")
+        for number, file in enumerate(decision.held_files):
+            if number == 0:
+                _check_held(transaction, file, decision.rest_number)
+            _put_held(transaction, file)
+            # A session with no rule to hold it, and nothing waiting, looks again only at such news.
+            transaction.grants_changed()
         reviews.drop_decision(transaction.writer, decision)
         self._log(transaction, "review.reopened", decision)
 
@@ -104,6 +133,25 @@ class Recording:
         if decision.hunks:
             extra["hunks"] = decision.hunks
         transaction.audit.append(self._session.audit.record("succeeded", None, decision.path, extra=extra))
+
+
+def _write_as(author: str, transaction: Transaction) -> None:
+    transaction.author = author
+    transaction.is_accepted = author not in reviews.TRUSTED
+
+
+def _check_held(transaction: Transaction, file: HeldFile, number: int) -> None:
+    """That the author's row for this file has that number; 0 is no row."""
+    now = held.find_held(transaction.reader, file.author, file.file_id)
+    if (now.number if now else 0) != number:
+        raise Overtaken(f"{file.author} has changed {show_path(file.path)} again just now; look again")
+
+
+def _put_held(transaction: Transaction, file: HeldFile) -> HeldFile:
+    """Its author may have seen other content since, so the version gets a new revision number."""
+    file = file._replace(entry=file.entry and held.renumbered(transaction.writer, file.author, file.entry))
+    transaction.put_held(file)
+    return file
 
 
 def _path_of(effect: Effect) -> tuple[str, ...]:

@@ -47,6 +47,8 @@ class ChangeInfo(TypedDict):
     time: str
     #: Whether the author of a held change has no grant left.
     revoked: bool
+    #: The same for held changes that one commit made, and that are decided together.
+    group: NotRequired[str]
     #: For writes without history, the files below `path`.
     files: NotRequired[list[str]]
     hunks: NotRequired[list[HunkInfo]]

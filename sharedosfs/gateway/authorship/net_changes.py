@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
 from sharedosfs.gateway.authorship import lineage
@@ -16,8 +15,9 @@ from sharedosfs.store.reviews import Effect, Version
 class Track:
     """One file, from just before a change of interest until now."""
 
-    def __init__(self, engine: Engine, catalog: Catalog, first: Change) -> None:
-        self._engine = engine
+    def __init__(
+        self, engine: Engine, catalog: Catalog, first: Change, contents: Contents | None = None
+    ) -> None:
         self.base = lineage.previous(catalog, first)
         if self.base and self.base.ends_path and lineage.is_rename(catalog, self.base):
             first, self.base = self.base, lineage.previous(catalog, self.base)
@@ -25,10 +25,9 @@ class Track:
         self.current = Version.after(self.changes[-1])
         #: Whether `revert` has needed the versions in between.
         self.needs_every_step = False
-
-    @cached_property
-    def contents(self) -> Contents:
-        return Contents(self._engine, [self.base, *self.changes] if self.base else self.changes)
+        self.contents = contents or Contents(
+            engine, [self.base, *self.changes] if self.base else self.changes
+        )
 
     def revert(
         self, effect: Effect, state: Version | None, after: Change, until: Change | None = None

@@ -1,14 +1,23 @@
 """Turning files into given versions in one commit, with a rename wherever the version has another path."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 from sharedosfs.gateway.authorship.net_changes import Track
 from sharedosfs.gateway.authorship.versions import Contents
 from sharedosfs.gateway.commit.claims import reservations
-from sharedosfs.gateway.commit.mutations import Attributes, MakeFolder, MakeLink, Move, Mutation, Remove
+from sharedosfs.gateway.commit.mutations import (
+    Attributes,
+    MakeFolder,
+    MakeLink,
+    Move,
+    Mutation,
+    Remove,
+    SetAttributes,
+)
 from sharedosfs.gateway.commit.restores import FreeIds, NoteReturn, Reversal
 from sharedosfs.gateway.commit.writes import Origin, Write
 from sharedosfs.gateway.session import Session
@@ -17,6 +26,9 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
 from sharedosfs.store.reviews import Version, key_of
 from sharedosfs.store.transaction import Transaction
+
+#: The `seq` of an entry that an earlier rewrite of the same commit will have made.
+PLANNED_SEQ = -1
 
 
 @dataclass(eq=False)
@@ -28,6 +40,8 @@ class Rewrite:
     operation: Operation | None = Operation.RESTORE
     #: For a file that comes back, the change that deleted it.
     ending: Change | None = None
+    #: A mode and xattrs to set as well.
+    attributes: Attributes = field(default_factory=Attributes)
 
     @classmethod
     def of_track(
@@ -108,6 +122,24 @@ class _MoveOnward(Move):
         return super().apply(session, transaction)
 
 
+@dataclass
+class _Bind(Mutation):
+    """Tells the next mutation what an earlier one has left at the path."""
+
+    tell: Callable[[Entry | None], None]
+
+    def apply(self, session: Session, transaction: Transaction) -> None:
+        self.tell(transaction.entry(self.path))
+
+
+def _bound(mutation: Mutation) -> list[Mutation]:
+    for name in ("planned", "source", "replaces"):
+        entry = getattr(mutation, name, None)
+        if entry and entry.seq == PLANNED_SEQ:
+            return [_Bind(entry.path, partial(setattr, mutation, name)), mutation]
+    return [mutation]
+
+
 class Rewriting:
     """The mutations for rewrites that have no obstacles. Their content is held in `drafts`."""
 
@@ -132,7 +164,7 @@ class Rewriting:
         for rewrite in self._rewrites:
             now, wanted = rewrite.now, rewrite.wanted
             if wanted and now and rewrite.stays:
-                written = None if rewrite.contents.same(_version(now), wanted) else self._write(rewrite, now)
+                written = self._update(rewrite, now)
                 first += [written] if written else []
                 if wanted.path == now.path:
                     continue
@@ -151,9 +183,18 @@ class Rewriting:
                 last.append(_MoveOnward(rewrite.path, rewrite.now, earlier=stepped_aside))
             else:
                 last.append(self._write(rewrite, None))
+                if rewrite.wanted and rewrite.wanted.kind == FOLDER and rewrite.attributes:
+                    last.append(SetAttributes(rewrite.path, rewrite.attributes))
                 if rewrite.ending and rewrite.ending.path != rewrite.path:
                     last.append(NoteReturn(rewrite.path, key_of(rewrite.ending)))
-        return first + last
+        return [each for mutation in first + last for each in _bound(mutation)]
+
+    def _update(self, rewrite: Rewrite, now: Entry) -> Mutation | None:
+        if not rewrite.contents.same(Version.of(now), rewrite.wanted):
+            return self._write(rewrite, now)
+        return (
+            SetAttributes(now.path, rewrite.attributes) if rewrite.attributes and now.kind != LINK else None
+        )
 
     def _is_blocked(self, path: StorePath, removed: set[StorePath]) -> bool:
         there = (self._catalog.entry(each) for each in (*_folders_above(path), path) if each not in removed)
@@ -170,7 +211,7 @@ class Rewriting:
         path = over.path if over else wanted.path
         if wanted.kind == FOLDER:
             return MakeFolder(path, wanted.mode, if_missing=True)
-        file_id = None if over else self._old_id(wanted)
+        file_id = None if over else self._free_id(rewrite, wanted)
         if wanted.kind == LINK:
             return MakeLink(path, name_from_bytes(rewrite.contents.read(wanted)), wanted.mode, file_id, over)
         draft = self._drafts.enter_context(store.drafts.temporary())
@@ -179,14 +220,14 @@ class Rewriting:
         # Thousands may be staged at once.
         draft.close()
         attributes = Attributes() if over else Attributes(mode=wanted.mode)
+        attributes.update(rewrite.attributes)
         if file_id:
             attributes["id"] = file_id
         return Write(path, over, content, Origin.HISTORY, rewrite.operation, attributes)
 
-    def _old_id(self, wanted: Version) -> str | None:
+    def _free_id(self, rewrite: Rewrite, wanted: Version) -> str | None:
+        """The version's own id, unless another file may have that by now."""
         last = next(self._catalog.history(wanted.path, 1), None)
-        return self._free_ids.take(Reversal(None, last)) if last and last.id == wanted.id else None
-
-
-def _version(entry: Entry) -> Version:
-    return Version(entry.path, entry.kind, entry.id, entry.mode, entry.size, entry.blob)
+        if last is None:
+            return None if rewrite.ending else wanted.id
+        return self._free_ids.take(Reversal(None, last)) if last.id == wanted.id else None

@@ -88,6 +88,11 @@ class Contents:
             return one.blob == other.blob
         return blobs.starts_with(self.source(one), self.source(other))
 
+    @staticmethod
+    def has_lines(version: Version) -> bool:
+        """Whether it is worth reading, to see if it is text."""
+        return version.kind == FILE and version.size <= MAX_DIFF_BYTES
+
     def is_empty(self, version: Version) -> bool:
         if version.kind != FILE or version.blob is None or version.size > _LONGEST_MARK:
             return False
@@ -100,7 +105,7 @@ class Contents:
     def compare(self, effect: Effect) -> Comparison | None:
         """None if the file goes whole. Raises NotKept."""
         before, after = effect.before, effect.after
-        if not all(_has_lines(side) for side in (before, after) if side):
+        if not all(self.has_lines(side) for side in (before, after) if side):
             return None
         old, new = (self.read(side) if side else b"" for side in (before, after))
         return Comparison.of(old if before else emptied(new), new if after else emptied(old))
@@ -122,7 +127,7 @@ class Contents:
             return Reverted(before and before._replace(path=path, id=current.id, mode=_mode(before, current)))
         if self.same(current, before):
             return Reverted(current._replace(path=path), overlapped=True)
-        if not all(_has_lines(side) for side in (before, after, current) if side):
+        if not all(self.has_lines(side) for side in (before, after, current) if side):
             return Reverted(current, "it has been changed since, and cannot be merged by lines")
         return self._revert_lines(before, after, current._replace(path=path))
 
@@ -147,10 +152,6 @@ class Contents:
             return Reverted(current, "it has been changed since, and cannot be merged by lines")
         is_gone = before is None and merged.content == emptied(merged.content)
         return Reverted(None if is_gone else self.make(current, merged.content), overlapped=merged.overlapped)
-
-
-def _has_lines(version: Version) -> bool:
-    return version.kind == FILE and version.size <= MAX_DIFF_BYTES
 
 
 def _mode(before: Version, current: Version) -> int:
