@@ -161,6 +161,8 @@ def move(
 
 
 def report(info: FileInfo, as_json: bool) -> None:
+    if info.held:
+        note(f"{printable(info.path)} is held: only you see the change until the owner has reviewed it")
     if info.hidden:
         warn(f"warning: {printable(info.path)} was saved, and its tags or properties now hide it from you")
     if as_json:

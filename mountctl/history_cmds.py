@@ -155,6 +155,8 @@ def undo(
 
 
 def _report_restored(done: Undone, as_json: bool, dry_run: bool = False) -> None:
+    if done.held:
+        note("this is held: only you see it until the owner has reviewed it")
     if as_json:
         print_json(done.to_json())
         return

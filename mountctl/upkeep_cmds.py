@@ -155,5 +155,7 @@ def purge(store: Store, path: StorePath, revision: int | None, yes: bool, as_jso
         click.echo(f"erased {counted(purged.revisions, 'revision')} and {saves}")
     for other in purged.grown_from_copies:
         warn(f"warning: {printable(other)} began as a copy of an erased revision; purge it if need be")
+    for waiting in purged.held:
+        warn(f"warning: a change to {printable(waiting)} is held; if it has the secret, reject it and purge")
     for holder in purged.still_current:
         warn(f"warning: {printable(holder)} holds that content now; edit or delete it, then purge it")

@@ -40,6 +40,8 @@ class Call:
         self.extra: dict[str, Any] | None = None
         #: For a call on whatever is granted below a path, the grants that it went by.
         self.decided_under: Access | None = None
+        #: Whether its changes wait for the owner.
+        self.is_held = False
         self._transaction: Transaction | None = None
 
     @property
@@ -59,6 +61,8 @@ class Call:
             self.extra = {**(self.extra or {}), DISCLOSED: listed}
 
     def log_success(self, transaction: Transaction) -> None:
+        if self.is_held:
+            self.extra = {**(self.extra or {}), "held": True}
         transaction.audit += self._records("succeeded", None)
         self._transaction = transaction
 

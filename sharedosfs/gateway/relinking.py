@@ -90,7 +90,12 @@ class Relinking:
         limited = {grant.id for grant in access.grants if grant.constraints.max_uses}
         access = access.without(limited - {permit.grant.id for permit in self._call.permits})
         selection = Selection(
-            (), service.resources.ignored, access=access, action="read", obeys_obsidian=False
+            (),
+            service.resources.ignored,
+            access=access,
+            action="read",
+            obeys_obsidian=False,
+            held=session.held,
         )
         return service.searcher.broken_by(
             selection, self._move.source.path, self._move.path, read_all=read_all

@@ -1,8 +1,9 @@
 """The results that several operations share, holding only what the actor may know."""
 
 import hashlib
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
+from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import format_path
 from sharedosfs.policy.times import format_instant
@@ -11,9 +12,7 @@ from sharedosfs.store.records import FOLDER, Entry, pack
 _LINKS_SHOWN = 100
 
 
-class FileInfo(NamedTuple):
-    """What an actor is told of a file or folder. Whatever it may not know is None."""
-
+class _FileFields(NamedTuple):
     path: str
     kind: str
     id: str | None
@@ -23,11 +22,23 @@ class FileInfo(NamedTuple):
     modified: str | None
     #: What `expect` takes: a file's revision as text, or a folder's token. Only `stat` works out the latter.
     version: str | None = None
+
+
+class FileInfo(_FileFields):
+    """What an actor is told of a file or folder. Whatever it may not know is None."""
+
+    # These are no fields of the tuple, which programs may unpack.
+    #: A change of the actor's own waits there for the owner.
+    held = False
     #: What the actor has just written has a tag or property that hides the file from it.
-    hidden: bool = False
+    hidden = False
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name != "hidden" or value}
+        return self._asdict() | {name: True for name in ("held", "hidden") if getattr(self, name)}
+
+    def with_remarks_of(self, other: "FileInfo") -> Self:
+        self.held, self.hidden = other.held, other.hidden
+        return self
 
 
 class BrokenLinkInfo(TypedDict):
@@ -76,19 +87,28 @@ class MoveInfo(FileInfo):
             "brokenLinks": self.links.broken[:_LINKS_SHOWN],
             "warning": self.links.summary(),
         }
-        return self._asdict() | {key: value for key, value in about_links.items() if value}
+        return super().to_json() | {key: value for key, value in about_links.items() if value}
 
 
-class Undone(NamedTuple):
-    """What `undo`, or restoring a snapshot, did."""
-
+class _UndoneFields(NamedTuple):
     restored: list[str]
     removed: list[str]
     #: Paths left alone, with the reason.
     skipped: dict[str, str]
 
+
+class Undone(_UndoneFields):
+    """What `undo`, or restoring a snapshot, did."""
+
+    #: It waits for the owner. This is no field of the tuple, which programs may unpack.
+    held = False
+
     def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+        return self._asdict() | ({"held": True} if self.held else {})
+
+    def done_by(self, call: Call) -> Self:
+        self.held = call.is_held
+        return self
 
 
 def describe(session: Session, entry: Entry, *, written: bool = False) -> FileInfo:
@@ -101,7 +121,7 @@ def describe(session: Session, entry: Entry, *, written: bool = False) -> FileIn
     sized = permissions.shows_attributes or written
     is_folder = entry.kind == FOLDER
     timed = sized and (not is_folder or permissions.lists_everything)
-    return FileInfo(
+    info = FileInfo(
         path=format_path(entry.path),
         kind=entry.kind,
         id=entry.id if named and entry.path else None,
@@ -110,8 +130,14 @@ def describe(session: Session, entry: Entry, *, written: bool = False) -> FileIn
         author=entry.author if named and entry.path else None,
         modified=format_instant(entry.mtime_ns // 1_000_000) if timed else None,
         version=str(entry.revision) if named and not is_folder else None,
-        hidden=written and not permissions.visible,
     )
+    overlay = session.held.overlay
+    if overlay.has(entry.path):
+        info.held = True
+    own = overlay.occupants.get(entry.path)
+    if written and (not permissions.visible or (own and own.file_id in overlay.withheld)):
+        info.hidden = True
+    return info
 
 
 def folder_version(session: Session, entries: list[Entry]) -> str:

@@ -38,7 +38,9 @@ from sharedosfs.store.store import Store
 
 _READ_ONLY_ACTIONS = frozenset({*READER, "snapshot:list"})
 _SETTINGS_READ_EVERY_MS = 250
-_CHANGING_ACTIONS: tuple[Action, ...] = ("create", "replace", "append")
+_SAVING: tuple[Action, ...] = ("create", "replace", "append")
+#: The actions that can change a file.
+CHANGING: tuple[Action, ...] = (*_SAVING, "delete", "snapshot:restore")
 
 
 class Backup(NamedTuple):
@@ -305,7 +307,7 @@ class Session:
         """For hearing how its changes at or below `path` stand, which any grant to make one there allows."""
         self.audit.require_working()
         permissions = self.access.at(path)
-        for action in (*_CHANGING_ACTIONS, "delete", "snapshot:restore"):
+        for action in CHANGING:
             if grants := permissions.grants_at_or_below(action):
                 return Permit("stat", path, grants[0])
         return self.refuse(Need("replace", path))
@@ -317,7 +319,7 @@ class Session:
         folder = self.access.at(path[:-1])
         # No file has the empty name, so it stands for all that no grant names.
         for permissions in map(folder.child, ("", *sorted(folder.named))):
-            for action in _CHANGING_ACTIONS:
+            for action in _SAVING:
                 if grants := permissions.grants.get(action):
                     return Permit("create", path, grants[0])
         return None

@@ -242,7 +242,7 @@ class Searcher:
         if covered.scope.refresh() or segments != covered.segments:
             keys = _keys_of(covered.scope)
             corpus = Corpus(keys, segments)
-            if selection.action != "grep":
+            if selection.action != "grep" or covered.scope.overlay.files:
                 covered.unpublished = self._read_ahead(covered, corpus.missing)
             self.is_behind |= len(corpus.missing) > 0
             if covered.unpublished:

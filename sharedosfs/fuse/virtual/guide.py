@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, text
+from sharedosfs.gateway.ops.own_review import OwnReview, own_review
+from sharedosfs.gateway.session import CHANGING
 from sharedosfs.policy.paths import printable, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import blobs
@@ -34,6 +36,7 @@ Look back, if you have snapshot:list:
   mkdir DIR/.snapshots/LABEL             take a snapshot; `ls DIR/.snapshots` lists them
 
 In this folder: `whoami` has your grants, and `errors` says why a call was refused and what to do.
+`review` lists your changes that wait for the owner, which only you can see so far, and the latest decisions.
 """
 
 
@@ -94,10 +97,19 @@ class Guide(VirtualFolder):
     needs_store = False
 
     def child(self, asker: Asker, name: str) -> Virtual:
+        if name == "review":
+            return Review(())
         return Page(name) if name in _PAGES else super().child(asker, name)
 
     def names(self, asker: Asker) -> list[str]:
-        return list(_PAGES)
+        return [*_PAGES, "review"]
+
+
+class Review(Virtual):
+    def content(self, asker: Asker) -> blobs.Source:
+        # Reading this whole folder must not be an error for an actor that can change nothing.
+        may_change = any(asker.view.is_granted_below(action, ()) for action in CHANGING)
+        return text((own_review(asker.session) if may_change else OwnReview([], [])).to_text())
 
 
 class Page(Virtual):

@@ -150,8 +150,7 @@ class ChangeSet:
                     written = mutation.apply(session, target)
                     if written and part.logs_file:
                         part.call.entry = written
-            if target is not transaction:
-                part.call.extra = {**(part.call.extra or {}), "held": True}
+            part.call.is_held = target is not transaction
 
     def _log_calls(self, transaction: Transaction) -> None:
         for part in self._parts:

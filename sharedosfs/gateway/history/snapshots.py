@@ -154,7 +154,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
         put_back(session, call, plan, path, Check(path, check_unchanged))
-    return summary(plan, skipped)
+    return summary(plan, skipped).done_by(call)
 
 
 def _subtree(catalog: Catalog, path: StorePath) -> list[Entry]:

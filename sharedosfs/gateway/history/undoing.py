@@ -54,7 +54,7 @@ def undo(
             drop_impossible(catalog, plan.steps, plan.skipped)
         if not dry_run:
             plan.commit(session, call, path)
-    return plan.summary()
+    return plan.summary().done_by(call)
 
 
 class _Plan:

@@ -97,7 +97,7 @@ def search(
 ) -> SearchAnswer:
     mode = _check_request(query, limit, mode)
     with looking_below(session, "search", path) as (service, access, call):
-        selection = Selection(path, service.resources.ignored, access=access)
+        selection = Selection(path, service.resources.ignored, access=access, held=session.held)
         for attempt in range(3):
             found = service.searcher.search(selection, query, mode, limit)
             session.refresh()
@@ -123,7 +123,7 @@ def links(session: Session, path: StorePath) -> LinksAnswer:
         access = access.without({grant.id for grant in access.grants if grant.constraints.max_uses} - {paid})
         service = Service.of(session.store)
         outgoing, incoming, pending = service.searcher.links(
-            Selection((), service.resources.ignored, access=access), path
+            Selection((), service.resources.ignored, access=access, held=session.held), path
         )
         session.refresh()
         session.check_permit(call.permit)

@@ -81,7 +81,7 @@ def grep(
         ignored = service.resources.ignored
         is_file = (entry := waiting.find(session, path)) is not None and entry.kind == FILE
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
-        selection = Selection(path, ignored, access=access, action="grep")
+        selection = Selection(path, ignored, access=access, action="grep", held=session.held)
         for candidate in service.searcher.may_match(selection, compiled):
             extracted = service.searcher.extracted(selection, candidate) if is_office(candidate[-1]) else None
             for match in _matches_in(

@@ -54,7 +54,8 @@ def move(
     links: LinkCare = "ignore",
 ) -> MoveInfo:
     moved = rename(session, source, target, overwrite=overwrite, expect=expect, links=links)
-    info = MoveInfo(*describe(session, moved.entry, written=True))
+    described = describe(session, moved.entry, written=True)
+    info = MoveInfo(*described).with_remarks_of(described)
     info.links = moved.links
     return info
 

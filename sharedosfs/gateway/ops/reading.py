@@ -25,7 +25,9 @@ def stat(session: Session, path: StorePath) -> FileInfo:
             return info
         waiting.catch_up_below(session, path)
         with session.read() as catalog:
-            return info._replace(version=folder_version(session, list(catalog.walk(path))))
+            return info._replace(version=folder_version(session, list(catalog.walk(path)))).with_remarks_of(
+                info
+            )
 
 
 class Listing(NamedTuple):

@@ -2,18 +2,24 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.search.index.directory import MEMORY
 from sharedosfs.search.index.obsidian import SETTINGS_FILE, VaultFilter, read_filter
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.overlay import NOTHING_HELD, Overlay, overlaid
 from sharedosfs.store.records import FILE, FOLDER, Entry, Operation
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 
 MEMORY_BIT = 1
+
+
+class HasOverlay(Protocol):
+    @property
+    def overlay(self) -> Overlay: ...
 
 
 class Selection(NamedTuple):
@@ -23,6 +29,8 @@ class Selection(NamedTuple):
     access: Access | None = None  # None for an index, which covers files whoever may see them.
     action: str = "search"
     obeys_obsidian: bool = True  # Whether a vault's "Excluded files" are left out.
+    #: The actor's held changes. No index holds those, so each search reads them for itself.
+    held: HasOverlay | None = None
 
 
 def key_of(store: Store, entry: Entry) -> int:
@@ -43,6 +51,7 @@ class Scope:
         self.selection = selection
         self.files: dict[str, int] = {}  # Paths, joined to save memory, with their keys.
         self.seq = -1
+        self.overlay = NOTHING_HELD
         self._store = store
         self._ignored = Patterns(selection.ignored)
         self._ignored_folders = Patterns(pattern for pattern in selection.ignored if pattern.endswith("/"))
@@ -50,32 +59,35 @@ class Scope:
 
     def refresh(self, pause: Callable[[], None] = lambda: None) -> bool:
         """Catch up with the catalog. Returns whether `files` may have changed."""
-        with self._store.read() as catalog:
-            head = catalog.head()
-            if head == self.seq:
+        known, overlay = self.overlay, self.selection.held.overlay if self.selection.held else NOTHING_HELD
+        with self._store.read() as shared:
+            catalog, head = overlaid(shared, overlay), shared.head()
+            if head == self.seq and overlay is known:
                 return False
             changed = None
-            if self.seq >= 0 and 0 < head - self.seq <= max(len(self.files), 200):
-                changed = self._patch(catalog)
+            if self.seq >= 0 and 0 <= head - self.seq <= max(len(self.files), 200):
+                changed = self._patch(catalog, overlay.differences(known))
             if changed is None:
                 self.seq = -1
                 changed = self._gather(catalog, pause)
-            self.seq = head
+            self.seq, self.overlay = head, overlay
             return changed
 
     def entries(self, keys: set[int]) -> Iterator[tuple[int, Entry]]:
         """The files with these keys, in the order of their paths, but for any that has changed since."""
         paths = sorted(path for path, key in self.files.items() if key in keys) if keys else []
         for start in range(0, len(paths), 100):
-            with self._store.read() as catalog:
+            with self._store.read() as shared:
+                catalog = overlaid(shared, self.overlay)
                 batch = [catalog.entry(tuple(path.split("/"))) for path in paths[start : start + 100]]
             yield from (
                 (key, entry) for entry in batch if entry and (key := key_of(self._store, entry)) in keys
             )
 
-    def _patch(self, catalog: Catalog) -> bool | None:
+    def _patch(self, catalog: Catalog, held: set[StorePath]) -> bool | None:
         """Apply the latest changes. Returns whether any mattered, or None if a fresh start is needed."""
         paths = {change.path for change in catalog.changes(self.seq) if change.operation != Operation.TOUCH}
+        paths |= held
         if any(path[-2:] == SETTINGS_FILE for path in paths):
             return None
         changed = False
