@@ -8,9 +8,9 @@ import click
 
 from mountctl import common
 from mountctl.connect_cmds import CLIENT, live_grants, name_option
-from mountctl.grant_cmds import require_confirmed
 from mountctl.printing import safe, warn
 from sharedosfs.admin import granting
+from sharedosfs.admin.granting import require_confirmed
 from sharedosfs.agents.clients import config_files, connections, known, starter
 from sharedosfs.agents.clients.connections import Local, Remote
 from sharedosfs.agents.clients.known import Client

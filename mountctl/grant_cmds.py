@@ -14,9 +14,10 @@ from mountctl.common import ACTIONS, ACTOR, PATH, TEXT, TIME, Body, Moment, json
 from mountctl.printing import counted, print_json, print_table, warn
 from sharedosfs.admin import explaining, grant_files, granting, overview
 from sharedosfs.admin.grant_warnings import warnings_for
+from sharedosfs.admin.granting import require_confirmed
 from sharedosfs.admin.rules import list_rules
 from sharedosfs.admin.selecting import read_exclusions
-from sharedosfs.errors import Denied, InvalidInput, SharedOSError
+from sharedosfs.errors import Denied, InvalidInput
 from sharedosfs.policy.actions import ACTIONS as ALL_ACTIONS
 from sharedosfs.policy.actions import brief_actions
 from sharedosfs.policy.addresses import OWNER, Address
@@ -24,7 +25,7 @@ from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, format_path, printable, show_path
 from sharedosfs.policy.wire import decide_json, grant_to_json
-from sharedosfs.store.engine import EVERYTHING, Peer
+from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.store import Store
 
 _ACTIONS_HELP = """\b
@@ -135,15 +136,6 @@ def revoke(store: Store, grant_id: str | None, actor: Address | None) -> None:
         require_confirmed(revoked.silent)
     else:
         raise click.UsageError("Give either a grant's ID or --actor ACTOR.")
-
-
-def require_confirmed(silent: list[Peer]) -> None:
-    if silent:
-        mounts = ", ".join(f"{peer.mount_point} (pid {peer.pid} on {peer.host})" for peer in silent)
-        raise SharedOSError(
-            f"the change is recorded, but no word came from the mount at {mounts}; what it has cached may "
-            "still be read, so resume or unmount it"
-        )
 
 
 @click.group(invoke_without_command=True)

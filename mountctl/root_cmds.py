@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from mountctl.common import TEXT, json_option, with_store
-from mountctl.grant_cmds import require_confirmed
 from mountctl.printing import counted, note, print_json, warn
 from mountctl.upkeep_cmds import print_roots
 from sharedosfs.admin import health, overview, roots
+from sharedosfs.admin.granting import require_confirmed
 from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.settings import ROLES

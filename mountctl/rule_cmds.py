@@ -6,10 +6,10 @@ import click
 
 from mountctl import common
 from mountctl.common import ACTOR, PATH, TEXT, TIME, Body, Moment, json_option, with_store
-from mountctl.grant_cmds import require_confirmed
 from mountctl.printing import counted, local_time, note, print_json, print_table, warn
 from sharedosfs.admin import disclosures, overview
 from sharedosfs.admin import rules as ruling
+from sharedosfs.admin.granting import require_confirmed
 from sharedosfs.policy.actions import brief_actions
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, format_path, printable, show_path

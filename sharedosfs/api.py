@@ -6,8 +6,9 @@ import atexit
 import builtins
 import os
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -21,13 +22,16 @@ from sharedosfs.gateway.results import FileInfo, MoveInfo, Undone
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.policy.access import DEFAULT_PURPOSE
+from sharedosfs.policy.actions import parse_actions
 from sharedosfs.policy.addresses import parse_address
-from sharedosfs.policy.paths import StorePath, check_path, parse_path
+from sharedosfs.policy.paths import StorePath, check_path, format_path, parse_path
+from sharedosfs.policy.rules import RuleKind
 from sharedosfs.store.ownership import check_not_root_on_others_store
 from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
     from sharedosfs.admin.review import BlameLine, ChangeInfo, DecisionInfo, Outcome
+    from sharedosfs.admin.rules import RuleInfo
     from sharedosfs.agents.memory.context import Context
     from sharedosfs.agents.tools.toolbox import Toolbox
     from sharedosfs.gateway.ops.finding import LinksAnswer, SearchAnswer
@@ -62,6 +66,95 @@ class Store:
             self._upkeep.add(session)
         return Actor(self, session)
 
+    def grant(
+        self,
+        actor: str,
+        path: PathLike,
+        actions: str | Sequence[str],
+        *,
+        exact: bool = False,
+        exclude: str | Sequence[str] = (),
+        expires: datetime | timedelta | None = None,
+        purposes: str | Sequence[str] = (),
+        max_uses: int | None = None,
+        delegable: int | None = None,
+    ) -> str:
+        """Let an actor do, say, "reader" or "read,append" at and below a path. Returns the grant's id.
+
+        `exclude` takes the selectors of `hide`. What `mountctl grant` warns of is a `UserWarning` here.
+        """
+        from sharedosfs.admin import grant_warnings, granting, selecting
+
+        store = self._opened()
+        if isinstance(path, str) and not path.strip():
+            raise InvalidInput('the path is empty; write "/" for the whole store')
+        issued = granting.issue(
+            store,
+            parse_address(actor),
+            _path(path),
+            parse_actions(",".join(_texts(actions))),
+            exact=exact,
+            exclude=selecting.read_exclusions(store, _texts(exclude)),
+            expires_ms=_expiry(expires, store.now_ms()),
+            purposes=_texts(purposes),
+            max_uses=max_uses,
+            delegable=delegable,
+        )
+        for warning in grant_warnings.warnings_for(store, issued):
+            warnings.warn(warning, stacklevel=2)
+        return issued.id
+
+    def grants(self, actor: str | None = None) -> list[dict[str, Any]]:
+        """Every grant, or one actor's, in SharedOS's JSON form with its `state` and `uses`."""
+        from sharedosfs.admin import granting
+
+        wanted = parse_address(actor) if actor else None
+        listed = granting.list_grants(self._opened())
+        return [each.to_json() for each in listed if wanted in (None, each.grant.subject)]
+
+    def revoke(self, grant_id: str | None = None, *, actor: str | None = None) -> None:
+        """End a grant, or all of an actor's, with all that derives from them, on open files too."""
+        from sharedosfs.admin import granting
+
+        if grant_id is not None and actor is None:
+            granting.require_confirmed(granting.revoke(self._opened(), grant_id))
+        elif actor is not None and grant_id is None:
+            granting.require_confirmed(granting.revoke_actor(self._opened(), parse_address(actor)).silent)
+        else:
+            raise InvalidInput("give either a grant's id or an actor")
+
+    def hide(
+        self, *selectors: str, only: str | Sequence[str] = (), unless: str | Sequence[str] = ()
+    ) -> list[str]:
+        """Keep notes from every actor, by "Wiki/Diary", "*.key", "tag:private" or "property:share=false".
+
+        Returns an id for each. `only` and `unless` are the actors of `mountctl hide --for` and `--unless`.
+        """
+        return self._add_rules(RuleKind.HIDE, selectors, only, unless)
+
+    def hold(
+        self, *selectors: str, only: str | Sequence[str] = (), unless: str | Sequence[str] = ()
+    ) -> list[str]:
+        """Make changes to notes wait for `review`. It takes and returns what `hide` does."""
+        return self._add_rules(RuleKind.HOLD, selectors, only, unless)
+
+    def rules(self) -> list[RuleInfo]:
+        """Oldest first, as `mountctl rules --json` prints them."""
+        from sharedosfs.admin import rules
+
+        return list(map(rules.describe, rules.list_rules(self._opened())))
+
+    def remove_rule(self, rule_id: str) -> None:
+        from sharedosfs.admin import granting, rules
+
+        granting.require_confirmed(rules.remove_rule(self._opened(), rule_id))
+
+    def unhide(self, path: PathLike) -> list[str]:
+        """Overrule the guesses that files at or below the path are hidden ones. Returns their paths."""
+        from sharedosfs.admin import rules
+
+        return list(map(format_path, rules.unhide(self._opened(), _path(path))))
+
     @property
     def review(self) -> Review:
         """The administrator's review of what actors have changed. No Actor leads to it."""
@@ -92,6 +185,18 @@ class Store:
         if self._store is None:
             raise Unavailable("this Store has been closed; open another")
         return self._store
+
+    def _add_rules(
+        self, kind: RuleKind, selectors: Sequence[str], only: str | Sequence[str], unless: str | Sequence[str]
+    ) -> list[str]:
+        from sharedosfs.admin import granting, rules
+
+        bound, exempt = (list(map(parse_address, _texts(actors))) for actors in (only, unless))
+        result = rules.add_rules(self._opened(), kind, selectors, for_actors=bound, unless_actors=exempt)
+        for warning in (warning for each in result.added for warning in each.warnings):
+            warnings.warn(warning, stacklevel=3)
+        granting.require_confirmed(result.silent)
+        return [each.rule.id for each in result.added]
 
     def _keep_indexed(self) -> None:
         """Only a program that searches pays for indexing."""
@@ -362,6 +467,27 @@ def _path(path: PathLike) -> StorePath:
 
 def _actor(actor: str | None) -> str | None:
     return None if actor is None else str(parse_address(actor))
+
+
+def _texts(given: str | Sequence[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(text, str) for text in texts):
+        raise InvalidInput(f"expected a string or a list of strings, not {given!r}")
+    return texts
+
+
+def _expiry(expires: datetime | timedelta | None, now_ms: int) -> int | None:
+    if expires is None:
+        return None
+    if isinstance(expires, timedelta):
+        expires_ms = now_ms + expires // timedelta(milliseconds=1)
+    elif isinstance(expires, datetime):
+        expires_ms = int(expires.timestamp() * 1000)
+    else:
+        raise InvalidInput(f"`expires` is a datetime or a timedelta, not {expires!r}")
+    if expires_ms <= now_ms:
+        raise InvalidInput("`expires` is not in the future")
+    return expires_ms
 
 
 def _bytes(content: str | bytes) -> bytes:

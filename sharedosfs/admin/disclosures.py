@@ -29,7 +29,7 @@ def seen(
     found: dict[tuple[str, StorePath], Disclosure] = {}
     for logged in Log(store, actor=actor, path=path, since_ms=since_ms).more():
         record = logged.link.record
-        for file, way in _disclosures(record):
+        for file, way in disclosures_in(record):
             if is_within(file, path):
                 item = found.setdefault(
                     (record.actor, file),
@@ -41,7 +41,8 @@ def seen(
     return [found[key] for key in sorted(found)]
 
 
-def _disclosures(record: Record) -> Iterator[tuple[StorePath, str]]:
+def disclosures_in(record: Record) -> Iterator[tuple[StorePath, str]]:
+    """The files whose content one audited call returned, and in which way."""
     extra, action = record.extra or {}, record.action
     is_for_context = extra.get("via") == "context"
     if action == "read":

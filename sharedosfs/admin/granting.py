@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sharedosfs.errors import Denied, InvalidInput, NotFound, TooLarge
+from sharedosfs.errors import Denied, InvalidInput, NotFound, SharedOSError, TooLarge
 from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, hiding_of, lineage
@@ -172,6 +172,16 @@ def survey_exclusions(store: Store, exclusions: Sequence[Selector]) -> Survey:
         # An exclusion follows a rename only if the catalog knows the file first.
         store.notice_outside_edits()
     return preparing.prepare(store.engine, list(map(Source.of_exclusion, new))) if new else Survey(())
+
+
+def require_confirmed(silent: list[Peer]) -> None:
+    """Fail if a mount may still serve what has just been taken away."""
+    if silent:
+        mounts = ", ".join(f"{peer.mount_point} (pid {peer.pid} on {peer.host})" for peer in silent)
+        raise SharedOSError(
+            f"the change is recorded, but no word came from the mount at {mounts}; what it has cached may "
+            "still be read, so resume or unmount it"
+        )
 
 
 def list_grants(store: Store) -> list[Listed]:

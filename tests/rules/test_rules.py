@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import sharedosfs
 from sharedosfs.admin import copying, disclosures, granting, indexing, maintenance, roots, rules
 from sharedosfs.admin.selecting import read_exclusions
 from sharedosfs.agents.memory import context
@@ -220,6 +221,30 @@ def test_rules_and_marks_survive_gc_and_a_backup(world, agent, tmp_path):
     with World(tmp_path, Store.open(tmp_path / "backup")) as restored, restored.session(AGENT) as session:
         restored.put("Wiki/another.md", secret("a"))
         assert list(files_of(session)) == ["Wiki/public.md"]
+
+
+def test_the_python_api(world):
+    world.put("Wiki/a.md", "#private")
+    world.put("Wiki/b.key", "key")
+    world.put("Wiki/c.md", "public")
+    with sharedosfs.Store(world.store.folder) as store:
+        (rule,) = store.hide("tag:private", unless=["agent:doctor"])
+        grant = store.grant(AGENT, "Wiki", "reader", exclude=["*.key"])
+        actor = store.as_actor(AGENT)
+        assert [info.path for info in actor.list("Wiki")] == ["Wiki/c.md"]
+        assert [(each["id"], each["selector"]) for each in store.rules()] == [(rule, "tag:private")]
+        store.remove_rule(rule)
+        assert len(actor.list("Wiki")) == 2
+        with pytest.warns(UserWarning, match="opens Wiki/b.key"):
+            store.grant(AGENT, "Wiki", ["list", "read"])
+        store.revoke(grant)
+        assert [each["state"] for each in store.grants(AGENT)] == ["revoked", "live"]
+        store.revoke(actor=AGENT)
+        with pytest.raises(Denied):
+            actor.list("Wiki")
+        for terms in ({"max_uses": 0}, {"expires": "2h"}, {"exclude": "tag:"}, {"delegable": -1}):
+            with pytest.raises(sharedosfs.InvalidInput):
+                store.grant(AGENT, "Wiki", "read", **terms)
 
 
 def test_roots_on_a_database_change_for_every_machine(tmp_path):
