@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,10 @@ from mountctl.common import ACTOR
 from sharedosfs.errors import Denied, SharedOSError
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import Address
+from sharedosfs.policy.paths import StorePath
+
+if TYPE_CHECKING:
+    from sharedosfs.store.store import Store
 
 # Leaving --as out must not hand an agent the owner's grants.
 agent_option = click.option("--as", "actor", type=ACTOR, required=True, help="Whose grants apply.")
@@ -123,4 +128,17 @@ def _serve_stdio(actor: Address, purpose: str) -> None:
     with common.open_store() as store, Session(store, actor, purpose, guard=default_guard(actor)) as session:
         from sharedosfs.agents.mcp.stdio import serve
 
-        serve(session)
+        serve(session, lambda: _local_folders(store))
+
+
+def _local_folders(store: "Store") -> dict[Path, StorePath]:
+    """Wherever an agent's own file tools may find the store's files: a sandbox, a mount or a root."""
+    from sharedosfs.agents.sandbox.relay import ROOT
+    from sharedosfs.platform.mount_table import our_mounts, read_mounts
+
+    mounts = (mount for mount in our_mounts(read_mounts()) if Path(mount.source) == store.folder)
+    return {
+        **{root.folder: (name,) for name, root in store.roots.items() if root.folder},
+        **{mount.point: mount.top.parts[1:] for mount in mounts},
+        ROOT: (),
+    }

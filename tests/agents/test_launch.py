@@ -112,7 +112,7 @@ def test_the_server_is_found_in_the_sandbox_with_a_cleaned_environment(user):
     async def main():
         cleaning = command_line(user, "run", "--as", "agent:codex", "--", "env", "-i")
         async with mcp_client(user, "agent:codex", prefix=cleaning) as client:
-            assert (await call(client, "files_read", path="Memory/a.md"))["content"] == "a"
+            assert (await call(client, "files_read", path=f"{MOUNT}/Memory/a.md"))["content"] == "a"
 
     trio.run(main)
 

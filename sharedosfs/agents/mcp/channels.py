@@ -21,8 +21,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sharedosfs.admin import tokens
 from sharedosfs.admin.tokens import Token
 from sharedosfs.agents.mcp.endpoint import MAX_ANSWER_BYTES, WATCH_SECONDS, Endpoint, announce_changes
+from sharedosfs.agents.sandbox.relay import ROOT
 from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.errors import SharedOSError
+from sharedosfs.gateway import audit_buffer
 from sharedosfs.gateway.guard import default_guard
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.upkeep import Upkeep
@@ -173,13 +175,14 @@ class Channels:
         """A channel's whole life. No failure in it may reach the others."""
 
         async def in_thread(work: Callable[[], Any]) -> Any:
+            audit_buffer.caller.set(audit_buffer.THIS_PROCESS._replace(extra={"tokenId": channel.token.id}))
             async with holder.threads:
                 return await anyio.to_thread.run_sync(work, limiter=self._threads)
 
         def open_endpoint() -> tuple[Session, Endpoint]:
             token = channel.token
             session = Session(self._store, token.actor, token.purpose, guard=default_guard(token.actor))
-            endpoint = Endpoint(session, Toolbox(session, MAX_ANSWER_BYTES), in_thread)
+            endpoint = Endpoint(session, Toolbox(session, MAX_ANSWER_BYTES, lambda: {ROOT: ()}), in_thread)
             self._upkeep.add(session)
             return session, endpoint
 

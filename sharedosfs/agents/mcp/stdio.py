@@ -8,12 +8,13 @@ import trio
 from mcp.server.stdio import stdio_server
 
 from sharedosfs.agents.mcp.endpoint import MAX_ANSWER_BYTES, WATCH_SECONDS, Endpoint, announce_changes
+from sharedosfs.agents.tools.local_paths import LocalFolders
 from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.upkeep import Upkeep, start_indexing, stop_indexing
 
 
-def serve(session: Session) -> None:
+def serve(session: Session, local_folders: LocalFolders) -> None:
     """Return when the client closes stdin."""
     with ExitStack() as cleanup:
         upkeep = Upkeep()
@@ -21,11 +22,11 @@ def serve(session: Session) -> None:
         upkeep.add(session)
         start_indexing(session)
         cleanup.callback(stop_indexing, session)
-        trio.run(_serve, session)
+        trio.run(_serve, session, Toolbox(session, MAX_ANSWER_BYTES, local_folders))
 
 
-async def _serve(session: Session) -> None:
-    endpoint = Endpoint(session, Toolbox(session, MAX_ANSWER_BYTES), trio.to_thread.run_sync)
+async def _serve(session: Session, toolbox: Toolbox) -> None:
+    endpoint = Endpoint(session, toolbox, trio.to_thread.run_sync)
 
     async def leave(status: int) -> None:
         with trio.CancelScope(shield=True):

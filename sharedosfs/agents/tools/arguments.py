@@ -12,6 +12,8 @@ from sharedosfs.policy.times import parse_instant
 from sharedosfs.policy.wire import path_from_json
 
 MAX_CONTENT_BYTES = 16 << 20
+#: Gemini CLI adds this to every tool, for its own scheduling, and passes it on.
+_CLIENTS_OWN = ("wait_for_previous",)
 
 
 class Argument(NamedTuple):
@@ -36,6 +38,7 @@ def schema_of(arguments: Mapping[str, Argument]) -> dict[str, Any]:
 def read_all(arguments: Mapping[str, Argument], given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise InvalidInput("the arguments must be a JSON object")
+    given = {name: value for name, value in given.items() if name not in _CLIENTS_OWN}
     names = ", ".join(name + "?" * (not each.required) for name, each in arguments.items())
     if unknown := [name for name in given if name not in arguments]:
         raise InvalidInput(f"unknown argument {str(unknown[0])[:60]!r}; this tool takes: {names}")

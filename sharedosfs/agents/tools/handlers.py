@@ -2,12 +2,12 @@
 
 import base64
 import codecs
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory import context as memory
+from sharedosfs.agents.tools import sizes
 from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.gateway.history import feed, snapshots
 from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing
@@ -16,11 +16,15 @@ from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.store.blobs import Source
 
 Json = dict[str, Any]
 
 MAX_UNCAPPED_BYTES = 256 << 20
 _PIECE = 1 << 20
+_SMALLEST_PAGE = 12
+# Of the JSON of a context, usually. Where it is less, the context is gathered again.
+_TEXT_SHARE = 0.85
 # No file is ever at this revision.
 _NO_REVISION = -1
 
@@ -32,7 +36,7 @@ class BadArguments(InvalidInput):
 class Request(NamedTuple):
     session: Session
     arguments: Json
-    #: About how many bytes the answer may take. None for no limit.
+    #: How many bytes the answer may take as JSON. None for no limit.
     cap: int | None
 
     @property
@@ -42,9 +46,9 @@ class Request(NamedTuple):
 
     def fit(self, key: str, items: Sequence[Any], advice: str, share: float = 1) -> Json:
         """As many of the items as the cap allows. `advice` may name `{kept}`."""
-        room = self.cap * share if self.cap else float("inf")
+        room = (self.cap - sizes.MARGIN_BYTES) * share if self.cap else float("inf")
         for kept, item in enumerate(items if self.cap else ()):
-            room -= len(json.dumps(item, ensure_ascii=False).encode(errors="replace")) + 2
+            room -= sizes.size_of(item) + len(", ")
             if room < 0 and kept:
                 rest = advice.format(kept=kept + self.arguments.get("offset", 0))
                 return {key: items[:kept], "truncated": True, "next": f"{len(items) - kept} more: {rest}"}
@@ -80,30 +84,44 @@ def read(request: Request) -> Json:
     if "offset" in given and "startLine" in given:
         raise BadArguments("give `offset` or `startLine`, not both")
 
-    with reading.opened(session, given["path"]) as (info, content):
-
-        def start_of(line: int) -> int:
-            for offset in range(0, content.size if line > 1 else 0, _PIECE):
-                piece = content.read(offset, _PIECE)
-                if piece.count(b"\n") >= line - 1:
-                    return offset + len(piece) - len(piece.split(b"\n", line - 1)[-1])
-                line -= piece.count(b"\n")
-            return content.size if line > 1 else 0
-
-        start = min(given.get("offset", start_of(first)), content.size)
-        wanted = max((content.size if last is None else start_of(last + 1)) - start, 0)
+    with reading.opened_in_part(session, given["path"]) as file:
+        size = file.content.size
+        start = min(given["offset"], size) if "offset" in given else _start_of_line(file.content, first)
+        wanted = max((size if last is None else _start_of_line(file.content, last + 1)) - start, 0)
         if not cap and wanted > MAX_UNCAPPED_BYTES:
             raise TooLarge(f"one call reads at most {MAX_UNCAPPED_BYTES >> 20} MiB; give a range of lines")
-        data = content.read(start, min(wanted, cap or wanted))
-    shown, length = _present(data, len(data) < wanted, cap, given["path"])
-    answer = _file(info) | shown
-    if "startLine" in given or "endLine" in given:
-        answer["startLine"] = first
-    if length < wanted:
-        by_line = "offset" not in given and data[:length].endswith(b"\n") and "text" not in shown
-        rest = f"startLine={first + data.count(10, 0, length)}" if by_line else f"offset={start + length}"
-        answer |= {"truncated": True, "next": f"this is only part of the file: call again with {rest}"}
+        data = file.content.read(start, min(wanted, cap or wanted))
+    room = cap
+    while True:
+        shown, length = _present(data[:room], len(data[:room]) < wanted, room, given["path"])
+        answer = _file(file.info) | shown
+        if "startLine" in given or "endLine" in given:
+            answer["startLine"] = first
+        if length < wanted:
+            by_line = "offset" not in given and data[:length].endswith(b"\n") and "text" not in shown
+            next_line = first + data.count(b"\n", 0, length)
+            rest = f"startLine={next_line}" if by_line else f"offset={start + length}"
+            answer |= {"truncated": True, "next": f"this is only part of the file: call again with {rest}"}
+        # Quotes, tabs and line ends take more room as JSON.
+        if not (cap and room) or sizes.size_of(answer) <= cap:
+            break
+        room = sizes.shrunk(min(room, len(data)), sizes.size_of(answer), cap) or 1
+        if room < _SMALLEST_PAGE:
+            raise TooLarge("the file's path leaves no room for its content in an answer")
+    file.count_as_read(range(start, start + length), size)
     return answer
+
+
+def _start_of_line(content: Source, line: int) -> int:
+    """The offset of a line, counted from 1, or the end if there are fewer."""
+    if line <= 1:
+        return 0
+    for offset in range(0, content.size, _PIECE):
+        piece = content.read(offset, _PIECE)
+        if piece.count(b"\n") >= line - 1:
+            return offset + len(piece) - len(piece.split(b"\n", line - 1)[-1])
+        line -= piece.count(b"\n")
+    return content.size
 
 
 def _present(data: bytes, is_cut: bool, cap: int | None, path: tuple[str, ...]) -> tuple[Json, int]:
@@ -161,7 +179,8 @@ def replace(request: Request) -> Json:
 
 def append(request: Request) -> Json:
     session, given, _ = request
-    return _file(writing.append(session, given["path"], given["content"], expect=request.revision))
+    add = writing.append_line if given.get("line") else writing.append
+    return _file(add(session, given["path"], given["content"], expect=request.revision))
 
 
 def edit(request: Request) -> Json:
@@ -232,6 +251,16 @@ def changes(request: Request) -> Json:
 def context(request: Request) -> Json:
     session, given, cap = request
     asked = given.get("budget", memory.DEFAULT_BUDGET)
-    budget = min(asked, cap // memory.BYTES_A_TOKEN) if cap else asked
+    budget = min(asked, int(cap * _TEXT_SHARE) // memory.BYTES_A_TOKEN) if cap else asked
     path, accepted_only = given.get("path", ()), given.get("acceptedOnly", False)
-    return memory.gather(session, given.get("query"), budget, path, accepted_only=accepted_only).to_json()
+    while True:
+        gathered = memory.gather(
+            session, given.get("query"), budget, path, accepted_only=accepted_only, is_shown=False
+        )
+        size = sizes.size_of(answer := gathered.to_json())
+        if not cap or size <= cap or budget == memory.MIN_BUDGET:
+            break
+        used = min(budget, answer["tokens"])
+        budget = max(sizes.shrunk(used, size, cap), memory.MIN_BUDGET)
+    memory.count_as_read(session, gathered)
+    return answer

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from sharedosfs.agents.memory import context
 from sharedosfs.agents.tools import arguments as takes
-from sharedosfs.agents.tools import handlers
+from sharedosfs.agents.tools import handlers, sizes
 from sharedosfs.agents.tools.arguments import CONTENT, METADATA, VERSION, Argument
 from sharedosfs.agents.tools.handlers import Json, Request
+from sharedosfs.agents.tools.local_paths import LocalFolders, with_store_paths
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
 from sharedosfs.gateway import audit_buffer
 from sharedosfs.gateway.session import Session
@@ -123,9 +124,10 @@ TOOLS = {
         "append",
         WRITES,
         handlers.append,
-        "Add to the end of an existing file. Never conflicts with others. End the content with a newline.",
+        "Add to the end of an existing file. Never conflicts with others. For a list or a log, set `line`.",
         path=_FILE,
         content=CONTENT,
+        line=takes.flag("Put the content on a line of its own, adding line ends as needed. Default false."),
         expectedVersion=VERSION,
         metadata=METADATA,
     ),
@@ -226,10 +228,12 @@ _BY_ANY_NAME = {spelling: name for name in TOOLS for spelling in (name, name.rep
 class Toolbox:
     """One session's tools. A tool is named with dots, as SharedOS does, or with underscores."""
 
-    def __init__(self, session: Session, cap: int | None = None) -> None:
+    def __init__(self, session: Session, cap: int | None = None, local_folders: LocalFolders = dict) -> None:
+        """`cap` is the most bytes that an answer may take as JSON."""
         self._session = session
         self._view = View(session)
         self._cap = cap
+        self._local_folders = local_folders
 
     def usable(self) -> list[str]:
         """The tools that the actor holds the actions for. Spends and logs nothing."""
@@ -271,15 +275,18 @@ class Toolbox:
                     f"there is no tool {name!r} that {session.actor} has a grant for; it may use: {usable}",
                     "tool_unavailable",
                 )
-            given = takes.read_all(tool.arguments, arguments)
+            given = takes.read_all(
+                tool.arguments, with_store_paths(arguments, self._view, self._local_folders)
+            )
         except SharedOSError as error:
             self._log_refusal(error)
             raise
         try:
-            return tool.handle(Request(session, given, self._cap))
+            answer = tool.handle(Request(session, given, self._cap))
         except handlers.BadArguments as error:
             self._log_refusal(error)
             raise
+        return sizes.cut_to(self._cap, answer) if self._cap else answer
 
     def _log_refusal(self, error: SharedOSError) -> None:
         failure = _failure(error)
@@ -288,9 +295,9 @@ class Toolbox:
 
 @contextmanager
 def _on_behalf_of(tool: str, call_id: str) -> Iterator[None]:
-    token = audit_buffer.caller.set(
-        audit_buffer.caller.get()._replace(extra={"tool": tool, "operationId": call_id})
-    )
+    caller = audit_buffer.caller.get()
+    extra = {**(caller.extra or {}), "tool": tool, "operationId": call_id}
+    token = audit_buffer.caller.set(caller._replace(extra=extra))
     try:
         yield
     finally:
