@@ -26,6 +26,12 @@ def append_need(session: Session, path: StorePath) -> Need:
     return Need("replace" if may_only_replace else "append", path)
 
 
+def removal_need(session: Session, path: StorePath, *, whole: bool, is_temporary: bool) -> Need:
+    """The grant that made a temporary file is enough to take it away again."""
+    may_delete = session.may("delete", session.refresh().at(path))
+    return Need("create" if is_temporary and not may_delete else "delete", path, whole)
+
+
 def old_content_needs(path: StorePath, whole: bool = False) -> list[Need]:
     return [Need(action, path, whole) for action in OLD_CONTENT]
 

@@ -20,6 +20,7 @@ from sharedosfs.gateway.audit_buffer import AuditBuffer
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.guard import Guard
 from sharedosfs.gateway.held_work import HeldWork
+from sharedosfs.gateway.new_dotfiles import NewDotfiles
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
@@ -88,6 +89,7 @@ class Session:
         self.lapsed: set[str] = set()
         #: Files that an editor has renamed to a backup, by the name that it is about to write again.
         self.backed_up: dict[StorePath, Backup] = {}
+        self.new_dotfiles = NewDotfiles(self.author)
         #: The last files that this actor has hidden from itself by a tag or property, until it is told.
         self.hidden_by_itself: deque[StorePath] = deque(maxlen=50)
         self._grants: dict[str, Grant] = {}

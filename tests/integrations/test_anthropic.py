@@ -119,3 +119,14 @@ def test_grants_decide_and_bad_commands_change_nothing(world, store):
         "\ufeffzero\r\none\r\n",
         "agent:claude",
     )
+
+
+@pytest.mark.plain_folders
+def test_the_sdks_own_tool_works_on_a_mount_without_delete(world):
+    world.put("Memory/memories/a.md", "one\n")
+    mount = world.agent("claude", "Memory", "reader,create,replace,append")
+    tool = BetaLocalFilesystemMemoryTool(mount / "Memory")
+    tool.call({"command": "str_replace", "path": "/memories/a.md", "old_str": "one", "new_str": "two"})
+    tool.call({"command": "create", "path": "/memories/.kept", "file_text": "kept\n"})
+    assert (world.read("Memory/memories/a.md"), world.read("Memory/memories/.kept")) == ("two\n", "kept\n")
+    assert world.names("Memory/memories") == [".kept", "a.md"]

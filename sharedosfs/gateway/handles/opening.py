@@ -100,6 +100,7 @@ def _check_before_spending(session: Session, entry: Entry) -> None:
 def for_creating(session: Session, path: StorePath) -> Iterator[Permit]:
     with session.call_needing(Need("create", path), opens_file=True) as call:
         yield call.permit
+    session.new_dotfiles.note(path)
 
 
 def to_read_back(session: Session, written: Permit) -> Permit:

@@ -24,6 +24,7 @@ from sharedosfs.gateway.needs import (
 from sharedosfs.gateway.ops import writing
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
+from sharedosfs.policy.access import Permissions
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.policy.tool_names import EDITOR_STATE, is_temporary, without_random_suffix
@@ -70,9 +71,11 @@ class ScratchSpace:
     def draft_names(self) -> set[str]:
         return {scratch.draft.name for scratch in self._files if scratch.draft}
 
-    def takes(self, path: StorePath, *, by_mkstemp: bool = False) -> bool:
+    def takes(self, path: StorePath, *, by_mkstemp: bool = False, exclusive: bool = False) -> bool:
         """Whether a new file of this name is to be a scratch file."""
         permissions = self._session.access.at(path)
+        if exclusive and path[-1].startswith(".") and self._may_only_replace(permissions):
+            return self.may_change_in(path[:-1])
         # A held save leaves no trace in the real folder, so neither may the files that an editor makes.
         if may_hold_in(self._session, path[:-1]):
             is_editors = by_mkstemp or self._looks_temporary(path) or _EDITOR_STATE.match(path)
@@ -205,6 +208,10 @@ class ScratchSpace:
             with self._store.transaction(session.author, tell=False) as transaction:
                 transaction.put_claim(claim)
             scratch.claim = claim
+
+    def _may_only_replace(self, permissions: Permissions) -> bool:
+        """Then a new dotfile cannot be meant to stay. With `create` it might, and `NewDotfiles` judges it."""
+        return self._session.may("replace", permissions) and not self._session.may("create", permissions)
 
     def _looks_temporary(self, path: StorePath) -> bool:
         if is_temporary(path[-1]):

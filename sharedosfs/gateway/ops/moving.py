@@ -18,6 +18,7 @@ from sharedosfs.gateway.commit.mutations import (
 )
 from sharedosfs.gateway.commit.preserving import stored_content
 from sharedosfs.gateway.guard import check_revision
+from sharedosfs.gateway.needs import removal_need
 from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.relinking import Relinking
 from sharedosfs.gateway.results import LinkReport, MoveInfo, describe
@@ -92,7 +93,11 @@ def _rename(
     waiting.wait_for_saves(session, target, 1)
     entry, replaced = waiting.find_visible(session, source), waiting.find_visible(session, target)
     whole = entry is not None and entry.kind == FOLDER
-    needs = [Need("read", source, whole), Need("delete", source, whole)]
+    is_temporary = session.new_dotfiles.take_as_temporary(entry)
+    needs = [
+        Need("read", source, whole),
+        removal_need(session, source, whole=whole, is_temporary=is_temporary),
+    ]
     needs.append(Need("replace" if replaced and overwrite else "create", target, whole, filled_from=source))
     with session.call_with(*session.authorize(*needs, one_grant=True, splittable=replaced is None)) as call:
         call.extra = {"operationId": new_id(), "from": format_path(source), "to": format_path(target)}
@@ -117,6 +122,7 @@ def _rename(
         else:
             relinking = Relinking(session, call, moved)
             report = relinking.commit_and_mend() if links == "update" else relinking.commit_and_warn()
+    session.new_dotfiles.forget(source)
     session.backed_up.pop(target, None)
     if _is_backup(entry, target):
         session.backed_up[source] = Backup(entry.id, target)

@@ -13,7 +13,7 @@ from sharedosfs.gateway.commit.publishing import SaveConditions
 from sharedosfs.gateway.commit.symlinks import check_link
 from sharedosfs.gateway.content import as_line_of
 from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.needs import append_need, overwrite_needs
+from sharedosfs.gateway.needs import append_need, overwrite_needs, removal_need
 from sharedosfs.gateway.permits import Need
 from sharedosfs.gateway.results import FileInfo, describe
 from sharedosfs.gateway.session import Session
@@ -115,7 +115,10 @@ def delete(
         waiting.wait_for_saves(session, path, 1)
     # "Not empty" would tell of hidden files, unless the actor can list them all anyway.
     whole = is_folder and (recursive or not permissions.lists_everything)
-    with session.call("delete", path, whole=whole) as call:
+    need = removal_need(session, path, whole=whole, is_temporary=session.new_dotfiles.is_temporary(entry))
+    with session.call_needing(need) as call:
+        if need.action != "delete":
+            call.extra = {"withdrawn": True}
         if entry is None:
             check_version(session, path, [], expect)
         entry = call.entry = entry or waiting.require(session, path)
@@ -128,6 +131,7 @@ def delete(
         with session.read() as catalog:
             subtree = catalog.subtree(entry) if recursive else [entry]
         commit(session, call, deleted := Delete(path, subtree, recursive, expect))
+    session.new_dotfiles.forget(path)
     return _written(session, deleted.result)
 
 
