@@ -120,7 +120,7 @@ def test_only_usable_tools_are_listed_and_listing_spends_no_use(local_world, sto
     assert once.tools() == []
     assert error(once, "read", path="Wiki/a.md") == ("denied", "tool_unavailable")
     everything = store.as_actor("human:owner").tools()
-    assert len(everything) == 17
+    assert len(everything) == 18
     for tool in everything:
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
 

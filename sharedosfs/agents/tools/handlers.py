@@ -12,6 +12,7 @@ from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.gateway.history import feed, snapshots
 from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing
 from sharedosfs.gateway.ops import grep as grepping
+from sharedosfs.gateway.ops.own_review import own_review
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import View
@@ -226,7 +227,7 @@ def restore_snapshot(request: Request) -> Json:
     view = View(session)
     restored = [_file(info) for path in done.restored if (info := view.describe(parse_path(path)))]
     skipped = [{"path": path, "reason": reason} for path, reason in done.skipped.items()]
-    answer: Json = {}
+    answer: Json = {"held": True} if done.held else {}
     for key, items in (("restored", restored), ("removed", done.removed), ("skipped", skipped)):
         answer |= request.fit(key, items, "the restore is complete, and files_changes lists it", 1 / 3)
     return answer
@@ -246,6 +247,12 @@ def changes(request: Request) -> Json:
     events = feed.changes(session, given["path"], by=by, since_ms=since_ms, limit=given.get("limit", 50))
     listed = [event.to_json() for event in reversed(events)]
     return request.fit("changes", listed, "they are older; narrow the path, or give `by`")
+
+
+def review(request: Request) -> Json:
+    answer = own_review(request.session, request.arguments.get("path", ()))
+    fitted = request.fit("waiting", answer.waiting, "narrow the path", 0.5)
+    return fitted | request.fit("decisions", answer.decisions, "narrow the path", 0.5)
 
 
 def context(request: Request) -> Json:

@@ -1,4 +1,4 @@
-"""The tools: SharedOS's twelve and our five, their definitions, and the order in which a call is tested."""
+"""The tools: SharedOS's twelve and our six, their definitions, and the order in which a call is tested."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from sharedosfs.agents.tools.handlers import Json, Request
 from sharedosfs.agents.tools.local_paths import LocalFolders, with_store_paths
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
 from sharedosfs.gateway import audit_buffer
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session import CHANGING, Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.actions import ACTIONS, NAMESPACE, Action
 from sharedosfs.policy.times import format_instant
@@ -32,6 +32,8 @@ class Tool(NamedTuple):
     handle: Callable[[Request], Json]
     description: str
     arguments: Mapping[str, Argument]
+    #: Whether any one of the actions is enough.
+    needs_any: bool = False
 
 
 def _tool(
@@ -221,6 +223,14 @@ TOOLS = {
         acceptedOnly=takes.flag("Leave unreviewed lines out."),
         path=_PLACE._replace(required=False),
     ),
+    "files.review": Tool(
+        CHANGING,
+        READS,
+        handlers.review,
+        "List your changes that are held until the owner reviews them, and the owner's latest decisions.",
+        {"path": _PLACE._replace(required=False)},
+        needs_any=True,
+    ),
 }
 _BY_ANY_NAME = {spelling: name for name in TOOLS for spelling in (name, name.replace(".", "_"))}
 
@@ -238,7 +248,7 @@ class Toolbox:
     def usable(self) -> list[str]:
         """The tools that the actor holds the actions for. Spends and logs nothing."""
         self._view.refresh()
-        return [name for name, tool in TOOLS.items() if all(map(self._view.may_somewhere, tool.actions))]
+        return [name for name, tool in TOOLS.items() if self._is_usable(tool)]
 
     def definitions(self) -> list[Json]:
         names = self.usable()
@@ -269,7 +279,7 @@ class Toolbox:
         try:
             if trace_id not in (None, session.trace_id):
                 raise Denied("the call's traceId is not this actor's", "trace_mismatch")
-            if tool is None or not all(map(self._view.may_somewhere, tool.actions)):
+            if tool is None or not self._is_usable(tool):
                 usable = ", ".join(each.replace(".", "_") for each in self.usable()) or "none"
                 raise Denied(
                     f"there is no tool {name!r} that {session.actor} has a grant for; it may use: {usable}",
@@ -287,6 +297,9 @@ class Toolbox:
             self._log_refusal(error)
             raise
         return sizes.cut_to(self._cap, answer) if self._cap else answer
+
+    def _is_usable(self, tool: Tool) -> bool:
+        return (any if tool.needs_any else all)(map(self._view.may_somewhere, tool.actions))
 
     def _log_refusal(self, error: SharedOSError) -> None:
         failure = _failure(error)

@@ -129,6 +129,9 @@ def append(
     session: Session, call: Call, tail: blobs.Source, conditions: SaveConditions, start: int = 0
 ) -> Entry:
     """Add `tail`, from `start` on, at the file's true end."""
+    known = session.catalog_cache.entry(conditions.path)
+    if known and not known.versioned and (entry := lookup.find(session, conditions.path)):
+        with_history(session, entry)
     if tail.size - start > blobs.PIECE:
         return _append_by_copy(session, call, tail, conditions, start)
     data = tail.read(start, tail.size - start)
