@@ -92,10 +92,21 @@ class Draft(OpenFile):
         plain.extend(source)
         self.size = plain.size
 
+    def take_name(self, name: str) -> None:
+        """Before anything names it."""
+        file = self._file.removesuffix(self.name) + name
+        os.rename(self._file, file)
+        self.name, self._file = name, file
+
     def keep_twin(self, descriptor: int) -> None:
         """From now on, write to that empty file too. It is on the disk where the draft will be published."""
-        self.twin = OpenFile(descriptor, 0)
-        self.twin.extend(self)
+        twin = OpenFile(descriptor, 0)
+        try:
+            twin.extend(self)
+        except BaseException:
+            twin.close()
+            raise
+        self.twin = twin
 
     @property
     def twin_descriptor(self) -> int | None:

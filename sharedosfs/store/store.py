@@ -84,6 +84,7 @@ class Store:
         #: The search layer keeps its state here, so that the two are dropped together.
         self.search_service: object = None
         self._users = 0
+        self._last_hashed: tuple[bytes | None, bytes] = (None, b"")
         #: How `settings.json` looked when it was last read, and the roots that it had.
         self._settings_stamp: tuple[int, ...] = ()
         self._listed_roots = settings.roots
@@ -264,8 +265,12 @@ class Store:
     def sha256(self, entry: Entry) -> bytes:
         if entry.blob and blobs.is_sha256(entry.blob):
             return entry.blob
-        with closing(self.open_content(entry)) as content:
-            return blobs.sha256_of(content)
+        blob, digest = self._last_hashed
+        if entry.blob is None or blob != entry.blob:
+            with closing(self.open_content(entry)) as content:
+                digest = blobs.sha256_of(content)
+            self._last_hashed = (entry.blob, digest)
+        return digest
 
     def stage(self, draft: Draft, path: StorePath, versioned: bool) -> Content:
         """Do the slow part of a save, before its transaction."""

@@ -8,6 +8,8 @@ import pytest
 
 from sharedosfs.admin import maintenance
 from sharedosfs.errors import NoSpace
+from sharedosfs.gateway.commit import rehearsing
+from sharedosfs.gateway.history import undoing
 from sharedosfs.gateway.ops import writing
 from sharedosfs.store.space import free_bytes
 from tests.world import World, sh
@@ -63,3 +65,67 @@ def test_an_agents_writes_stop_before_the_owners_room_is_gone(tmp_path, small_di
         writing.delete(world.owner, ("Wiki", "log"))
         maintenance.gc(world.store, keep_days=0)
         assert free_bytes(disk) > 4 << 20
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'mv "$1" V/new.md',
+        'cp "$1" V/note.md',
+        'dd if="$1" bs=20000 count=1 >> V/note.md',
+        'cat "$1" > V/new.db',
+    ],
+)
+@pytest.mark.parametrize("free", [0, 8192])
+def test_a_roots_own_full_disk_fails_the_write_and_changes_nothing(tmp_path, small_disk, script, free):
+    disk, source = small_disk("4m"), tmp_path / "source"
+    (vault := disk / "vault").mkdir()
+    (vault / "note.md").write_text("old\n")
+    source.write_bytes(noise(600_000))
+    with World.on("local", tmp_path, {"V": vault}) as world:
+        mounted = world.agent("scout", "V", "editor", "guard=off")
+        fill(disk, free)
+        failed = mounted.sh(script, source, check=False)
+        assert failed.returncode != 0
+        assert "No space left" in failed.stderr
+        assert source.read_bytes() == noise(600_000)
+        assert (mounted / "V/note.md").read_text() == "old\n"
+        assert world.names("V") == os.listdir(vault) == ["note.md"]
+        assert (len(world.log("V/note.md")), world.recoverable()) == (1, [])
+        (disk / "filler").unlink()
+        mounted.sh(script, source)
+
+
+def test_a_file_that_just_fits_on_a_roots_own_disk_is_saved(tmp_path, small_disk):
+    disk = small_disk("4m")
+    (disk / "vault").mkdir()
+    (tmp_path / "source").write_bytes(noise(600_000))
+    with World.on("local", tmp_path, {"V": disk / "vault"}) as world:
+        fill(disk, 620_000)
+        world.mount().sh('mv "$1" V/new.md && sync V/new.md', tmp_path / "source")
+        assert world.plain("V/new.md").read_bytes() == noise(600_000)
+        assert [revision.author for revision in world.log("V/new.md")] == ["human:owner"]
+
+
+@pytest.mark.parametrize("large", [2, 200])
+def test_calls_that_would_fill_a_roots_own_disk_change_nothing(tmp_path, small_disk, monkeypatch, large):
+    monkeypatch.setattr(rehearsing, "LARGE", large)
+    disk, note = small_disk("4m"), ("V", "a")
+    (disk / "vault").mkdir()
+    with World.on("local", tmp_path, {"V": disk / "vault"}) as world:
+        world.grant("agent:scout", "V", "editor")
+        with world.session("agent:scout") as scout:
+            for name in "abc":
+                world.put(f"V/{name}", noise(100_000))
+                writing.replace(scout, ("V", name), b"short")
+        fill(disk, 150_000)
+        for call in (
+            lambda: writing.replace(world.owner, note, noise(200_000)),
+            lambda: writing.append(world.owner, note, noise(200_000)),
+            lambda: undoing.undo(world.owner, "agent:scout", 0),
+        ):
+            with pytest.raises(NoSpace, match="the disk that holds V"):
+                call()
+        assert [(world.read(f"V/{name}"), world.stat(f"V/{name}").revision) for name in "abc"] == [
+            ("short", 2)
+        ] * 3

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CHORE_SECONDS = 0.25
 # Reads may wait a second for the audit log; this leaves room for a slow commit.
-_CHORES_A_FLUSH = 2
+_FLUSH_SECONDS = 0.5
 _CHORES_A_SWEEP = 8
 
 
@@ -111,6 +111,11 @@ class Daemon:
                 if lifeline is not None:
                     self._nursery.start_soon(self._end_after, partial(_end_of_pipe, lifeline))
                 self._nursery.start_soon(self._do_chores)
+                self._nursery.start_soon(self._repeat, self._session.flush, _FLUSH_SECONDS)
+                finish_dead_saves = partial(upkeep.finish_dead_saves, self._session)
+                self._nursery.start_soon(self._repeat, finish_dead_saves, _CHORE_SECONDS * _CHORES_A_SWEEP)
+                if self._watch:
+                    self._nursery.start_soon(self._repeat, self._notice_outside_edits, _CHORE_SECONDS)
                 ready()
                 await self._loop.serve()
                 self._nursery.cancel_scope.cancel()
@@ -159,15 +164,23 @@ class Daemon:
                 self._attempt(partial(upkeep.start_indexing, session))
             if not self._attempt(mount.refresh):
                 continue
-            if self._watch:
-                self._attempt(self._watch.notice)
             self._attempt(mount.caches.follow_feed)
-            if count % _CHORES_A_FLUSH == 0:
-                self._attempt(session.flush)
             if count % _CHORES_A_SWEEP == 0:
                 in_use = mount.saves.drafts_in_use() | mount.scratch.draft_names()
                 self._attempt(partial(upkeep.end_stray_claims, session, in_use))
-                self._attempt(partial(upkeep.finish_dead_saves, session))
+
+    async def _repeat(self, chore: Callable[[], object], seconds: float) -> None:
+        """A chore that may be slow, or wait for the lock, runs on a thread beside the requests."""
+        # Requests may have taken all the shared threads.
+        own_thread = trio.CapacityLimiter(1)
+        while True:
+            await trio.sleep(seconds)
+            await self._mount.on_thread(partial(self._attempt, chore), own_thread)
+
+    def _notice_outside_edits(self) -> None:
+        if self._watch:
+            self._watch.notice()
+            self._mount.caches.follow_feed()
 
     def _attempt(self, chore: Callable[[], object]) -> bool:
         """No failure may end the mount. One that repeats is logged once."""

@@ -74,7 +74,7 @@ async def set_attributes(
     await _bring_up_to_date(mount, node, pid, "setattr")
     changes = Attributes()
     if fields.update_size:
-        contents.truncate(mount, node, handle, wanted.st_size)
+        await contents.truncate(mount, node, handle, wanted.st_size)
     elif fields.update_mtime:
         changes["mtime_ns"] = max(_EARLIEST_NS, min(wanted.st_mtime_ns, _LATEST_NS))
     if fields.update_mode:

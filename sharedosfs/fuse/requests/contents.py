@@ -5,11 +5,12 @@ import os
 
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError
 
-from sharedosfs.errors import AlreadyExists, Conflict, Denied
+from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError
 from sharedosfs.fuse.requests.names import add_scratch, place_of
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node
+from sharedosfs.gateway import ahead
 from sharedosfs.gateway.audit_buffer import caller
 from sharedosfs.gateway.guard import check_revision
 from sharedosfs.gateway.handles import opening
@@ -166,9 +167,11 @@ async def write(mount: Mount, handle: Handle, offset: int, data: bytes) -> None:
     if handle.appending:
         _append(mount, handle, permit, data)
     else:
-        handle.save = handle.save or mount.saves.join(node, permit)
+        handle.save = save = handle.save or mount.saves.join(node, permit)
+        if await mount.work_ahead(ahead.of_first_write(mount.session, save)):
+            _check_writer(mount, handle)
         handle.wrote = True
-        handle.save.write(offset, data)
+        save.write(offset, data)
 
 
 def _check_writer(mount: Mount, handle: Handle) -> Permit:
@@ -211,14 +214,16 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
         mount.caches.follow_feed()
 
 
-def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None:
+async def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None:
     if node.scratch:
         mount.scratch.truncate(node.scratch, size)
     elif handle and handle.may_write and handle.may_write.action != "append" and not handle.appending:
         permit = _check_writer(mount, handle)
-        handle.save = handle.save or mount.saves.join(node, permit)
+        handle.save = save = handle.save or mount.saves.join(node, permit)
+        if size and await mount.work_ahead(ahead.of_first_write(mount.session, save)):
+            _check_writer(mount, handle)
         handle.wrote = True
-        handle.save.truncate(size)
+        save.truncate(size)
     else:
         use = opening.Use(reads=False, writes=False, appends=False, truncates=True)
         joins = bool(node.live_save) or node.unlinked
@@ -230,11 +235,23 @@ def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None
             handle.save = save
         try:
             save.truncate(size)
+            await _store_pieces(mount, save)
         finally:
             mount.saves.publish_if_idle(node, save)
 
 
-def flush(mount: Mount, handle: Handle) -> None:
+async def _store_pieces(mount: Mount, save: Save | None) -> None:
+    """Spare a large save's commit its slow part, at a time when its writer can still hear of a failure."""
+    if save and save.dirty:
+        try:
+            await mount.work_ahead(ahead.of_publishing(mount.session, save))
+        except (SharedOSError, OSError) as error:
+            save.fail(error)
+            raise
+
+
+async def flush(mount: Mount, handle: Handle) -> None:
+    await _store_pieces(mount, handle.save)
     if handle.save and handle.wrote:
         mount.refresh()
         handle.save.flush()
@@ -244,9 +261,10 @@ def flush(mount: Mount, handle: Handle) -> None:
             drop_attributes(mount.nodes.by_key.get(save.path))
 
 
-def sync(mount: Mount, handle: Handle) -> None:
+async def sync(mount: Mount, handle: Handle) -> None:
     caller.set(handle.caller)
     node = handle.node
+    await _store_pieces(mount, handle.save or node.live_save)
     if node.scratch or node.unlinked:
         return
     mount.saves.publish_queued()

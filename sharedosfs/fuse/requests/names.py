@@ -11,6 +11,7 @@ from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import Node, NodeState
 from sharedosfs.fuse.virtual.base import Expecting
+from sharedosfs.gateway import ahead
 from sharedosfs.gateway.handles import opening
 from sharedosfs.gateway.handles.scratch import Scratch
 from sharedosfs.gateway.ops import reading, writing
@@ -134,6 +135,7 @@ async def remove(mount: Mount, parent_inode: int, name: bytes, pid: int, *, fold
     if virtual_files.remove(mount, mount.nodes.by_inode[parent_inode], name_from_bytes(name)):
         return
     place = place_of(mount, parent_inode, name)
+    await mount.work_ahead(ahead.of_deleting(mount.session, place.path))
     await mount.wait_for_saves(place.path, 1 if folder else 0)
     node = mount.nodes.by_key.get(place.key)
     if folder and mount.nodes.unlisted_in(place.key):

@@ -215,12 +215,12 @@ class Operations(pyfuse3.Operations):
 
     @_answered
     async def _flush(self, handle: Handle) -> None:
-        contents.flush(self._mount, handle)
+        await contents.flush(self._mount, handle)
 
     @_answered
     async def fsync(self, fh: int, datasync: bool) -> None:
         if handle := self._handles.get(fh):
-            contents.sync(self._mount, handle)
+            await contents.sync(self._mount, handle)
 
     @_answered
     async def release(self, fh: int) -> None:

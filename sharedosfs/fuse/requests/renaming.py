@@ -10,6 +10,7 @@ from sharedosfs.fuse.requests.names import Place, check_still_there, drop_name, 
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import Node, NodeState
+from sharedosfs.gateway import ahead
 from sharedosfs.gateway.handles import opening
 from sharedosfs.gateway.ops import moving
 from sharedosfs.gateway.permits import Permit
@@ -23,6 +24,7 @@ async def rename(mount: Mount, old: tuple[int, bytes], new: tuple[int, bytes], f
         raise FUSEError(errno.EINVAL)
     mount.enter(pid)
     source, target = place_of(mount, *old), place_of(mount, *new)
+    await mount.work_ahead(ahead.of_renaming(mount.session, source.path, target.path))
     await mount.wait_for_saves(source.path, EVERYTHING)
     await mount.wait_for_saves(target.path, 1)
     node, replaced = mount.nodes.by_key.get(source.key), mount.nodes.by_key.get(target.key)

@@ -1,7 +1,7 @@
 """What all handlers share: the session, the inodes, the open files, and the rules for trusting caches.
 
-Handlers run on one thread. They await only to wait for another mount or for a search, so all else that they
-do is atomic with respect to each other.
+Handlers run on one thread. They await only for another mount, a search or the hashing of a large file, so all
+else that they do is atomic with respect to each other.
 """
 
 import errno
@@ -94,6 +94,15 @@ class Mount:
             await self.on_thread(wait)
             self.saves.publish_queued()
             self.refresh()
+
+    async def work_ahead(self, work: Callable[[], None] | None) -> bool:
+        """Do the slow part of a request, if it has one, while others are answered. True if it had."""
+        if work is None:
+            return False
+        await self.on_thread(work)
+        self.saves.publish_queued()
+        self.refresh()
+        return True
 
     async def on_thread(self, work: Callable[[], T], limiter: trio.CapacityLimiter | None = None) -> T:
         """Run slow work while other requests are answered."""

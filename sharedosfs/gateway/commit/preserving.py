@@ -53,5 +53,9 @@ def stored_content(session: Session, entry: Entry) -> blobs.Prepared:
     if entry.blob:
         return blobs.stored(entry.blob, entry.size)
     check_keepable(entry.size)
+    if entry.size > blobs.PIECE:
+        with session.store.read() as catalog:
+            if kept := catalog.change(entry.seq).blob:
+                return blobs.stored(kept, entry.size)
     with closing(session.store.open_content(entry)) as content:
         return blobs.prepare(session.store.engine, content)

@@ -16,6 +16,7 @@ from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.records import FILE, Claim, Entry, Operation
+from sharedosfs.store.settings import check_file_size
 from sharedosfs.store.transaction import Content, Transaction
 
 
@@ -144,6 +145,7 @@ class Append(Mutation):
 
     def apply(self, session: Session, transaction: Transaction) -> Entry:
         self._before = before = appendable(self.path, transaction.entry(self.path), self.expect)
+        check_file_size(before.size + len(self.data))
         transaction.recovered = self.handover.recovered
         self.result = transaction.append(before, self.data) if self.data else before
         self.handover.apply(transaction, self.result)

@@ -10,6 +10,7 @@ from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
+from sharedosfs.store.settings import MAX_FILE_SIZE
 
 MAX_XATTR_BYTES = 64 << 10
 _SHA256 = b"user.sharedos.sha256"
@@ -55,7 +56,8 @@ def visible_xattrs(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
         if entry.kind != FOLDER:
             ours["revision"] = str(entry.revision)
         found |= {f"user.sharedos.{name}".encode(): value.encode() for name, value in ours.items()}
-    if entry.kind == FILE and session.may("read", permissions):
+    # Only a file from outside can be larger, and hashing it would seem to hang `getfattr -d` and `cp -a`.
+    if entry.kind == FILE and entry.size <= MAX_FILE_SIZE and session.may("read", permissions):
         found[_SHA256] = None
     return found
 

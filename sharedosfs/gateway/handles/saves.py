@@ -4,7 +4,7 @@ import errno
 import os
 from contextlib import closing, nullcontext, suppress
 from enum import Enum, auto
-from typing import Self
+from typing import NamedTuple, Self
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Unavailable
 from sharedosfs.gateway import waiting
@@ -25,7 +25,7 @@ from sharedosfs.policy.paths import show_path
 from sharedosfs.store.drafts import Draft
 from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, PERMISSION_BITS, Claim, Entry
-from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_keepable
+from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_file_size, check_keepable
 from sharedosfs.store.transaction import new_entry, new_id
 
 
@@ -57,6 +57,11 @@ class UnlinkedBase:
         self._content.close()
 
 
+class _Copy(NamedTuple):
+    base: Entry
+    draft: Draft
+
+
 class Save:
     """The writes to one open file, which all of a mount's descriptors on it share, as in POSIX.
 
@@ -85,6 +90,7 @@ class Save:
         #: A new file opened to append to joins one that another mount makes first.
         self._joins_rival = False
         self._has_chosen_attributes = False
+        self._offered: _Copy | None = None
 
     @classmethod
     def over(cls, session: Session, permit: Permit, entry: Entry, expect: int | None) -> Self:
@@ -204,6 +210,12 @@ class Save:
         except (SharedOSError, OSError) as error:
             self.fail(error)
             raise
+
+    def offer_copy(self, base: Entry, draft: Draft) -> None:
+        """Take over a draft that holds `base`, for the first write. Safe from any thread."""
+        earlier, self._offered = self._offered, _Copy(base, draft)
+        if earlier:
+            earlier.draft.discard()
 
     def set_attributes(self, changes: Attributes) -> None:
         self.attributes.update(changes)
@@ -330,7 +342,9 @@ class Save:
             self.file.discard()
         elif self.file:
             self.file.close()
-        self.file = None
+        if self._offered:
+            self._offered.draft.discard()
+        self.file = self._offered = None
         self._drop_claim()
 
     def _published_as(self, entry: Entry) -> None:
@@ -396,16 +410,30 @@ class Save:
 
     def _writable(self, keep: int | None) -> OpenFile:
         if self.file is None:
-            self.file = draft = self._store.drafts.create(self.draft_name)
-            if self.base and keep != 0:
-                with closing(self._store.open_content(self.base)) as content:
-                    draft.extend(content)
-                draft.truncate(self.base.size)
+            self._start_draft(keep)
+        assert self.file is not None
         self.state = SaveState.SPOILED if self.failure else SaveState.DIRTY
         self.attributes["mtime_ns"] = self._store.engine.now_ns()
         return self.file
 
+    def _start_draft(self, keep: int | None) -> None:
+        offered, self._offered = self._offered, None
+        if offered and offered.base == self.base:
+            self.file = offered.draft
+            offered.draft.take_name(self.draft_name)
+            return
+        if offered:
+            offered.draft.discard()
+        self.file = draft = self._store.drafts.create(self.draft_name)
+        self._store.engine.tree.prepare_draft(draft, self.path)
+        if self.base and keep != 0:
+            with closing(self._store.open_content(self.base)) as content:
+                draft.extend(content)
+            draft.truncate(self.base.size)
+
     def _check_size(self, size: int) -> None:
+        if size > (self.file.size if self.file else 0):
+            check_file_size(size)
         if not self._store.engine.tree.holds_content or (
             self.base and self.base.versioned and not self.orphaned
         ):

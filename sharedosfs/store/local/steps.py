@@ -60,16 +60,17 @@ class Steps:
     def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
         """A draft cannot be renamed onto another disk, so it gets a twin there."""
         folder, disk = self._nearest_folder(path)
+        if draft.twin_descriptor is not None:
+            self._with_twins[draft.name] = draft
         if disk == self._own_disk or draft.twin_descriptor is not None:
             return
         try:
-            descriptor = files.unnamed_file(folder)
+            draft.keep_twin(files.unnamed_file(folder))
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise _full(path) from None
             # A network or FAT disk has no unnamed files. There the draft is copied when it is published.
             return
-        draft.keep_twin(descriptor)
         self._with_twins[draft.name] = draft
 
     def check_room(self, steps: Sequence[Step]) -> None:
