@@ -13,6 +13,7 @@ from sharedosfs.text.markup import CUT_SHORT, NOTE_SUFFIXES, Markup, read_markup
 from sharedosfs.text.passages import MAX_HEADING_CHARACTERS, MAX_PASSAGES, Layout, Passage, cut
 
 MAX_TEXT_BYTES = 2 * 2**20
+_MAX_WHOLE_BYTES = 32 * 2**20
 _MAX_ALIASES = 100
 _QUICK_MAIL_BYTES = 2**16
 
@@ -95,7 +96,7 @@ def _read(name: str, size: int, read: Callable[[int], bytes]) -> Document:
         if size > office.MAX_FILE_BYTES:
             raise UnreadableError(f"over {office.MAX_FILE_BYTES // 2**20} MiB")
         return _read_office(suffix, read(size))
-    limit = office.MAX_FILE_BYTES if suffix in _READ_WHOLE else MAX_TEXT_BYTES
+    limit = _MAX_WHOLE_BYTES if suffix in _READ_WHOLE else MAX_TEXT_BYTES
     if suffix in _MAIL_SUFFIXES:
         document = _read_mail(read(limit))
     else:

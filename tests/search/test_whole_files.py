@@ -225,3 +225,12 @@ def test_more_tokens_than_the_model_can_read_are_refused(hybrid):
     with pytest.raises(InvalidInput, match="cannot read 1,024 tokens"):
         indexing.set_model(hybrid.store, max_tokens=1024)
     assert indexing.set_model(hybrid.store, max_tokens=512)["max_tokens"] == 512
+
+
+@pytest.mark.parametrize(
+    "address", ['"' * 9_000, "((" * 9_000, "a@[b, <", "g: a@b; c", "Zoë <z@b>", "=?x?b?!?="]
+)
+def test_malformed_headers_lose_no_text(address):
+    document = read("a.eml", f"To: {address}\nDate: never\n\nmarmot\n")
+    assert document.text.split()[-1] == "marmot" and not document.problem
+    assert ("Zoë" in document.text) == ("Zoë" in address)
