@@ -12,7 +12,7 @@ import re
 import tempfile
 from pathlib import Path
 
-GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review", "rules")
+GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review", "held", "rules")
 
 
 def amount(value, unit):

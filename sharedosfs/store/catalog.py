@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterator
 from functools import lru_cache
 
-from sharedosfs.errors import Damaged
-from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
+from sharedosfs.errors import Damaged, NotAFolder, NotFound
+from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes, show_path
 from sharedosfs.store.engine import Reader
 from sharedosfs.store.records import (
     FOLDER,
@@ -99,6 +99,13 @@ class Catalog:
 
     def is_empty(self, path: StorePath) -> bool:
         return not any(self._under("entries", path, limit=1))
+
+    def require_folder(self, path: StorePath) -> None:
+        entry = self.entry(path)
+        if entry is None:
+            raise NotFound(f"the folder {show_path(path)} does not exist")
+        if entry.kind != FOLDER:
+            raise NotAFolder(f"{show_path(path)} is not a folder")
 
     def change(self, seq: int) -> Change:
         row = self.reader.get("changes", number_key(seq))

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sharedosfs.errors import NotAFolder, NotFound
 from sharedosfs.policy.exclusions import follow_move, selectors_of
-from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes, show_path
+from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes
 from sharedosfs.store import audit, blobs, held, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
@@ -225,13 +224,6 @@ class Transaction(Catalog):
     def drop_snapshot(self, snapshot: Snapshot) -> None:
         self._is_worth_telling = True
         self.writer.delete("snapshots", path_key(snapshot.path) + snapshot.id.encode())
-
-    def require_folder(self, path: StorePath) -> None:
-        entry = self.entry(path)
-        if entry is None:
-            raise NotFound(f"the folder {show_path(path)} does not exist")
-        if entry.kind != FOLDER:
-            raise NotAFolder(f"{show_path(path)} is not a folder")
 
     def finish(self) -> None:
         if self.hiding.finish():

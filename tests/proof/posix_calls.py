@@ -34,7 +34,7 @@ class Folder:
 
     def __init__(self, top):
         self.top = Path(top)
-        self.top.mkdir()
+        self.top.mkdir(exist_ok=True)
         self._descriptors = {}
         self._mappings = {}
         # The kernel copies between this and a mapping, so a bad page gives EFAULT instead of SIGBUS.

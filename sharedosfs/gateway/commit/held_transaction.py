@@ -23,6 +23,10 @@ def not_holdable(path: StorePath) -> NotPermitted:
     )
 
 
+def hidden_from_its_author(path: StorePath) -> Denied:
+    return Denied(f"your version of {show_path(path)} waits for review, and a rule hides it from you")
+
+
 def check_room(overlay: Overlay, path: StorePath, size: int) -> None:
     """Refuse a new version of this size if too much of the actor's would wait."""
     others = [file for file in overlay.files.values() if path not in file.paths]
@@ -116,7 +120,7 @@ class HeldTransaction(OverlaidCatalog, Transaction):
     def _file_for_new(self, entry: Entry) -> HeldFile:
         """The row for something put at a free name. Deleting a file and making it again is one edit."""
         if entry.path in self.overlay.occupants:
-            raise Denied(f"your waiting version of {show_path(entry.path)} is hidden from you by a rule")
+            raise hidden_from_its_author(entry.path)
         was_here, same_id = self.overlay.vacated.get(entry.path), self.overlay.files.get(entry.id)
         for file in (was_here, same_id):
             if file and file.base and file.entry is None and file.base.kind == entry.kind:

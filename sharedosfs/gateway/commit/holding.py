@@ -3,7 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from sharedosfs.gateway.commit.held_transaction import HeldTransaction, check_room, not_holdable
+from sharedosfs.gateway.commit.held_transaction import (
+    HeldTransaction,
+    check_room,
+    hidden_from_its_author,
+    not_holdable,
+)
 from sharedosfs.gateway.commit.mutations import (
     Alongside,
     Delete,
@@ -107,6 +112,8 @@ def check_open(session: Session, path: StorePath, entry: Entry | None) -> bool:
     overlay = session.held.overlay
     if not (session.held.may_matter(session.access) and _is_held_at(session, overlay, path, entry)):
         return False
+    if entry is None and path in overlay.occupants:
+        raise hidden_from_its_author(path)
     if not (entry.versioned if entry else session.store.settings.keeps_history(path, 0)):
         raise not_holdable(path)
     check_room(overlay, path, 0)

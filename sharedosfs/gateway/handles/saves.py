@@ -6,13 +6,14 @@ from contextlib import closing, nullcontext, suppress
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
-from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, Unavailable
+from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, TooLarge, Unavailable
 from sharedosfs.gateway import waiting
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.commit import publishing
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_new_name, check_overwrite
 from sharedosfs.gateway.commit.claims import check_unreserved
+from sharedosfs.gateway.commit.holding import check_open
 from sharedosfs.gateway.commit.mutations import Attributes
 from sharedosfs.gateway.commit.publishing import SaveConditions, only_appends
 from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
@@ -90,6 +91,8 @@ class Save:
         #: A new file opened to append to joins one that another mount makes first.
         self._joins_rival = False
         self._has_chosen_attributes = False
+        #: Whether it is known, ahead of its content, that it will wait for the owner.
+        self._is_held = False
         self._offered: _Copy | None = None
 
     @classmethod
@@ -98,9 +101,12 @@ class Save:
         adds_only = permit.action == "append"
         guarded = expect is not None or (session.guard.is_on and entry.versioned and not adds_only)
         save = cls(session, permit, entry, guarded)
+        save._is_held = check_open(session, entry.path, entry)
         session.store.engine.tree.check_writable(entry.path[:-1])
         with session.store.transaction(session.author, entry.path) as transaction:
-            now = transaction.entry(entry.path)
+            session.refresh_within(transaction)
+            session.check_permit(permit)
+            now = session.as_seen(transaction).entry(entry.path)
             check_revision(entry.path, now, expect)
             if now is None or (now.rewritten != entry.rewritten and entry.versioned):
                 raise Conflict(f"{show_path(entry.path)} was changed just now; read it again")
@@ -136,12 +142,16 @@ class Save:
             check_overwrite(session, old)
         save = cls(session, permit, None, exclusive or (session.guard.is_on and not appending))
         save._joins_rival = appending and not exclusive
+        save._is_held = check_open(session, path, None)
         save.attributes = Attributes(id=backup.file_id if backup else new_id(), mode=mode & PERMISSION_BITS)
         claim = save._new_claim()
         with session.store.transaction(session.author, path) as transaction:
-            if transaction.entry(path):
+            session.refresh_within(transaction)
+            session.check_permit(permit)
+            seen = session.as_seen(transaction)
+            if seen.entry(path):
                 raise AlreadyExists(f"{show_path(path)} exists already")
-            transaction.require_folder(path[:-1])
+            seen.require_folder(path[:-1])
             if exclusive or not appending:
                 check_unreserved(session, transaction, path, exclusive=exclusive)
             transaction.put_claim(claim)
@@ -432,6 +442,13 @@ class Save:
             draft.truncate(self.base.size)
 
     def _check_size(self, size: int) -> None:
+        # A hold may have come since the file was opened, and what is written in place could not wait.
+        if self.base and not (self.base.versioned or self.orphaned):
+            check_open(self._session, self.path, self.base)
+        if self._is_held and self.base is None and size > MAX_HISTORY_SIZE:
+            raise TooLarge(
+                f"a new file of over {MAX_HISTORY_SIZE >> 20} MiB cannot wait for the owner's review"
+            )
         if size > (self.file.size if self.file else 0):
             check_file_size(size)
         if not self._store.engine.tree.holds_content or (
@@ -469,6 +486,7 @@ class Save:
             mode=self.attributes.get("mode", base.mode if base else 0),
             guarded=self._guarded,
             in_place=base is not None and base.blob is None and self.permit.action != "append",
+            held=self._is_held,
         )
 
     def _drop_claim(self) -> None:
