@@ -9,7 +9,7 @@ from tests.world import fails
 NO_DELETE = "reader,create,replace,append"
 
 
-@pytest.mark.parametrize("actions", [NO_DELETE])
+@pytest.mark.parametrize("actions", [NO_DELETE, "reader,replace"])
 @pytest.mark.parametrize("closed_first", [True, False])
 def test_a_dotfile_renamed_over_a_note_is_a_save(world, actions, closed_first):
     world.put("Memory/a.md", "old")

@@ -108,7 +108,8 @@ async def create(
     mount.enter(pid, place.path)
     mount.retry_is_over(pid)
     by_mkstemp = flags & (os.O_ACCMODE | os.O_EXCL) == os.O_RDWR | os.O_EXCL and mode & 0o777 == 0o600
-    if place.expect is None and mount.scratch.takes(place.path, by_mkstemp=by_mkstemp):
+    is_scratch = mount.scratch.takes(place.path, by_mkstemp=by_mkstemp, exclusive=bool(flags & os.O_EXCL))
+    if place.expect is None and is_scratch:
         node = add_scratch(mount, place, mount.scratch.create(place.path, mode))
         return _open_scratch(mount, node, flags), mount.reply_with(node)
     await mount.wait_for_saves(place.path)
