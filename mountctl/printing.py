@@ -7,12 +7,12 @@ import select
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from sharedosfs.policy.paths import printable
+from sharedosfs.policy.times import show_instant
 
 if TYPE_CHECKING:
     from sharedosfs.store.blobs import Source
@@ -83,7 +83,7 @@ def rounds(follow: bool) -> Iterator[bool]:
 
 
 def local_time(instant: str | None) -> str | None:
-    return instant and datetime.fromisoformat(instant).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return instant and show_instant(instant)
 
 
 def counted(number: int, noun: str) -> str:

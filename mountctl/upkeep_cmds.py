@@ -11,7 +11,7 @@ from mountctl.common import PATH, json_option, with_store, with_store_as_it_is
 from mountctl.printing import counted, note, print_json, print_table, warn
 from mountctl.search_cmds import describe_index
 from sharedosfs.admin import fsck as checking
-from sharedosfs.admin import health, maintenance
+from sharedosfs.admin import health, maintenance, review
 from sharedosfs.admin.doctor import OK, PROBLEM, WARNING, Finding, examine
 from sharedosfs.fuse.process.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
@@ -25,7 +25,7 @@ _ENFORCEMENT = {True: "enforced", False: "guard rail", None: "unknown"}
 @json_option
 @with_store_as_it_is
 def status(store: Store, as_json: bool) -> None:
-    """Show the store's roots, mounts, grants and indexes."""
+    """Show the store's roots, mounts, grants, changes to review and indexes."""
     found = health.status(store)
     if as_json:
         print_json(found)
@@ -50,6 +50,7 @@ def status(store: Store, as_json: bool) -> None:
     lines = [
         f"grants: {', '.join(f'{count:,} {state}' for state, count in found['grants'].items())}",
         f"history: {', '.join(history)}",
+        f"review: {review.describe_backlog(found['review'], store.now_ms())}",
         *describe_index(found["index"]),
     ]
     click.echo("\n" + "\n".join(map(printable, lines)))
@@ -123,7 +124,7 @@ def fsck(store: Store, repair: bool, as_json: bool) -> None:
 @json_option
 @with_store
 def gc(store: Store, keep_days: int, dry_run: bool, as_json: bool) -> None:
-    """Remove the content of old revisions that no snapshot holds."""
+    """Remove the content of old revisions that no snapshot or undecided change needs."""
     collected = maintenance.gc(store, keep_days, dry_run)
     if as_json:
         print_json(collected.to_json())

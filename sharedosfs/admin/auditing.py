@@ -10,7 +10,7 @@ from sharedosfs.policy.actions import NAMESPACE
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.grants import Resource
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, is_within, printable
-from sharedosfs.policy.times import format_instant
+from sharedosfs.policy.times import format_instant, show_instant
 from sharedosfs.policy.tool_names import PROBED_NAMES, is_temporary, originals_of
 from sharedosfs.policy.wire import present, resource_to_json
 from sharedosfs.store import audit
@@ -101,6 +101,7 @@ class Logged(NamedTuple):
             record.revision and f"revision {record.revision}",
             extra.get("count", 1) != 1 and f"{extra['count']} times",
             "subject" in extra and f"grant {record.grant_id} for {extra['subject']}",
+            "changeId" in extra and f"change {extra['changeId']} by {extra['changeAuthor']}",
             "ruleId" in extra and f"rule {extra['ruleId']}: {extra['rule']} {extra['selector']}",
             _disclosure_note(self.disclosed or audit.disclosed_by(extra)),
             extra.get("tool") or record.command,
@@ -110,7 +111,8 @@ class Logged(NamedTuple):
     def to_text(self) -> str:
         record, remarks = self.link.record, self.remarks
         path = "" if record.path is None else format_path(record.path)
-        line = f"{format_instant(record.time_ms)} {record.actor} {record.outcome} {self.what} {path}"
+        time = show_instant(format_instant(record.time_ms))
+        line = f"{time} {record.actor} {record.outcome} {self.what} {path}"
         return printable(line + (f" ({remarks})" if remarks else ""))
 
 

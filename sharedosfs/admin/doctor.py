@@ -8,18 +8,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sharedosfs.admin import granting, indexing
+from sharedosfs.admin import granting, indexing, review
 from sharedosfs.admin.health import enforcement, engine_name, roots
 from sharedosfs.admin.roots import where_it_went
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.policy.paths import show_path
+from sharedosfs.policy.times import parse_instant
 from sharedosfs.store.records import FORMAT
 from sharedosfs.store.store import Store
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 _STRAYS_SHOWN = 50
 _LOW_SPACE = 256 << 20
+_LONG_WAIT_MS = 7 * 86_400_000
 
 
 class Finding(NamedTuple):
@@ -99,6 +101,12 @@ def _check_recovery(store: Store) -> Iterator[tuple[str, str]]:
         yield WARNING, f"{sum(sizes):,} bytes were accepted and not published; `mountctl recover` lists them"
 
 
+def _check_review(store: Store) -> Iterator[tuple[str, str]]:
+    backlog, now_ms = review.backlog(store), store.now_ms()
+    is_neglected = now_ms - (parse_instant(backlog["since"] or "") or now_ms) > _LONG_WAIT_MS
+    yield WARNING if is_neglected else OK, review.describe_backlog(backlog, now_ms)
+
+
 def _check_search(store: Store) -> Iterator[tuple[str, str]]:
     # Search still answers, by keyword, and every index can be made again.
     problems = indexing.problems(store)
@@ -113,5 +121,6 @@ _CHECKS: dict[str, Callable[[Store], Iterator[tuple[str, str]]]] = {
     "grants": _check_grants,
     "mounts": _check_mounts,
     "recovery": _check_recovery,
+    "review": _check_review,
     "search": _check_search,
 }

@@ -14,7 +14,7 @@ from sharedosfs.policy.exclusions import as_selector, selectors_of, with_exclusi
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
 from sharedosfs.policy.paths import StorePath, check_path, fold_path, is_within, show_path
 from sharedosfs.policy.selectors import Selector, SelectorKind
-from sharedosfs.policy.times import format_instant
+from sharedosfs.policy.times import format_instant, show_instant
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
 from sharedosfs.store.engine import Peer
 from sharedosfs.store.grants import StoredGrant, load_grants, next_number, uses_of
@@ -47,8 +47,8 @@ class Listed(NamedTuple):
         parts = [
             *(f"except {selector}" for selector in selectors_of(self.grant)),
             limits.purposes and f"for {' or '.join(limits.purposes)}",
-            limits.not_before and f"from {limits.not_before}",
-            limits.expires_at and f"until {limits.expires_at}",
+            limits.not_before and f"from {show_instant(limits.not_before)}",
+            limits.expires_at and f"until {show_instant(limits.expires_at)}",
             limits.max_uses and f"used {self.uses} of {limits.max_uses}",
             limits.delegation_depth and f"delegable {limits.delegation_depth}",
             link and f"derived from {link.parent_id}",

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from sharedosfs.admin import granting, indexing
+from sharedosfs.admin import granting, indexing, review
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import Peer
@@ -77,6 +77,7 @@ def status(store: Store) -> dict[str, Any]:
         "mounts": mounts(store),
         "grants": dict(Counter(listed.state for listed in granting.list_grants(store))),
         **counts,
+        "review": review.backlog(store),
         "index": indexing.status(store),
     }
 

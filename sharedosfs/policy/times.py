@@ -21,3 +21,11 @@ def parse_instant(text: str) -> int | None:
 def format_instant(milliseconds: int) -> str:
     moment = _EPOCH + milliseconds * _MILLISECOND
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def show_instant(instant: str) -> str:
+    """For a person: in local time, to the second. Text that is no instant is left as it is."""
+    try:
+        return datetime.fromisoformat(instant).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    except (ValueError, OverflowError):
+        return instant

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+#: Up to this many pairs of lines, comparing them as they are is quickest. The fewest need no library.
+_MIN_DIRECT_PAIRS, _MAX_DIRECT_PAIRS = 16, 4_000_000
 #: An exact comparison needs a bit for each pair of lines: 50 MB at this many.
 _MAX_EXACT_PAIRS = 400_000_000
 #: Past that, lines times differing lines may be this many: about a second's work.
@@ -71,13 +73,18 @@ def _common_head(old: Sequence[Hashable], new: Sequence[Hashable]) -> int:
 
 
 def _matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[_Match]:
-    """Lines that only one side has cannot match, and leaving them out often leaves nothing to compare."""
+    if _MIN_DIRECT_PAIRS < len(old) * len(new) <= _MAX_DIRECT_PAIRS:
+        # RapidFuzz compares hashes, which are all but certain to differ where lines do.
+        found = _align(old, new)
+        if all(old[a : a + length] == new[b : b + length] for a, b, length in found):
+            yield from found
+            return
+    # Lines that only one side has cannot match, and leaving them out often leaves nothing to compare.
     shared = set(old).intersection(new)
     if not shared:
         return
     old_places = [index for index, line in enumerate(old) if line in shared]
     new_places = [index for index, line in enumerate(new) if line in shared]
-    # RapidFuzz compares hashes, so each distinct line gets a number of its own.
     numbers = {line: number for number, line in enumerate(shared)}
     old_numbers = [numbers[old[index]] for index in old_places]
     new_numbers = [numbers[new[index]] for index in new_places]
@@ -97,7 +104,7 @@ def _unbroken(old_places: list[int], new_places: list[int]) -> Iterator[_Match]:
     yield _Match(old_places[start], new_places[start], len(old_places) - start)
 
 
-def _align(old: list[int], new: list[int]) -> list[_Match]:
+def _align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[_Match]:
     if old == new:
         return [_Match(0, 0, len(old))]
     from rapidfuzz.distance import Indel, Levenshtein

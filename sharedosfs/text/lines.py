@@ -35,7 +35,10 @@ class Lines:
 
     def ends(self) -> set[bytes]:
         """The kinds of line end that occur."""
-        return {line[len(bare) :] for line, bare in zip(self.whole, self.bare, strict=True)} - {b""}
+        content = b"".join(self.whole)
+        both = content.count(b"\r\n")
+        counts = {b"\r\n": both, b"\n": content.count(b"\n") - both, b"\r": content.count(b"\r") - both}
+        return {end for end, count in counts.items() if count}
 
 
 def split_lines(content: bytes) -> Lines | None:

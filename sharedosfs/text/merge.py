@@ -3,11 +3,12 @@
 Unlike diff3, it takes edits to neighbouring lines, and two insertions at one place, for no conflict.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from sharedosfs.text.diff import Edit, diff, unchanged
+from sharedosfs.text.diff import Edit, diff
 from sharedosfs.text.lines import Lines, emptied, goes_by_lines, is_utf8, join_lines, split_lines
 
 T = TypeVar("T")
@@ -30,22 +31,25 @@ class Merged:
     conflict: bool = False
     #: Empty for a conflict of whole files: binary or too large ones, or encodings that cannot be joined.
     clashes: tuple[Clash, ...] = ()
-    #: Whether both sides removed some line, which is no conflict.
+    #: Whether both sides removed or rewrote some line, even if without conflict.
     overlapped: bool = False
 
 
-def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
-    """Apply to `ours` what turned `base` into `theirs`. Where both insert at one place, ours comes first."""
+def merge(base: bytes, ours: bytes, theirs: bytes, *, theirs_first: bool = False) -> Merged:
+    """Apply to `ours` what turned `base` into `theirs`.
+
+    Where both insert at one place, ours comes first. `theirs_first` is for putting older lines back.
+    """
     if theirs in (base, ours):
         return Merged(ours, overlapped=theirs != base)
     if ours == base:
         return Merged(theirs)
-    if _only_appended(base, ours, theirs):
+    if theirs_first and _only_appended(base, ours, theirs):
         return Merged(theirs + ours[len(base) :])
     base_lines, our_lines, their_lines = split_lines(base), split_lines(ours), split_lines(theirs)
     if base_lines is None or our_lines is None or their_lines is None:
         return Merged(ours, conflict=True)
-    merging = _Merging(base_lines, our_lines, their_lines)
+    merging = _Merging(base_lines, our_lines, their_lines, theirs_first)
     marked_as = _changed_one(base_lines.marked_as, our_lines.marked_as, their_lines.marked_as)
     lines = merging.lines()
     if _mixes_encodings(b"".join(lines), base_lines, our_lines, their_lines):
@@ -58,13 +62,18 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> Merged:
 
 
 def _only_appended(base: bytes, ours: bytes, theirs: bytes) -> bool:
-    """A short cut for a plain log that many write to: ours added whole lines, and theirs has fewer."""
-    if not (ours.startswith(base) and base.endswith(b"\n") and theirs.endswith(b"\n")):
+    """A short cut for a log that many write to: ours has added whole lines, and theirs has the same form."""
+    if not (ours.startswith(base) and base.endswith(b"\n") and theirs[-1:] in (b"\n", b"")):
         return False
-    if b"\r" in ours or b"\r" in theirs or emptied(ours) or emptied(theirs) or not goes_by_lines(ours):
+    if emptied(ours) or emptied(theirs) or (theirs and (b"\r" in base) != (b"\r" in theirs)):
         return False
-    remaining = iter(base.split(b"\n"))
-    return all(line in remaining for line in theirs.split(b"\n"))
+    tail = ours[len(base) :]
+    return (
+        (tail.isascii() or is_utf8(tail) == is_utf8(theirs))
+        and not theirs.endswith(tail)
+        and goes_by_lines(ours)
+        and goes_by_lines(theirs)
+    )
 
 
 def _changed_one(base: T, ours: T, theirs: T) -> T:
@@ -80,13 +89,18 @@ def _mixes_encodings(merged: bytes, base: Lines, ours: Lines, theirs: Lines) -> 
 
 
 class _Side:
-    """One side's edits, and where each line of the base that it kept is now."""
+    """One side's edits, and where the lines of the base that it kept are now."""
 
     def __init__(self, base: Lines, lines: Lines) -> None:
         self.lines = lines
         self.edits = diff(base.bare, lines.bare)
-        self.kept = dict(unchanged(self.edits, len(base.bare)))
         self.ends = lines.ends()
+
+    def kept(self, start: int, stop: int) -> list[bytes]:
+        """Its own copy of a run of the base's lines that none of its edits touches."""
+        before = bisect_right(self.edits, start, key=lambda edit: edit.old_stop)
+        shift = self.edits[before - 1].new_stop - self.edits[before - 1].old_stop if before else 0
+        return self.lines.whole[start + shift : stop + shift]
 
 
 class _SideEdit(NamedTuple):
@@ -104,13 +118,12 @@ class _Line(NamedTuple):
 
 
 class _Merging:
-    def __init__(self, base: Lines, ours: Lines, theirs: Lines) -> None:
+    def __init__(self, base: Lines, ours: Lines, theirs: Lines, theirs_first: bool) -> None:
         self.base = base
         self.ours, self.theirs = _Side(base, ours), _Side(base, theirs)
         self.clashes: list[Clash] = []
-        self.overlapped = any(
-            i not in self.ours.kept and i not in self.theirs.kept for i in range(len(base.bare))
-        )
+        self.overlapped = False
+        self._in_order = (self.theirs, self.ours) if theirs_first else (self.ours, self.theirs)
         base_ends = base.ends()
         usual = _changed_one(base_ends, self.ours.ends, self.theirs.ends)
         self._usual_end = max(usual or base_ends or {b"\n"}, key=lambda end: (len(end), end == b"\n"))
@@ -122,22 +135,25 @@ class _Merging:
         )
 
     def lines(self) -> list[bytes]:
-        merged: list[_Line] = []
+        merged: list[bytes] = []
         at = 0
         for group in self._groups():
-            merged += map(self._kept_line, range(at, group[0].edit.old_start))
-            merged += self._resolve(group)
+            self._add(merged, self._kept_lines(at, group[0].edit.old_start))
+            for line in self._resolve(group):
+                self._add(merged, [line.bare + line.end])
             at = max(item.edit.old_stop for item in group)
-        merged += map(self._kept_line, range(at, len(self.base.bare)))
-        last = len(merged) - 1
-        return [
-            line.bare + (line.end or (b"" if number == last else self._usual_end))
-            for number, line in enumerate(merged)
-        ]
+        self._add(merged, self._kept_lines(at, len(self.base.bare)))
+        return merged
+
+    def _add(self, merged: list[bytes], lines: list[bytes]) -> None:
+        """A line that was some side's last may have no end, and be followed now."""
+        if lines and merged and not merged[-1].endswith((b"\n", b"\r")):
+            merged[-1] += self._usual_end
+        merged += lines
 
     def _groups(self) -> Iterator[list[_SideEdit]]:
         """Edits in the order of the base. Those that overlap, or insert at one place, come together."""
-        edits = [_SideEdit(side, edit) for side in (self.ours, self.theirs) for edit in side.edits]
+        edits = [_SideEdit(side, edit) for side in self._in_order for edit in side.edits]
         edits.sort(key=lambda item: (item.edit.old_start, item.edit.old_stop))
         group: list[_SideEdit] = []
         stop = 0
@@ -156,9 +172,10 @@ class _Merging:
             return self._added_lines(group[0])
         start, stop = group[0].edit.old_start, max(item.edit.old_stop for item in group)
         ours, theirs = (self._version(side, group, start, stop) for side in (self.ours, self.theirs))
+        removing = [item for item in group if item.edit.removed]
+        self.overlapped = self.overlapped or len(removing) > 1
         if ours.bare == theirs.bare:
             return self._added_lines(ours)
-        removing = [item for item in group if item.edit.removed]
         if len(removing) <= 1 or not any(item.edit.added for item in removing):
             # No line was rewritten by one side and touched by the other, so all that was added can stay.
             return [line for item in group for line in self._added_lines(item)]
@@ -203,7 +220,13 @@ class _Merging:
             return [line._replace(end=line.end and self._usual_end) for line in added]
         return added
 
-    def _kept_line(self, index: int) -> _Line:
-        our_end = self.ours.lines.end(self.ours.kept[index])
-        their_end = self.theirs.lines.end(self.theirs.kept[index])
-        return _Line(self.base.bare[index], _changed_one(self.base.end(index), our_end, their_end))
+    def _kept_lines(self, start: int, stop: int) -> list[bytes]:
+        """Only their ends can differ."""
+        base, ours, theirs = (
+            self.base.whole[start:stop],
+            self.ours.kept(start, stop),
+            self.theirs.kept(start, stop),
+        )
+        if base in (ours, theirs):
+            return _changed_one(base, ours, theirs)
+        return list(map(_changed_one, base, ours, theirs))

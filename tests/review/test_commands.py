@@ -86,7 +86,9 @@ def test_walking_through_changes_on_a_terminal(desk, cli, three_edits):
     ours, theirs = pty.openpty()
     with open(ours, "wb", buffering=0) as keyboard, open(theirs) as terminal:
         keyboard.write(b"what\nh\ns\nr\nwrong\na\naccept\ns\nq\n")
-        subprocess.run(cli.command("review", "-i"), stdin=terminal, capture_output=True, check=True, timeout=60)
+        subprocess.run(
+            cli.command("review", "-i"), stdin=terminal, capture_output=True, check=True, timeout=60
+        )
     assert [desk.blame(NOTE)[n] for n in (0, 4, 8)] == ["one a?", "5 owner", "nine a"]
     assert [change["path"] for change in desk.changes()] == [NOTE, "Wiki/skipped.md", "Wiki/unseen.md"]
 
@@ -110,14 +112,24 @@ def test_changes_with_diff_tells_a_save_or_a_rename_as_one(desk, cli):
 def test_diff_of_a_million_equal_lines_and_of_line_ends(desk, cli):
     desk.owner.create(NOTE, "x\n" * 1_000_000)
     desk.owner.replace(NOTE, "first\n" + "x\n" * 999_999 + "x\r\n")
-    changed = [line for line in cli.run("diff", NOTE).stdout_bytes.split(b"\n")[2:] if line[:1] in (b"+", b"-")]
+    changed = [
+        line for line in cli.run("diff", NOTE).stdout_bytes.split(b"\n")[2:] if line[:1] in (b"+", b"-")
+    ]
     assert sorted(changed) == [b"+first", b"+x\r", b"-x"]
 
 
 def test_times_are_local_in_every_table(desk, cli, three_edits, monkeypatch):
     cli.grant("agent:c", "Wiki", "reader", "--expires", "1h")
     cli("snapshot", "create", "Wiki")
-    tables = [["review"], ["blame", NOTE], ["log", NOTE], ["changes"], ["audit"], ["grants"], ["ls", "-l", "Wiki"]]
+    tables = [
+        ["review"],
+        ["blame", NOTE],
+        ["log", NOTE],
+        ["changes"],
+        ["audit"],
+        ["grants"],
+        ["ls", "-l", "Wiki"],
+    ]
     try:
         with monkeypatch.context() as patch:
             printed = []
@@ -160,7 +172,10 @@ def test_accepted_only_leaves_them_out_of_files_and_passages(desk, cli):
     assert cli("context", "marmot", "--as", "agent:b").count("[unreviewed, by agent:a]") == 3
     reader = desk.api.as_actor("agent:b")
     files = reader.call("files.context", {"query": "marmot", "acceptedOnly": True})["output"]["files"]
-    assert [(file["text"], file["partial"]) for file in files] == [("tea", True), ("The marmot sleeps.", True)]
+    assert [(file["text"], file["partial"]) for file in files] == [
+        ("tea", True),
+        ("The marmot sleeps.", True),
+    ]
     assert "poison" not in cli("context", "marmot", "--accepted-only", "--as", "agent:b")
     with pytest.raises(Conflict):
         reader.replace(MEMORY, "tea\n")

@@ -1,7 +1,16 @@
 """The owner's review of what others have changed. Only the administrator reaches it."""
 
 from sharedosfs.admin.review.deciding import accept, reject
-from sharedosfs.admin.review.listing import backlog, blame, changes, content_of, decisions, show, version
+from sharedosfs.admin.review.listing import (
+    backlog,
+    blame,
+    changes,
+    content_of,
+    decisions,
+    describe_backlog,
+    show,
+    version,
+)
 from sharedosfs.admin.review.reopening import reopen
 from sharedosfs.admin.review.results import (
     Backlog,
@@ -31,6 +40,7 @@ __all__ = [
     "changes",
     "content_of",
     "decisions",
+    "describe_backlog",
     "reject",
     "reopen",
     "show",

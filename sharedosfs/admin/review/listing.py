@@ -14,10 +14,13 @@ from sharedosfs.gateway.history.blaming import BlameLine
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within, show_path
+from sharedosfs.policy.times import parse_instant
 from sharedosfs.store import reviews
 from sharedosfs.store.records import FILE, FORMAT
 from sharedosfs.store.store import Store
 from sharedosfs.text.lines import MAX_DIFF_BYTES
+
+_UNITS = {"day": 1440, "hour": 60, "minute": 1}
 
 
 def changes(
@@ -82,6 +85,19 @@ def backlog(store: Store) -> Backlog:
     held = sum(isinstance(change, HeldChange) for change in shown)
     oldest = min((change.since_ns for change in shown), default=None)
     return Backlog(landed=len(shown) - held, held=held, since=None if oldest is None else instant(oldest))
+
+
+def describe_backlog(backlog: Backlog, now_ms: int) -> str:
+    count = backlog["landed"] + backlog["held"]
+    if not count:
+        return "nothing waits"
+    minutes = max(0, now_ms - (parse_instant(backlog["since"] or "") or now_ms)) // 60_000
+    amount, unit = next(
+        (minutes // size, unit) for unit, size in _UNITS.items() if minutes >= size or size == 1
+    )
+    age = f"{amount:,} {unit}{'' if amount == 1 else 's'}"
+    waits = "1 change waits" if count == 1 else f"{count:,} changes wait"
+    return f"{waits} ({backlog['held']:,} held), the oldest for {age}; `mountctl review` lists them"
 
 
 def version(store: Store) -> str:

@@ -101,6 +101,7 @@ def net_changes(
         elif rest:
             found.append(NetChange(rest, run, is_new=earlier is None))
         elif last and (joined := _join(track, last, Effect(earlier, state), run[0], keep_apart)):
+            track.contents.discard(last.effect.before, unless=joined.before)
             last.effect = joined
             last.revisions += run
         else:

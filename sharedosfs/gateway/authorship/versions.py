@@ -36,8 +36,13 @@ class Reverted(NamedTuple):
 class Contents:
     """Reads versions from the store, and holds those that merges make until they are stored."""
 
-    def __init__(self, engine: Engine, changes: Sequence[Change] = ()) -> None:
-        """`changes` are a file's, in order. They let a run of appends be read once."""
+    def __init__(self, engine: Engine, changes: Sequence[Change] = (), *, brings_back: bool = True) -> None:
+        """`changes` are a file's, in order. They let a run of appends be read once.
+
+        Lines that a revert `brings_back` go before those that were appended since. Held lines go after them.
+        """
+        self._brings_back = brings_back
+        self._made_versions: dict[bytes, list[Version]] = {}
         self._engine = engine
         self.made: dict[bytes, bytes] = {}
         self._cached: dict[bytes, bytes] = {}
@@ -74,7 +79,16 @@ class Contents:
     def make(self, like: Version, content: bytes) -> Version:
         digest = hashlib.sha256(content).digest()
         self.made[digest] = content
-        return like._replace(size=len(content), blob=digest)
+        version = like._replace(size=len(content), blob=digest)
+        self._made_versions.setdefault(digest, []).append(version)
+        return version
+
+    def discard(self, version: Version | None, *, unless: Version | None) -> None:
+        """Let go of a version, if `make` returned it and it was only a step towards a different one."""
+        blob = version.blob if version else None
+        makings = self._made_versions.get(blob or b"", [])
+        if blob and blob != (unless and unless.blob) and len(makings) == 1 and makings[0] is version:
+            del self.made[blob], self._made_versions[blob]
 
     def same(self, one: Version | None, other: Version | None) -> bool:
         """Whether they hold the same, wherever they are."""
@@ -145,7 +159,7 @@ class Contents:
     def _revert_lines(self, before: Version | None, after: Version, current: Version) -> Reverted:
         written, now = self.read(after), self.read(current)
         original = self.read(before) if before else emptied(written)
-        merged = merge(written, now, original)
+        merged = merge(written, now, original, theirs_first=self._brings_back)
         if merged.clashes:
             return Reverted(current, "the same lines have been changed since", merged.clashes)
         if merged.conflict:
