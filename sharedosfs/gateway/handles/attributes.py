@@ -56,6 +56,8 @@ def visible_xattrs(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
         if entry.kind != FOLDER:
             ours["revision"] = str(entry.revision)
         found |= {f"user.sharedos.{name}".encode(): value.encode() for name, value in ours.items()}
+    if permissions.visible and session.held.overlay.has(entry.path):
+        found[b"user.sharedos.held"] = b"true"
     # Only a file from outside can be larger, and hashing it would seem to hang `getfattr -d` and `cp -a`.
     if entry.kind == FILE and entry.size <= MAX_FILE_SIZE and session.may("read", permissions):
         found[_SHA256] = None
