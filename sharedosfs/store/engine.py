@@ -167,8 +167,8 @@ class Tree:
     def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
         """Get a draft ready for being published there, so that its commit need copy nothing."""
 
-    def plan(self, step: Step) -> Step:
-        """What `Writer.after_commit` would queue. It needs no lock."""
+    def plan(self, step: Step, delay_ns: int = 0) -> Step:
+        """What `Writer.after_commit` would queue, for a step that may wait so long. It needs no lock."""
         return step
 
     def later(self, steps: Sequence[Step], journal: str, *, durable: bool) -> LaterSteps:

@@ -6,6 +6,7 @@ between, so the changes get their numbers in the feed only then.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ _PATH_KEY_BYTES = len(path_key(()))
 _WRITABLE = frozenset(
     {*_BY_PATH, "changes", "meta", "grants", "rules", "hidden", "prints", "reviews", "authorship"}
 )
+#: A plain file whose step comes later than its stamp allows is read again, as if it had been edited outside.
+_LONGEST_DELAY_A_FILE_NS = 5_000_000
 _COUNTERS = (b"counters", b"claims")
 
 
@@ -33,8 +36,8 @@ class _NotingWriter:
 
     committed = False
 
-    def __init__(self, engine: Engine, snapshot: Reader) -> None:
-        self._plan = engine.tree.plan
+    def __init__(self, engine: Engine, snapshot: Reader, extent: int) -> None:
+        self._plan = partial(engine.tree.plan, delay_ns=extent * _LONGEST_DELAY_A_FILE_NS)
         self._snapshot = snapshot
         #: By table. None is a deletion.
         self.written: dict[str, dict[bytes, bytes | None]] = {}
@@ -143,9 +146,10 @@ class Rehearsal:
     """What a transaction would do. `commit_in` makes it so."""
 
     def __init__(
-        self, engine: Engine, author: str, snapshot: Reader, work: Callable[[Transaction], None]
+        self, engine: Engine, author: str, snapshot: Reader, work: Callable[[Transaction], None], extent: int
     ) -> None:
-        self._noted = noted = _NotingWriter(engine, snapshot)
+        """`extent` is about how many entries the work changes."""
+        self._noted = noted = _NotingWriter(engine, snapshot, extent)
         before = Catalog(snapshot).counters()
         self._first = self._followed = before.changes
         # Content that is found stored must not be erased before the commit.

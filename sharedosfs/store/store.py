@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from sharedosfs.errors import AlreadyExists, Conflict, InvalidInput, SharedOSError
+from sharedosfs.platform.files import sync_disk
 from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import ANY, NAMESPACE
 from sharedosfs.policy.addresses import OWNER
@@ -288,6 +289,11 @@ class Store:
         if self.engine.tree.holds_content:
             self.engine.tree.prepare_draft(draft, path)
             draft.sync_if_large()
+
+    def sync_drafts(self) -> None:
+        """Write to the disk the drafts that are to become plain files."""
+        if self.engine.tree.holds_content:
+            sync_disk(self.state)
 
     def format(self) -> int:
         with self.engine.read() as reader:

@@ -5,10 +5,12 @@ import multiprocessing
 import os
 import random
 import signal
+import time
+from functools import partial
 
 import pytest
 
-from sharedosfs.admin import copying, fsck, maintenance
+from sharedosfs.admin import copying, fsck, maintenance, review
 from sharedosfs.admin.snapshots import delete_snapshot
 from sharedosfs.errors import Busy, Conflict, Denied
 from sharedosfs.gateway.commit import rehearsing
@@ -16,10 +18,13 @@ from sharedosfs.gateway.history import feed, snapshots, undoing
 from sharedosfs.gateway.ops import moving, reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER
+from sharedosfs.store import rehearsal
 from sharedosfs.store.local import changing
+from sharedosfs.store.local import plain as plain_files
 from sharedosfs.store.rehearsal import Rehearsal
 from sharedosfs.store.store import Store
 from tests.proof import tripwire
+from tests.rules.vault import hide
 from tests.world import World
 
 NOTES = ("Wiki", "notes")
@@ -153,6 +158,7 @@ def test_a_revoke_that_comes_first_wins(world, monkeypatch):
 def test_content_that_gc_drops_meanwhile_is_not_restored(world, monkeypatch):
     vandalise(world)
     delete_snapshot(world.store, NOTES, "then")
+    review.accept(world.store, (), everything=True)
     once_after_the_rehearsal(monkeypatch, lambda: maintenance.gc(world.store, keep_days=0))
     with pytest.raises(Busy, match="`gc` removed content"):
         undoing.undo(world.owner, "agent:vandal", 0)
@@ -252,3 +258,43 @@ def test_a_kill_at_each_step_leaves_all_or_nothing(tmp_path, operation):
             break
     assert outcomes[0] == NEW
     assert outcomes.count(OPERATIONS[operation][1]) > 5
+
+
+def test_plain_files_that_follow_late_are_not_taken_for_outside_edits(local_world, monkeypatch):
+    world = local_world
+    vandalise(world)
+    monkeypatch.setattr(plain_files, "_STEP_NS", 0)
+    monkeypatch.setattr(rehearsal, "_LONGEST_DELAY_A_FILE_NS", 10**10)
+    once_after_the_commit(monkeypatch, lambda: time.sleep(0.05))
+    undoing.undo(world.owner, "agent:vandal", 0)
+    with world.store.read() as catalog:
+        assert world.store.engine.tree.is_current((*NOTES, "a"), catalog.entry((*NOTES, "a")))
+
+
+def outcome_of(operation, folder, monkeypatch, *, rehearsed):
+    """The feed, what is hidden and what awaits review, with a save elsewhere just before the commit."""
+    with World.on("local", folder) as world, monkeypatch.context() as patch:
+        vandalise(world)
+        world.put("Wiki/notes/secret.md", "#private")
+        world.put("Wiki/notes/diary.md", "dear diary")
+        hide(world.store, "tag:private", "Wiki/notes/diary.md")
+        save = partial(world.put, "Raw/elsewhere", "saved")
+        rehearsals = once_after_the_rehearsal(patch, save)
+        if not rehearsed:
+            patch.setattr(rehearsing, "LARGE", 1000)
+            save()
+        OPERATIONS[operation][0](world.owner)
+        assert len(rehearsals) == (1 if rehearsed else 0)
+        with world.store.read() as catalog, world.session("agent:vandal") as vandal:
+            return (
+                [change._replace(time_ns=0, id="") for change in catalog.changes()],
+                [entry._replace(mtime_ns=0, id="", stamp=()) for entry in catalog.walk(())],
+                [entry.path for entry in catalog.walk(()) if vandal.access.at(entry.path).visible],
+                [(change["path"], change["kind"]) for change in review.changes(world.store)],
+            )
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_rehearsed_change_stores_what_one_under_the_lock_does(tmp_path, monkeypatch, operation):
+    rehearsed = outcome_of(operation, tmp_path / "rehearsed", monkeypatch, rehearsed=True)
+    assert rehearsed == outcome_of(operation, tmp_path / "locked", monkeypatch, rehearsed=False)

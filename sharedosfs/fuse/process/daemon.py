@@ -115,7 +115,7 @@ class Daemon:
                 finish_dead_saves = partial(upkeep.finish_dead_saves, self._session)
                 self._nursery.start_soon(self._repeat, finish_dead_saves, _CHORE_SECONDS * _CHORES_A_SWEEP)
                 if self._watch:
-                    self._nursery.start_soon(self._repeat, self._notice_outside_edits, _CHORE_SECONDS)
+                    self._nursery.start_soon(self._repeat, self._watch.notice, _CHORE_SECONDS)
                 ready()
                 await self._loop.serve()
                 self._nursery.cancel_scope.cancel()
@@ -164,7 +164,9 @@ class Daemon:
                 self._attempt(partial(upkeep.start_indexing, session))
             if not self._attempt(mount.refresh):
                 continue
-            self._attempt(mount.caches.follow_feed)
+            # The peers' thread may be working through a large commit.
+            if not mount.caches.is_following:
+                self._attempt(mount.caches.follow_feed)
             if count % _CHORES_A_SWEEP == 0:
                 in_use = mount.saves.drafts_in_use() | mount.scratch.draft_names()
                 self._attempt(partial(upkeep.end_stray_claims, session, in_use))
@@ -176,11 +178,6 @@ class Daemon:
         while True:
             await trio.sleep(seconds)
             await self._mount.on_thread(partial(self._attempt, chore), own_thread)
-
-    def _notice_outside_edits(self) -> None:
-        if self._watch:
-            self._watch.notice()
-            self._mount.caches.follow_feed()
 
     def _attempt(self, chore: Callable[[], object]) -> bool:
         """No failure may end the mount. One that repeats is logged once."""

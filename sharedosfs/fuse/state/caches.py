@@ -81,6 +81,10 @@ class KernelCaches:
             if self._nodes.is_named(oldest):
                 self.drop_name(oldest)
 
+    @property
+    def is_following(self) -> bool:
+        return self._following.locked()
+
     def follow_feed(self) -> None:
         """Drop the attributes of whatever has changed or been claimed. Safe from any thread."""
         by_key = self._nodes.by_key

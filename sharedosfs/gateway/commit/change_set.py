@@ -104,7 +104,8 @@ class ChangeSet:
             self._session.hidden_by_itself += (path for path in written if not access.at(path).visible)
 
     def _commit_if_large(self, mutations: list[Mutation], paths: list[StorePath], depth: int) -> bool:
-        if sum(mutation.extent(self._session) for mutation in mutations) < rehearsing.LARGE:
+        extent = sum(mutation.extent(self._session) for mutation in mutations)
+        if extent < rehearsing.LARGE:
             return False
         if not all(mutation.can_be_rehearsed for mutation in mutations):
             return False
@@ -120,6 +121,7 @@ class ChangeSet:
         change = rehearsing.LargeChange(
             paths,
             depth,
+            extent=extent,
             work=self._apply,
             conclude=conclude,
             durable=self._durable,

@@ -19,6 +19,8 @@ class LargeChange(NamedTuple):
     #: Where outside edits must be recorded first, and how many levels below.
     paths: Sequence[StorePath]
     depth: int
+    #: About how many entries it changes.
+    extent: int
     #: Makes the changes. It is run against a snapshot, perhaps several times.
     work: Callable[[Transaction], None]
     #: Checks the grants and logs the calls, under the lock.
@@ -35,7 +37,7 @@ def commit(session: Session, change: LargeChange) -> Rehearsal | None:
         with store.read() as snapshot:
             # Any later commit that leaves steps waiting there will show in the feed.
             tree.catch_up(change.paths)
-            rehearsal = Rehearsal(store.engine, session.author, snapshot.reader, change.work)
+            rehearsal = Rehearsal(store.engine, session.author, snapshot.reader, change.work, change.extent)
         if not rehearsal.is_usable:
             return None
         if _try_commit(session, change, rehearsal):

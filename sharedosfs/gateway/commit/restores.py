@@ -32,6 +32,9 @@ from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
 from sharedosfs.store.reviews import note_return
 from sharedosfs.store.transaction import Content, Transaction
 
+#: Syncing thousands of drafts at once would keep the disk from everyone else's commits.
+_STAGED_A_SYNC = 500
+
 
 class Reversal(NamedTuple):
     """What a path holds now, and the old state that it is to have. None is nothing."""
@@ -117,7 +120,9 @@ def mutations_of(session: Session, plan: Plan, drafts: ExitStack) -> list[Mutati
     # An id that was free must not have come back, and moved on, since the plan was made.
     checks.append(Check((), partial(_check_last_revisions, last)))
     made: dict[StorePath, Mutation] = {folder: MakeFolder(folder, if_missing=True) for folder in missing}
-    for path in paths:
+    for number, path in enumerate(paths, 1):
+        if number % _STAGED_A_SYNC == 0:
+            session.store.sync_drafts()
         if plan[path].wanted:
             made[path] = _bring_back(session, drafts, path, plan[path], reclaimed.get(path))
     removals = (Remove(entry.path, entry, is_named=False) for entry in removed)

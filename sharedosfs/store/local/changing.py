@@ -21,7 +21,7 @@ from sharedosfs.store.records import Entry
 from sharedosfs.store.settings import Settings
 from sharedosfs.store.transaction import transacting
 
-_TURN_SECONDS = 0.008
+_TURN_SECONDS, _STEPS_A_TURN = 0.008, 200
 
 
 class ChangingTree(PlainTree):
@@ -61,10 +61,10 @@ class ChangingTree(PlainTree):
     def prepare_draft(self, draft: DraftFile, path: StorePath) -> None:
         self._steps.prepare_draft(draft, path)
 
-    def plan(self, step: Step) -> Step:
+    def plan(self, step: Step, delay_ns: int = 0) -> Step:
         for root in {entry.path[0] for entry in (step.before, step.after) if entry}:
             self.check_online(root)
-        return self._steps.plan(step)
+        return self._steps.plan(step, delay_ns)
 
     def check_steps(self, reader: Reader, steps: Sequence[Step]) -> None:
         """Just before their commit."""
@@ -143,7 +143,7 @@ class ChangingTree(PlainTree):
         begun: list[int] = []
 
         def steps() -> Iterable[Step]:
-            while waiting and (not begun or time.monotonic() < end):
+            while waiting and len(begun) < _STEPS_A_TURN and (not begun or time.monotonic() < end):
                 if not states[number := waiting.pop()]:
                     begun.append(number)
                     yield journal.step(number)

@@ -38,8 +38,8 @@ def stamp_of(status: os.stat_result) -> Stamp:
     )
 
 
-def expected_stamp(inode: int, size: int, mtime_ns: int, mode: int, now_ns: int) -> Stamp:
-    return Stamp(inode, size, mtime_ns, mode, now_ns + _STEP_NS, now_ns)
+def expected_stamp(inode: int, size: int, mtime_ns: int, mode: int, now_ns: int, delay_ns: int = 0) -> Stamp:
+    return Stamp(inode, size, mtime_ns, mode, now_ns + delay_ns + _STEP_NS, now_ns)
 
 
 def kind_of(status: os.stat_result) -> str | None:

@@ -33,8 +33,7 @@ from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
 from sharedosfs.store.space import LAST_SPARE_BYTES, free_bytes, require_room
 
 _BLOCK = 4096
-#: Freeing a file's blocks takes time in proportion, so a larger file is let go of after the lock.
-_QUICKLY_FREED, _MOST_DOOMED = 4 << 20, 64
+_MOST_DOOMED = 200
 
 
 def _plain_mode(entry: Entry) -> int:
@@ -53,7 +52,7 @@ class Steps:
         self._doomed: list[int] = []
 
     def take_doomed(self) -> list[int]:
-        """Descriptors of the large files that steps have removed or replaced, to be closed after the lock."""
+        """Descriptors of the files that steps have removed or replaced, to be closed after the lock."""
         doomed, self._doomed = self._doomed, []
         return doomed
 
@@ -115,7 +114,7 @@ class Steps:
                     return location, status.st_dev
         return os.fsencode(self._state), self._own_disk
 
-    def plan(self, step: Step) -> Step:
+    def plan(self, step: Step, delay_ns: int) -> Step:
         """Refuse now what would fail after the commit, and work out the stamp that the file will have."""
         before, after = step.before, step.after
         if before and after and before.path == after.path and after.kind == FILE and not step.draft:
@@ -137,7 +136,7 @@ class Steps:
         if step.draft or step.tail or before is None or before.mtime_ns != after.mtime_ns:
             size, mtime_ns = after.size, after.mtime_ns
         return step._replace(
-            after=after._replace(stamp=expected_stamp(inode, size, mtime_ns, mode, time.time_ns()))
+            after=after._replace(stamp=expected_stamp(inode, size, mtime_ns, mode, time.time_ns(), delay_ns))
         )
 
     def apply(self, step: Step, *, durable: bool, replaying: bool) -> Stamp | None:
@@ -147,12 +146,10 @@ class Steps:
         assert subject is not None
         if before and after and before.path == after.path and before.seq == after.seq:
             return self._set_attributes(before, after)
-        for doomed in (step.replaced, before):
-            if doomed and doomed.size > _QUICKLY_FREED and len(self._doomed) < _MOST_DOOMED:
-                with suppress(OSError):
-                    self._doomed.append(self._plain.open(doomed.path, files.PLACE_ONLY))
         with self._plain.folder(subject.path[:-1]) as folder:
             name, stamp = name_to_bytes(subject.path[-1]), None
+            if not step.tail and (step.replaced or (before and before.path == subject.path)):
+                self._hold_doomed(folder, name)
             if after is None:
                 _expect(folder, name, before, subject.path)
                 (os.rmdir if subject.kind == FOLDER else os.unlink)(name, dir_fd=folder)
@@ -166,6 +163,12 @@ class Steps:
             if durable:
                 sync_folder(".", folder)
             return stamp
+
+    def _hold_doomed(self, folder: int, name: bytes) -> None:
+        """A file's blocks are freed with its last name or descriptor, which can take long."""
+        if len(self._doomed) < _MOST_DOOMED:
+            with suppress(OSError):
+                self._doomed.append(os.open(name, files.PLACE_ONLY | os.O_NOFOLLOW, dir_fd=folder))
 
     def _move(
         self, source: Entry, folder: int, name: bytes, replaced: Entry | None, target: StorePath
