@@ -76,7 +76,7 @@ class Relinking:
                 if (mending := self._mend(note, list(links), report, open_until_commit))
             ]
             as_read = [Unchanged(each.note.path, each.note) for each in mendings]
-            changes = ChangeSet(self._session, durable=True)
+            changes = ChangeSet(self._session, durable=True, held_whole=True)
             changes.add(self._call, [*as_read, self._move])
             for mending in mendings:
                 changes.add(mending.call, [mending.write])
@@ -137,7 +137,9 @@ class Relinking:
         draft.write(0, after)
         kind = Write if destination == note else _WriteAfterMove
         report.updated.append(format_path(destination))
-        return _Mending(call, entry, kind.of_draft(session, destination, entry, draft, Origin.PART))
+        write = kind.of_draft(session, destination, entry, draft, Origin.PART)
+        draft.close()  # Thousands of notes may link to one, and the commit needs only the draft's name.
+        return _Mending(call, entry, write)
 
     def _destination(self, path: StorePath) -> StorePath:
         source = self._move.source.path

@@ -50,8 +50,13 @@ class ChangeSet:
         durable: bool = False,
         tell_mounts: bool = True,
         scan_below: StorePath | None = None,
+        held_whole: bool = False,
     ) -> None:
-        """`scan_below` names a folder to scan for outside edits, in place of each mutation's own path."""
+        """`scan_below` names a folder to scan for outside edits, in place of each mutation's own path.
+
+        With `held_whole`, a hold on any of the calls holds them all.
+        """
+        self._held_whole = held_whole
         self._session = session
         self._durable = durable
         self._tell_mounts = tell_mounts
@@ -145,14 +150,16 @@ class ChangeSet:
         holding = self._holding = (
             Holding(session, transaction) if session.held.may_matter(session.access) else None
         )
-        for part in self._parts:
-            transaction.author = part.author
-            with holding.transaction_for(part.mutations) if holding else nullcontext(transaction) as target:
-                for mutation in part.mutations:
-                    written = mutation.apply(session, target)
-                    if written and part.logs_file:
-                        part.call.entry = written
-            part.call.is_held = target is not transaction
+        for parts in [self._parts] if self._held_whole else ([part] for part in self._parts):
+            mutations = [mutation for part in parts for mutation in part.mutations]
+            transaction.author = parts[0].author
+            with holding.transaction_for(mutations) if holding else nullcontext(transaction) as target:
+                for part in parts:
+                    for mutation in part.mutations:
+                        written = mutation.apply(session, target)
+                        if written and part.logs_file:
+                            part.call.entry = written
+                    part.call.is_held = target is not transaction
 
     def _log_calls(self, transaction: Transaction) -> None:
         for part in self._parts:
