@@ -35,11 +35,13 @@ class Resources:
         self.directories = directories_of(store.state)
         self.searches_running = 0
         self.download_failure = ""
-        self._settings = ((0, 0), store.settings)
+        self._settings = store.settings
+        self._settings_stamp: object = None
         self._model_lock = threading.RLock()
         self._model_stamp: object = None
         self._identity = ""
-        self._confirmed: tuple[Model | None, float] = (None, 0)
+        self._confirmed: Model | None = None  # Its files need no new look before `_confirmed_until`.
+        self._confirmed_until = 0.0
         self._loaded: Embedder | ModelError | None = None
         self._recent: dict[tuple[str, int], Array] = {}
 
@@ -48,9 +50,9 @@ class Resources:
         """The store's settings as they are now, so that a running mount follows a change of model."""
         with suppress(OSError, SharedOSError):
             status = settings_file(self.store.folder).stat()
-            if (stamp := (status.st_ino, status.st_mtime_ns)) != self._settings[0]:
-                self._settings = (stamp, load_settings(self.store.folder))
-        return self._settings[1]
+            if (stamp := (status.st_ino, status.st_mtime_ns)) != self._settings_stamp:
+                self._settings, self._settings_stamp = load_settings(self.store.folder), stamp
+        return self._settings
 
     @property
     def ignored(self) -> tuple[str, ...]:
@@ -119,13 +121,13 @@ class Resources:
     def complete_at(self, role: str, circumstances: int) -> int:
         """The feed position at which an index was last complete, or 0 if anything else has changed since."""
         with suppress(OSError, ValueError):
-            seq, then = map(int, (self.store.state / f"{role}.settled").read_text().split())
+            seq, then = map(int, (self.store.state / f"{role}.complete").read_text().split())
             if then == circumstances:
                 return seq
         return 0
 
     def mark_complete(self, role: str, seq: int, circumstances: int) -> None:
-        (self.store.state / f"{role}.settled").write_text(f"{seq} {circumstances}\n")
+        (self.store.state / f"{role}.complete").write_text(f"{seq} {circumstances}\n")
 
     def circumstances(self, role: str) -> int:
         """A checksum of all but the files themselves that could give an index work to do."""
@@ -141,10 +143,11 @@ class Resources:
         return zlib.crc32(json.dumps(stamps).encode())
 
     def _follow_model(self) -> Model:
+        """The model that the settings name. The loaded one is dropped if that, or its files, changed."""
         model, now = self.model, time.monotonic()
         if (
-            self._confirmed[0] == model
-            and now < self._confirmed[1]
+            self._confirmed == model
+            and now < self._confirmed_until
             and not isinstance(self._loaded, ModelError | None)
         ):
             return model
@@ -154,5 +157,5 @@ class Resources:
                 self._identity, self._model_stamp, self._loaded = model.identity(), stamp, None
         except OSError as error:
             raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
-        self._confirmed = (model, now + 1)
+        self._confirmed, self._confirmed_until = model, now + 1
         return model

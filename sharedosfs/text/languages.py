@@ -5,8 +5,6 @@ import unicodedata
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pycld2
-
 _SHORT_TEXT = 600  # Characters. CLD2 may overlook the second language of a shorter text.
 _SHORTEST_SENTENCE = 12
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[。؟।]|$)", re.MULTILINE)
@@ -101,6 +99,8 @@ def language_of_word(word: str, around: Language) -> Language:
 
 def _detect(text: str) -> list[Language]:
     """The commonest first. Empty if the text is too short to tell."""
+    import pycld2
+
     content = (text if text.isascii() else _REFUSED.sub(" ", text)).encode().translate(_CONTROLS)
     _, _, guesses = pycld2.detect(content, isPlainText=True)
     return list(dict.fromkeys(_BY_CODE.get(code, OTHER) for _, code, _, _ in guesses if code != "un"))

@@ -10,6 +10,7 @@ MAX_LINKS = 5_000
 ID_PREFIX = "id:"
 
 WIKILINK = re.compile(r"!?\[\[([^\[\]\n]{1,500})\]\]")
+BLOCK_REFERENCE = re.compile(r"\(\(([0-9a-f-]{36})\)\)")  # Logseq's.
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|//")
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from sharedosfs.text.links import (
+    BLOCK_REFERENCE,
     ID_PREFIX,
     MAX_LINKS,
     WIKILINK,
@@ -31,7 +32,6 @@ _TAG_CHARACTER = (
     r"\u3000-\u3004\u3008-\u303f\uff01-\uff0f\uff1a-\uff20\ufffd]"
 )
 TAG = re.compile(rf"#({_TAG_CHARACTER}{{1,200}})")
-_BLOCK_REFERENCE = re.compile(r"\(\(([0-9a-f-]{36})\)\)")
 _PAGE_AS_ADDRESS = re.compile(r"\]\((\[\[[^\[\]\n]{1,500}\]\])\)")  # Logseq's [label]([[Page]]).
 _COMMENT_MARK = re.compile(r"%%")
 _PROPERTY = re.compile(r"^ *([^\s:`\[\]()]{1,100})::(?: (.*))?$", re.MULTILINE)
@@ -98,10 +98,7 @@ def read_body(text: str, first_line: int) -> Body:
 
 
 def _may_hold_markup(text: str) -> bool:
-    has_sign = ("]" in text or ":" in text or "(" in text or "[" in text) and any(
-        sign in text for sign in _SIGNS
-    )
-    return has_sign or bool(_TAG_START.search(text))
+    return any(sign in text for sign in _SIGNS) or bool(_TAG_START.search(text))
 
 
 def _links_in(token: "Token", line: int) -> Iterator[Link]:
@@ -109,12 +106,12 @@ def _links_in(token: "Token", line: int) -> Iterator[Link]:
         yield Link(wikilink_target(token.content), line)
     elif token.type in ("link_open", "image"):
         address = str(token.attrGet("href") or token.attrGet("src") or "")
-        if reference := _BLOCK_REFERENCE.fullmatch(address):
+        if reference := BLOCK_REFERENCE.fullmatch(address):
             yield Link(ID_PREFIX + reference[1], line)
         else:
             yield Link(local_target(address), line, LinkKind.PATH)
     elif token.type == "text":
-        yield from (Link(ID_PREFIX + block, line) for block in _BLOCK_REFERENCE.findall(token.content))
+        yield from (Link(ID_PREFIX + block, line) for block in BLOCK_REFERENCE.findall(token.content))
 
 
 def _as_commonmark(text: str) -> str:

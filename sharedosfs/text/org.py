@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharedosfs.text.links import ID_PREFIX, MAX_LINKS, Link, LinkKind, is_url
+from sharedosfs.text.links import BLOCK_REFERENCE, ID_PREFIX, MAX_LINKS, Link, LinkKind, is_url
 from sharedosfs.text.markdown import TAG, Body, Property
 
 HEADING = re.compile(r"\*+[ \t]+(\S.*)")
@@ -14,7 +14,6 @@ _LITERAL_BLOCK = re.compile(r"[ \t]*#\+(begin|end)_(?:src|example|export|comment
 _LITERAL_LINE = re.compile(r"[ \t]*[#:](?: |$)")  # A comment, or fixed-width text.
 _LITERAL_SPAN = re.compile(r"(?<![^\s(])([=~])(?=\S)[^=~\n]{1,500}\1(?!\w)")
 _LINK = re.compile(r"\[\[([^\[\]\n]{1,500})\](?:\[[^\[\]\n]{0,500}\])?\]")
-_BLOCK_REFERENCE = re.compile(r"\(\(([0-9a-f-]{36})\)\)")
 _INLINE_TAG = re.compile(rf"(?<!\S)(?:#\[\[([^\[\]\n]{{1,200}})\]\]|(?!#\+){TAG.pattern})")
 
 
@@ -67,4 +66,4 @@ def _links_in(prose: str, line: int) -> Iterator[Link]:
             yield Link(address.partition("::")[0], line)
         elif not address.startswith(("*", "#", "(")) and (not is_url(address) or ": " in address):
             yield Link(address.strip(), line)
-    yield from (Link(ID_PREFIX + block, line) for block in _BLOCK_REFERENCE.findall(prose))
+    yield from (Link(ID_PREFIX + block, line) for block in BLOCK_REFERENCE.findall(prose))

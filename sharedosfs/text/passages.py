@@ -14,7 +14,7 @@ MAX_HEADING_CHARACTERS = 200
 _LONGEST_LINE = 700
 
 _HEADING = re.compile(r"(?: {0,3}|\t*- )#{1,6}[ \t]+(\S.*)")  # Logseq writes them as items.
-_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
+_FENCE = re.compile(r"(?: {0,3}|\t*[- ] )(`{3,}(?=[^`]*$)|~{3,})")
 
 
 class Layout(Enum):
@@ -62,7 +62,7 @@ def _packed(text: str, start: int, layout: Layout) -> Iterator[Passage]:
         for left, right in _pieces(line) if len(line) > _LONGEST_LINE else ((0, len(line)),):
             is_full = offset + right - first > (TARGET_CHARACTERS if has_body else 2 * _LONGEST_LINE)
             if first >= 0 and (is_full or is_page_break or (title and has_body)):
-                yield Passage(first, end, first_line, last_line, heading, page)
+                yield Passage(first, end, line=first_line, end_line=last_line, heading=heading, page=page)
                 first, has_body = -1, False
             if is_page_break:
                 page += 1
@@ -75,7 +75,7 @@ def _packed(text: str, start: int, layout: Layout) -> Iterator[Passage]:
             else:
                 has_body = True
     if first >= 0:
-        yield Passage(first, end, first_line, last_line, heading, page)
+        yield Passage(first, end, line=first_line, end_line=last_line, heading=heading, page=page)
 
 
 def _pieces(line: str) -> Iterator[tuple[int, int]]:

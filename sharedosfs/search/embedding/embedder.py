@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,11 @@ _ENGLISH_WORDS = ("between", "yesterday", "because")
 _OTHER_WORDS = ("zwischen", "también", "depuis", "после")
 
 
+class _Reading(NamedTuple):
+    text: str
+    states: Future[Array]
+
+
 class Embedder:
     """Turns passages and queries into vectors. It is thread-safe, and releases the GIL."""
 
@@ -24,7 +30,7 @@ class Embedder:
 
         self.model = model
         self.identity = identity
-        self._reading: tuple[str, Future[Array]] | None = None
+        self._reading: _Reading | None = None
         weights, vocabulary = model.files()
         self._truncation = tokenizers.Truncation(model.max_tokens)
         # Neither library's errors have a common base below Exception.
@@ -46,7 +52,7 @@ class Embedder:
         return len(tokens) == 2 and tokens != self._tokenize("a \U00010450", special=False)
 
     def check_length(self) -> None:
-        """Raises ModelError if the model cannot read as many tokens as it is set to."""
+        """Try the model on as many tokens as it is set to read, and raise ModelError if it fails."""
         try:
             self._states("a " * self.model.max_tokens)
         except Exception as error:
@@ -57,9 +63,9 @@ class Embedder:
     def read_query(self, words: Sequence[str]) -> Future[Array]:
         """Start the slow half of embedding a query, which needs no weights yet. It may be asked for ahead."""
         text, reading = self.model.query_prefix + " ".join(words), self._reading
-        if reading is None or reading[0] != text:
-            reading = self._reading = (text, HELPER.submit(self._states, text))
-        return reading[1]
+        if reading is None or reading.text != text:
+            reading = self._reading = _Reading(text, HELPER.submit(self._states, text))
+        return reading.states
 
     def query(self, states: Array, words: Sequence[str], weights: Sequence[float]) -> NDArray[np.float64]:
         """A unit vector in which each word counts by its weight, if the model's pooling allows."""

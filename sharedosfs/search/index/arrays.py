@@ -11,9 +11,9 @@ import os
 import struct
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,13 +27,29 @@ _PREFIX = struct.Struct("<II")
 _BLOCK = 2**18
 
 
+class _Placing(NamedTuple):
+    """An array's entry in the header."""
+
+    kind: str
+    shape: Sequence[int]
+    offset: int
+    checksum: int
+
+
+class Located(NamedTuple):
+    among_wanted: Array
+    among_ordered: Array
+
+
 def write_arrays(path: Path, arrays: Arrays) -> None:
     contents = {
         name: np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for name, array in arrays.items()
     }
     layout, offset = {}, 0
     for name, content in contents.items():
-        layout[name] = (arrays[name].dtype.str, arrays[name].shape, offset, zlib.crc32(content))
+        layout[name] = _Placing(
+            arrays[name].dtype.str, arrays[name].shape, offset=offset, checksum=zlib.crc32(content)
+        )
         offset = _aligned(offset + len(content))
     header = json.dumps(layout).encode()
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
@@ -59,23 +75,23 @@ class ArrayFile(Mapping[str, Array]):
         header = self._map[_PREFIX.size : _PREFIX.size + min(length, 65536)]
         if not header or zlib.crc32(header) != checksum:
             raise DamagedIndexError(path)
-        self._layout: dict[str, tuple[str, list[int], int, int]] = json.loads(header)
+        self._layout = {name: _Placing(*fields) for name, fields in json.loads(header).items()}
         self._start = _aligned(_PREFIX.size + length)
 
     def __getitem__(self, name: str) -> Array:
         if (array := self._checked.get(name)) is None:
-            kind, shape, offset, expected = self._layout[name]
-            offset += self._start
-            size = math.prod(shape) * np.dtype(kind).itemsize
+            placing = self._layout[name]
+            offset = self._start + placing.offset
+            size = math.prod(placing.shape) * np.dtype(placing.kind).itemsize
             content = memoryview(self._map)[offset : offset + size]
             checksum = 0
             for start in range(0, size, _BLOCK):
                 checksum = zlib.crc32(
                     os.pread(self._descriptor, min(_BLOCK, size - start), offset + start), checksum
                 )
-            if checksum != expected or len(content) != size:
+            if checksum != placing.checksum or len(content) != size:
                 raise DamagedIndexError(self.path)
-            array = self._checked[name] = np.frombuffer(content, kind).reshape(shape)
+            array = self._checked[name] = np.frombuffer(content, placing.kind).reshape(placing.shape)
         return array
 
     def __iter__(self) -> Iterator[str]:
@@ -87,7 +103,7 @@ class ArrayFile(Mapping[str, Array]):
     def read(self, name: str, start: int, end: int) -> bytes:
         """A few bytes of an array. Touching them through the map would bring in all their neighbours."""
         return os.pread(
-            self._descriptor, len(self[name][start:end]), self._start + self._layout[name][2] + start
+            self._descriptor, len(self[name][start:end]), self._start + self._layout[name].offset + start
         )
 
     def release_pages(self) -> None:
@@ -108,22 +124,22 @@ def offsets(lengths: Array | list[int]) -> Array:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 
 
-def locate(ordered: Array, wanted: Array) -> tuple[Array, Array]:
+def locate(ordered: Array, wanted: Array) -> Located:
     """The indexes in `wanted` of the values that sorted `ordered` holds, and their indexes in `ordered`."""
     if not len(ordered):
-        return np.empty(0, np.int64), np.empty(0, np.int64)
+        return Located(np.empty(0, np.int64), np.empty(0, np.int64))
     places = np.searchsorted(ordered, wanted)
     found = np.flatnonzero(ordered.take(places, mode="clip") == wanted)
-    return found, places[found]
+    return Located(among_wanted=found, among_ordered=places[found])
 
 
-def locate_few(ordered: Array, hashes: Array) -> tuple[Array, Array]:
+def locate_few(ordered: Array, hashes: Array) -> Located:
     """`locate`, where few of many hashes will be found: most are ruled out by one byte."""
     is_possible = np.zeros(256, bool)
     is_possible[ordered.view(np.uint8)[1::8]] = True
     possible = np.flatnonzero(is_possible.take(hashes.view(np.uint8)[1::8]))
     found, places = locate(ordered, hashes.take(possible))
-    return possible.take(found), places
+    return Located(among_wanted=possible.take(found), among_ordered=places)
 
 
 def _aligned(size: int) -> int:

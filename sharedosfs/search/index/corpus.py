@@ -14,7 +14,7 @@ import numpy as np
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array, locate, offsets, spans
 from sharedosfs.search.index.record import FILE_ROW, Facts
-from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.segment import Postings, Segment
 from sharedosfs.search.index.vectors import VectorPart
 from sharedosfs.text.languages import ENGLISH, LANGUAGES, Language
 
@@ -24,11 +24,6 @@ Forms = tuple[int, ...]
 Phrase = tuple[Forms, ...]
 
 _CACHED_FREQUENCIES = 10_000
-
-
-class Postings(NamedTuple):
-    passages: Array  # Sorted.
-    counts: Array  # How often each holds what was looked up.
 
 
 class Placement(NamedTuple):
@@ -73,8 +68,9 @@ class Share:
     def frequency(self, term: int) -> int:
         if (number := self.segment.term_number(term)) is None:
             return 0
-        passages, counts = self.segment.postings(number)
-        return len(passages if self.is_whole else self.keep(passages, counts)[0])
+        return len(
+            (self.segment.postings(number) if self.is_whole else self._postings_of_any([number])).passages
+        )
 
     def postings(self, phrase: Phrase) -> Postings | None:
         places = [
@@ -86,7 +82,7 @@ class Share:
         if len(places) == 1:
             return self._postings_of_any(places[0])
         # Look around each place where the phrase's rarest word stands.
-        sizes = [sum(len(self.segment.postings(number)[0]) for number in numbers) for numbers in places]
+        sizes = [sum(len(self.segment.postings(number).passages) for number in numbers) for numbers in places]
         anchor = sizes.index(min(sizes))
         holders = self._postings_of_any(places[anchor]).passages
         tokens = self.segment.keyword["tokens"]
@@ -110,7 +106,7 @@ class Share:
 
 class Corpus:
     def __init__(self, keys: Array, segments: Iterable[Segment]) -> None:
-        """`keys` is sorted. Those that no segment holds end up in `missing`."""
+        """Gather the files with some sorted keys. Those that no segment holds end up in `missing`."""
         self.shares: list[Share] = []
         unclaimed = np.ones(len(keys), bool)
         for segment in segments:
@@ -143,7 +139,7 @@ class Corpus:
 
     @cached_property
     def is_english(self) -> Array:
-        """For each passage."""
+        """Whether each passage is mostly in English."""
         numbers = _join(share.segment.passage_rows["language"][share.passages] for share in self.shares)
         is_english: Array = numbers == LANGUAGES.index(ENGLISH)
         return is_english
@@ -202,7 +198,7 @@ class Corpus:
 
     def terms_present(self, terms: Array) -> list[int]:
         """Those of many terms that some passage holds."""
-        indexed = _join(locate(share.segment.keyword["terms"], terms)[0] for share in self.shares)
+        indexed = _join(locate(share.segment.keyword["terms"], terms).among_wanted for share in self.shares)
         return [term for term in terms[np.unique(indexed)].tolist() if self.frequency(term)]
 
     def best_neighbours(self, scores: Array) -> Array:
@@ -229,7 +225,8 @@ class Corpus:
 
     def passage_text(self, passage: int) -> str:
         segment, number = self.passage(passage)
-        return segment.passage_text(self.file(self.file_of.item(passage))[1], number)
+        _, file = self.file(self.file_of.item(passage))
+        return segment.passage_text(file, number)
 
     def passages_of(self, files: Array) -> Array:
         return spans(self.first_passage[files], self.first_passage[files + 1] - self.first_passage[files])
@@ -247,7 +244,8 @@ class Corpus:
     def files_labelled(self, label: int) -> Array:
         numbered = zip(self.shares, self._first_files, strict=False)
         return _join(
-            locate(share.files, share.segment.files_labelled(label))[1] + first for share, first in numbered
+            locate(share.files, share.segment.files_labelled(label)).among_ordered + first
+            for share, first in numbered
         )
 
     def terms(self, passages: Array) -> tuple[Array, Array]:

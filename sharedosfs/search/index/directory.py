@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sharedosfs.errors import Busy
 
@@ -40,6 +41,11 @@ class Manifest:
     def files(self) -> set[str]:
         twins = {f"{kind}/{name}" for name in self.segments for kind in ("keyword", "graph")}
         return twins | {f"vector/{part}" for parts in self.segments.values() for part in parts}
+
+
+class Publication(NamedTuple):
+    folder: Path
+    manifest: Manifest
 
 
 @contextmanager
@@ -79,7 +85,7 @@ class IndexDirectory(ABC):
         self.top = state / self.role
         self.lock_path = state / f"{self.role}.lock"
 
-    def read(self) -> tuple[Path, Manifest]:
+    def read(self) -> Publication:
         """The published folder and its manifest, which is empty if missing, damaged or outdated."""
         while True:
             folder = self._published()
@@ -88,11 +94,11 @@ class IndexDirectory(ABC):
                 if manifest.format == FORMAT and all(
                     name.partition("/")[2].isalnum() for name in manifest.files()
                 ):
-                    return folder, manifest
+                    return Publication(folder, manifest)
             except (OSError, ValueError, TypeError, AttributeError):
                 if folder != self._published():
                     continue
-            return folder, Manifest()
+            return Publication(folder, Manifest())
 
     def new_file(self, kind: str, name: str = "") -> Path:
         """Where to write a file that the next manifest will name."""

@@ -10,7 +10,10 @@ from sharedosfs.search.index.directory import DamagedIndexError, IndexDirectory,
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart
 
-_Stamp = tuple[int, int, int]
+
+class _Opened(NamedTuple):
+    stamp: object  # Changes when the file does.
+    file: ArrayFile | None  # None if it is damaged.
 
 
 class PublishedIndex(NamedTuple):
@@ -30,42 +33,43 @@ class IndexReader:
 
     def __init__(self, directory: IndexDirectory) -> None:
         self.directory = directory
-        self._files: dict[str, tuple[_Stamp, ArrayFile | None]] = {}
+        self._files: dict[str, _Opened] = {}
         self._segments: dict[str, Segment] = {}
         self._parts: dict[str, VectorPart] = {}
 
     def published(self) -> PublishedIndex:
         while True:
-            manifest = self.directory.read()
-            published = self._open(*manifest)
-            if published.is_whole or self.directory.read() == manifest:
+            found = self.directory.read()
+            published = self._open(found.folder, found.manifest)
+            if published.is_whole or self.directory.read() == found:
                 return published
 
     def verify(self) -> list[Path]:
         """Test every checksum. Returns the files that are damaged or missing."""
         self.published()
-        for _, file in list(self._files.values()):
+        for opened in list(self._files.values()):
             try:
-                dict(file or {})
+                dict(opened.file or {})
             except DamagedIndexError as error:
                 self.discard(error)
         folder, manifest = self.directory.read()
         if self._open(folder, manifest).is_whole or self.directory.read() != (folder, manifest):
             return []
-        return sorted(folder / name for name in manifest.files() if not self._files.get(name, (0, None))[1])
+        sound = {name for name, opened in self._files.items() if opened.file}
+        return sorted(folder / name for name in manifest.files() - sound)
 
     def discard(self, error: DamagedIndexError) -> None:
         """Stop using a damaged file, and delete it, which tells the builder to make it again."""
         name = f"{error.path.parent.name}/{error.path.name}"
         if name in self._files:
-            self._files[name] = (self._files[name][0], None)
+            self._files[name] = self._files[name]._replace(file=None)
             with suppress(OSError):
-                (self.directory.read()[0] / name).unlink()
+                (self.directory.read().folder / name).unlink()
 
     def release_pages(self) -> None:
-        for _, file in self._files.values():
-            if file:
-                file.release_pages()
+        for opened in self._files.values():
+            if opened.file:
+                opened.file.release_pages()
 
     def _open(self, folder: Path, manifest: Manifest) -> PublishedIndex:
         names = manifest.files()
@@ -76,7 +80,8 @@ class IndexReader:
                 parts[segment] = [part for each in part_names if (part := self._part(folder, each))]
         self._segments = {segment.name: segment for segment in parts}
         self._parts = {part.name: part for each in parts.values() for part in each}
-        return PublishedIndex(parts, manifest.model, 2 * len(self._segments) + len(self._parts) == len(names))
+        is_whole = 2 * len(self._segments) + len(self._parts) == len(names)
+        return PublishedIndex(parts, model=manifest.model, is_whole=is_whole)
 
     def _segment(self, folder: Path, name: str) -> Segment | None:
         keyword, graph = self._file(folder, f"keyword/{name}"), self._file(folder, f"graph/{name}")
@@ -108,12 +113,12 @@ class IndexReader:
         try:
             status = os.stat(f"{folder}/{name}")
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
-            if name not in self._files or self._files[name][0] != stamp:
-                self._files[name] = (stamp, None)
-                self._files[name] = (stamp, ArrayFile(folder / name))
+            if name not in self._files or self._files[name].stamp != stamp:
+                self._files[name] = _Opened(stamp, file=None)
+                self._files[name] = _Opened(stamp, ArrayFile(folder / name))
         except OSError:
             self._files.pop(name, None)
             return None
         except DamagedIndexError as error:
             self.discard(error)
-        return self._files[name][1]
+        return self._files[name].file

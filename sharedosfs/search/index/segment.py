@@ -6,6 +6,7 @@ who may see it: a reader uses only the files whose keys it took from the catalog
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import msgpack
 import numpy as np
@@ -14,6 +15,11 @@ from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets
 from sharedosfs.search.index.record import FILE_ROW, PASSAGE_ROW, Facts, PassageRow, Record
 from sharedosfs.text.document import text_to_embed
 from sharedosfs.text.links import Link, LinkKind
+
+
+class Postings(NamedTuple):
+    passages: Array  # Sorted.
+    counts: Array  # How often each holds what was looked up.
 
 
 class Segment:
@@ -59,7 +65,7 @@ class Segment:
 
     @cached_property
     def token_counts(self) -> Array:
-        """For each file."""
+        """How many terms each file has."""
         return np.diff(self.keyword["first_token"][self.first_passage])
 
     def record(self, file: int) -> Record:
@@ -121,10 +127,11 @@ class Segment:
         number = int(terms.searchsorted(np.uint64(term)))
         return number if number < len(terms) and terms.item(number) == term else None
 
-    def postings(self, number: int) -> tuple[Array, Array]:
-        """The passages that hold a term, in order, and how often each does."""
+    def postings(self, number: int) -> Postings:
         start, end = self.keyword["first_posting"][number : number + 2].tolist()
-        return self.keyword["posting_passages"][start:end], self.keyword["posting_counts"][start:end]
+        return Postings(
+            self.keyword["posting_passages"][start:end], self.keyword["posting_counts"][start:end]
+        )
 
 
 def _postings(stream: Array, lengths: Array) -> dict[str, Array]:

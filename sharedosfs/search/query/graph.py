@@ -62,6 +62,8 @@ def support(corpus: Corpus, files: Sequence[int]) -> Array:
 
 
 class Graph:
+    """The links of one corpus, followed forwards and backwards."""
+
     def __init__(self, corpus: Corpus, vault_of: Callable[[StorePath], Vault]) -> None:
         self.corpus = corpus
         self.resolver = Resolver(self._named, vault_of)

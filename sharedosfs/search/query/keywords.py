@@ -101,7 +101,7 @@ class Keywords:
 
 def tells_when(terms: Array, owners: Array, count: int) -> Array:
     """For each of `count` passages: does it name a time?"""
-    tells: Array = np.bincount(owners[locate_few(_TIME_TERMS, terms)[0]], minlength=count) > 0
+    tells: Array = np.bincount(owners[locate_few(_TIME_TERMS, terms).among_wanted], minlength=count) > 0
     return tells
 
 

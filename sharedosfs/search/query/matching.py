@@ -61,7 +61,7 @@ class Pattern:
             for _ in range(after):
                 last = text.find(b"\n", last) + 1 or last
             above, below = text[first:start].splitlines(), text[end:last].splitlines()
-            yield Line(number, found - start, text[start : end - 1], above, below)
+            yield Line(number, column=found - start, text=text[start : end - 1], before=above, after=below)
 
 
 def candidates(corpus: "Corpus", pattern: Pattern) -> Iterator[int]:

@@ -60,7 +60,7 @@ class Meanings:
         # Many models crowd their cosines near 1.
         spread = (1 - UNRELATED) / (1 - unrelated)
         # A query on a subject of its own is far from everything, the one note on that subject included.
-        lift = max(_USUAL - (1 - (1 - usual) * spread), 0) * confidence
+        lift = min(max(_USUAL - (1 - (1 - usual) * spread), 0), UNRELATED / 2) * confidence
         closeness *= spread
         closeness += 1 - (1 - common) * spread + lift
         return closeness

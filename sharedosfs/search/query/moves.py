@@ -18,6 +18,8 @@ class BrokenLink(NamedTuple):
 
 
 class PlannedMove:
+    """Resolves links both as they are, and as they would be once `source` stands at `target`."""
+
     def __init__(self, graph: Graph, files: set[int], source: StorePath, target: StorePath) -> None:
         """`files` are those of the graph that lie at or below `source`."""
         self._graph, self._files, self._source, self._target = graph, files, source, target

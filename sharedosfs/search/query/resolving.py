@@ -39,6 +39,8 @@ def vault_around(catalog: Catalog, folder: StorePath) -> Vault:
 
 
 class Resolver:
+    """Resolves links among one set of files."""
+
     def __init__(
         self, named: Callable[[str], Iterable[StorePath]], vault_of: Callable[[StorePath], Vault]
     ) -> None:
@@ -55,7 +57,8 @@ class Resolver:
             if (fit := _fit(path, folder, vault, link))
         }
         if link.kind == LinkKind.NAME or "/" not in link.target:
-            for name in names_sought(link) - ({note_name(link.target)} if "/" in link.target else set()):
+            # An alias must be the whole of a target with a slash, and not only its end.
+            for name in {link.target} if "/" in link.target else names_sought(link):
                 others = (path for path in self.named(name) if not _has_name(path, name))
                 fits = dict.fromkeys(others, _Fit.ALIAS) | fits
 
@@ -78,10 +81,8 @@ class Resolver:
         """Whether a link spells out the way to a file, for a program that does not search by name."""
         vault = self.vault_of(source[:-1])
         is_searched_for = vault.is_obsidian and link.kind == LinkKind.PATH and "/" not in link.target
-        return not is_searched_for and _fit(path, source[:-1], vault, link) in (
-            _Fit.FIRST_PLACE,
-            _Fit.SECOND_PLACE,
-        )
+        fit = _fit(path, source[:-1], vault, link)
+        return not is_searched_for and fit in (_Fit.FIRST_PLACE, _Fit.SECOND_PLACE)
 
 
 def _fit(path: StorePath, folder: StorePath, vault: Vault, link: Link) -> _Fit | None:

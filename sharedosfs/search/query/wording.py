@@ -22,12 +22,14 @@ _QUESTION = re.compile(r"\S+\s.*[?؟？]\s*$", re.DOTALL)
 
 
 class Wording:
+    """What one query looks up in one corpus."""
+
     def __init__(self, corpus: Corpus, query: Query, is_common: Callable[[str], bool]) -> None:
         """`is_common` tells a well-known word, which is no typo even if no file holds it."""
         self._corpus = corpus
         typed = list(dict.fromkeys(words for chunk in query.text.split() for words in words_of(chunk)))
         single = [words[0] for words in typed if len(words) == 1][: 2 * MAX_WORDS]
-        self.language = self._language_of(single)
+        self.language = self._language_of([words[0] for words in typed[: 2 * MAX_WORDS]])
         exact = {word for words in query.wanted.phrases for word in words}
         self._corrections = self._correct([word for word in single if word not in exact], is_common)
         #: The query's text as it is searched for.
