@@ -116,3 +116,9 @@ def test_every_language_has_a_stemmer_and_a_code_that_the_detector_gives():
 def test_any_text_has_stretches_in_order(pieces):
     starts = [stretch.start for stretch in stretches_of(" ".join(pieces))]
     assert starts[0] == 0 and starts == sorted(set(starts))
+
+
+def test_a_compound_that_no_note_has_finds_its_parts(notes):
+    notes.put({"Wiki/1.md": "Wir fahren im Juli in den Urlaub an die Küste.", "Wiki/2.md": GERMAN})
+    assert notes.paths("Sommerurlaub") == ["Wiki/1.md"]
+    assert notes.paths('"Sommerurlaub"') == []

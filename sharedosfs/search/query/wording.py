@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import product
+from itertools import islice, product
 from math import prod
 
 from sharedosfs.search.index.corpus import Corpus, Forms, Phrase
@@ -15,7 +15,8 @@ from sharedosfs.text.languages import ENGLISH, Language, language_of_word
 MAX_WORDS = 64
 _MAX_CORRECTED = 4
 _MAX_SPELLINGS = 256
-_LONGEST_WORD = 60
+_LONGEST_WORD = 40
+_SHORTEST_PART = 5
 #: What a word counts for if it is only a guess, or is on a stop list too sweeping to be obeyed.
 _DOUBTFUL = 0.5
 _QUESTION = re.compile(r"\S+\s.*[?؟？]\s*$", re.DOTALL)
@@ -31,7 +32,8 @@ class Wording:
         single = [words[0] for words in typed if len(words) == 1][: 2 * MAX_WORDS]
         self.language = self._language_of([words[0] for words in typed[: 2 * MAX_WORDS]])
         exact = {word for words in query.wanted.phrases for word in words}
-        self._corrections = self._correct([word for word in single if word not in exact], is_common)
+        absent = self._longest_absent([word for word in single if word not in exact], is_common)
+        self._corrections = {word: meant for word in absent if (meant := correct(corpus, word))}
         #: The query's text as it is searched for.
         self.text = " ".join(map(self._corrected, query.text.split())) if self._corrections else query.text
         self.required = list(map(self.phrase, query.wanted.phrases))
@@ -46,6 +48,10 @@ class Wording:
         #: What is matched by keyword, in order, each with how much it counts.
         self.words = {self.phrase(words): self._weight(words) for words in (telling or typed)[:MAX_WORDS]}
         self.words |= dict.fromkeys(self.required, 1.0)
+        if self.language is not ENGLISH or ENGLISH not in corpus.languages:
+            for word in (word for word in absent if word not in self._corrections):
+                for part in self._parts_present(word):
+                    self.words.setdefault(self.phrase((part,)), _DOUBTFUL)
 
     def phrase(self, words: Words) -> Phrase:
         return tuple(self._forms(self._corrections.get(word, word)) for word in words)
@@ -90,15 +96,22 @@ class Wording:
             ),
         )
 
-    def _correct(self, words: Sequence[str], is_common: Callable[[str], bool]) -> dict[str, str]:
+    def _longest_absent(self, words: Sequence[str], is_common: Callable[[str], bool]) -> list[str]:
         stop_list = _stop_list(self.language)
         absent = [
             word
             for word in words
             if not (is_stop_word(word) or word in stop_list or self._is_present(word) or is_common(word))
         ]
-        longest = sorted(absent, key=len, reverse=True)[:_MAX_CORRECTED]
-        return {word: meant for word in longest if (meant := correct(self._corpus, word))}
+        return sorted(absent, key=len, reverse=True)[:_MAX_CORRECTED]
+
+    def _parts_present(self, word: str) -> list[str]:
+        """A word's longest start and end that the corpus holds: halves of a compound, or a missed stem."""
+        if not word.isalpha() or len(word) > _LONGEST_WORD:
+            return []
+        lengths = range(len(word) - 1, _SHORTEST_PART - 1, -1)
+        starts, ends = (word[:length] for length in lengths), (word[-length:] for length in lengths)
+        return [part for parts in (starts, ends) for part in islice(filter(self._is_present, parts), 1)]
 
 
 @cache
