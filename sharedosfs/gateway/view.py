@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, NoReturn
 
-from sharedosfs.gateway import content, waiting
+from sharedosfs.gateway import content, lookup, waiting
 from sharedosfs.gateway.audit_buffer import Outcome
 from sharedosfs.gateway.commit.claims import claims_near
 from sharedosfs.gateway.lookup import as_file
@@ -113,7 +113,11 @@ class View:
     def require_visible(self, path: StorePath) -> None:
         """Refuse, and log, the lookup of a path that the actor may not know of."""
         session = self._session
-        if not session.refresh().at(path).visible:
+        access = session.refresh()
+        # An outside edit may have taken the tag away.
+        if not access.at(path).visible and access.may_hide_by_content(path):
+            lookup.find(session, path)
+        if not session.access.at(path).visible:
             session.audit.add_refused_lookup(path)
             raise session.not_there(path)
 

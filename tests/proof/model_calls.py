@@ -1,6 +1,6 @@
 """What each call must give, by the manual. `real_calls.py` makes the same calls on real mounts."""
 
-from tests.proof.model_grants import EVERY_ACTION, Grant, parent, within
+from tests.proof.model_grants import EVERY_ACTION, Grant, Rule, has_tag, moved, parent, within
 from tests.proof.model_state import (
     EXTERNAL,
     GUARDS,
@@ -68,7 +68,7 @@ class Model(Upkeep):
         named = self.grants.named_in(actor, path)
         if named and not self.may(actor, "list", path):
             self.events.append((actor, "optional", "list", path, None))
-            return names & named
+            return {name for name in names & named if self.grants.resolves(actor, f"{path}/{name}")}
         self.authorize(actor, "list", path)
         return {name for name in names if self.grants.resolves(actor, f"{path}/{name}")}
 
@@ -89,6 +89,17 @@ class Model(Upkeep):
         """A name that was renamed to a hidden file may have been its draft: see test_hidden_past.py."""
         later = [new for path in paths for new in self.renamed_to.get(path, ())]
         only_if(all(self.may(actor, "read", new) for new in later))
+        # Under a tag, the past of a name goes with the notes that have had it: see tests/rules.
+        only_if(not self._is_under_a_tag(actor) or self.vacated.isdisjoint(paths))
+
+    def _is_under_a_tag(self, actor):
+        return any(rule.is_of_tag for grant in self.grants.of(actor) for rule in grant.binding_rules)
+
+    def _is_withheld(self, actor, revision):
+        """A revision that had the tag stays hidden after the tag has gone."""
+        reading = self.grants.allowing(actor, "read", revision.path)
+        is_bound = all(any(rule.is_of_tag for rule in grant.binding_rules) for grant in reading)
+        return is_bound and has_tag(revision.path, revision.content)
 
     def read_revision(self, actor, path, number):
         revision = self.history.get((path, number))
@@ -99,7 +110,12 @@ class Model(Upkeep):
             self.deny(actor, "read", path, errno="ENOENT")
         self.require(actor, "read", path)
         self.require(actor, "snapshot:list", path)
-        if revision is None or revision.content is None or revision.kept is Kept.NO:
+        if (
+            revision is None
+            or revision.content is None
+            or revision.kept is Kept.NO
+            or self._is_withheld(actor, revision)
+        ):
             raise Refused("ENOENT")
         self.authorize(actor, "read snapshot:list", path)
         return revision.content
@@ -212,7 +228,12 @@ class Model(Upkeep):
     def rmdir(self, actor, path):
         only_if(not any(within(each, path) for each in self.drafts))
         self.walk_into(actor, path)
-        self.authorize(actor, "delete", path, whole=not self.grants.lists_everything(actor, path))
+        self.authorize(
+            actor,
+            "delete",
+            path,
+            whole=None if self.grants.lists_everything(actor, path) else self.subtree(path),
+        )
         if len(self.subtree(path)) > 1:
             raise Refused("ENOTEMPTY")
         self.remove(actor, path)
@@ -221,6 +242,7 @@ class Model(Upkeep):
         only_if(not within(source, target) and not within(target, source))
         only_if(not any(within(each, target) for each in self.drafts) or self.is_file(target))
         self.leave_own_drafts_alone(actor, source, target)
+        self.leave_guesses_alone(source, target)
         self.walk_into(actor, parent(source))
         self.walk_into(actor, parent(target))
         if not self.look_up(actor, source):
@@ -232,7 +254,15 @@ class Model(Upkeep):
         stale = replaces and not whole and self.is_stale(actor, target)
         only_if(not stale or self.entries[source].content != self.entries[target].content)
         needs = [("read", source), ("delete", source), ("replace" if replaces else "create", target)]
-        choices = [self.require(actor, *need, whole) for need in needs]
+        choices = [
+            self.require(
+                actor,
+                action,
+                path,
+                [moved(each, source, path) for each in self.subtree(source)] if whole else None,
+            )
+            for action, path in needs
+        ]
         shared = [grant for grant in choices[0] if all(grant in others for others in choices)]
         if not shared:
             self.deny(actor, *needs[-1], errno="EACCES" if replaces else "EXDEV")
@@ -348,7 +378,7 @@ class Model(Upkeep):
         self.walk_into(actor, folder)
         if not self.may(actor, "snapshot:create", folder):
             self.require(actor, "snapshot:list", folder)
-        self.authorize(actor, "snapshot:create", folder, whole=True)
+        self.authorize(actor, "snapshot:create", folder, whole=self.subtree(folder))
         self.snapshots[folder, label] = {
             path: self.current_revision(path) for path in self.subtree(folder) if not self.lacks_history(path)
         }
@@ -364,7 +394,7 @@ class Model(Upkeep):
             self.may(actor, "snapshot:list", each) for each in between
         ):
             return OneOf(["ENOENT", "EACCES"])
-        if held[path].kept is Kept.NO:
+        if held[path].kept is Kept.NO or self._is_withheld(actor, held[path]):
             self.events.append((actor, "optional", "read", path, None))
             raise Refused("ENOENT")
         self.authorize(actor, "read snapshot:list", path)
@@ -378,7 +408,13 @@ class Model(Upkeep):
         self._leave_hidden_pasts_alone(actor, *held)
         only_if(all(revision.kept is not Kept.PERHAPS for revision in held.values()))
         spared = {
-            path for path in {*held, *self.subtree(folder)} if self._restore_spares(path, held.get(path))
+            path
+            for path in {*held, *self.subtree(folder)}
+            if self._restore_spares(path, held.get(path))
+            or not all(
+                self.may(actor, action, path) for action in ("read", "snapshot:list", "snapshot:restore")
+            )
+            or (path in held and self._is_withheld(actor, held[path]))
         }
         wanted = {path: revision for path, revision in held.items() if path not in spared}
         staying = {
@@ -389,7 +425,7 @@ class Model(Upkeep):
         # What is spared may stand in the way of what is wanted, or be the missing folder of it.
         only_if(all(self._is_of_kind(path, held[path]) for path in staying & held.keys()))
         only_if(all(parent(path) in {*wanted, *staying} for path in wanted.keys() - {folder}))
-        self.authorize(actor, "read snapshot:list snapshot:restore", folder, whole=True)
+        self.authorize(actor, "read snapshot:list snapshot:restore", folder, whole=[])
         for path in self.subtree(folder):
             if path not in staying and not (path in wanted and self._is_of_kind(path, wanted[path])):
                 self.remove(None, path)
@@ -412,7 +448,16 @@ class Model(Upkeep):
 
     def grant(self, label, actor, path, actions, exact, excluded, delegable, source):
         only_if(label not in self.grants and (source is None or source in self.grants))
-        grant = Grant(label, actor, path, {*actions.split(",")}, exact, list(excluded), delegable)
+        grant = Grant(
+            label,
+            actor,
+            path,
+            {*actions.split(",")},
+            exact,
+            list(excluded),
+            delegable,
+            rules=self.grants.rules,
+        )
         if source is not None:
             grant.parent = self.grants[source]
             if not grant.parent.can_derive(grant):
@@ -426,6 +471,29 @@ class Model(Upkeep):
         self.grants[label].revoked = True
         self.note_lapses()
         self.events.append((OWNER, "changed", "grant.revoked", self.grants[label].path, label))
+
+    def hide(self, label, path, only, unless):
+        """Without a path, the notes that have the tag."""
+        rule = Rule(path, {path} if path else set(), only, unless)
+        only_if(label not in self.grants.rules and set(only).isdisjoint(unless))
+        for (name, number), revision in self.history.items() if not path else ():
+            is_last = number == self.last_revision[name]
+            if has_tag(name, revision.content):
+                # Once its content has gone, the store cannot know what a deleted note's last revision had.
+                only_if(name in self.entries or self.history[name, self.last_revision[name]].kept is Kept.YES)
+                rule.paths |= {name} if is_last else set()
+        # The store would return the rule that it has.
+        only_if(
+            not any(
+                (each.first_path, each.only, each.unless) == (path, only, unless)
+                for each in self.grants.rules.values()
+            )
+        )
+        self.grants.rules[label] = rule
+
+    def remove_rule(self, label):
+        only_if(label in self.grants.rules)
+        del self.grants.rules[label]
 
     def owner_writes(self, path, content):
         self.check_free_to_change(path, content)

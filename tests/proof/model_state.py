@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from tests.proof.model_grants import Grants, moved, parent, within
+from tests.proof.model_grants import Grants, has_tag, moved, parent, within
 
 OWNER, EXTERNAL = "human:owner", "service:external"
 GUARDS = {"human:ada": "stale", "agent:bob": "strict", "agent:cy": "off"}
@@ -127,6 +127,8 @@ class State:
         self.brought_back = []
         #: For a path, the others that its files have been renamed to.
         self.renamed_to = {}
+        #: The paths that have lost a file, by a deletion or a rename.
+        self.vacated = set()
         #: A cached name of a deleted file goes along when its folder is renamed.
         self._carried_names = set()
         #: By folder and label: the revision of each path.
@@ -164,10 +166,13 @@ class State:
     def folders(self):
         return {path for path, entry in self.entries.items() if entry.life is None}
 
+    def hidden_by_rules(self):
+        return {(label, path) for label, rule in self.grants.rules.items() for path in rule.paths}
+
     def subtree(self, top):
         return sorted(path for path in self.entries if within(path, top))
 
-    def may(self, actor, action, path, whole=False):
+    def may(self, actor, action, path, whole=None):
         return bool(self.grants.allowing(actor, action, path, whole))
 
     def own_draft(self, actor, path):
@@ -211,7 +216,7 @@ class State:
         if self.is_folder(path):
             raise Refused("EISDIR")
 
-    def require(self, actor, action, path, whole=False):
+    def require(self, actor, action, path, whole=None):
         """The grants that allow it. A denial is logged."""
         return self.grants.allowing(actor, action, path, whole) or self.deny(actor, action, path)
 
@@ -222,7 +227,7 @@ class State:
     def allow(self, actor, action, path, grant):
         self.events.append((actor, "allowed", action, path, grant.label))
 
-    def authorize(self, actor, actions, path, whole=False):
+    def authorize(self, actor, actions, path, whole=None):
         """The oldest grant that fits is the one that is logged."""
         chosen = [(action, self.require(actor, action, path, whole)[0]) for action in actions.split()]
         for action, grant in chosen:
@@ -272,6 +277,7 @@ class State:
         self.history[path, entry.revision] = Revision(
             path, entry.revision, entry.identity, entry.content, kept
         )
+        self.grants.note_revision(path, entry.content)
         if before and not before.has_history and has_history:
             self.history[path, before.revision].kept = Kept.PERHAPS
         for mount in self.mounts.values():
@@ -315,6 +321,7 @@ class State:
 
     def remove(self, actor, path):
         del self.entries[path]
+        self.vacated.add(path)
         self.loosen(path)
         if actor in self.mounts:
             self.mounts[actor].fresh.pop(path, None)
@@ -368,7 +375,20 @@ class State:
         only_if(self.is_folder(parent(path)) and path not in self.drafts)
         only_if(path not in self.entries or (content is not None and self.is_file(path)))
 
+    def leave_guesses_alone(self, source, target):
+        """A tagged note that gets a name that is no note's stays hidden by a guess: see tests/rules."""
+        only_if(
+            not self.is_file(source)
+            or target.endswith(".md")
+            or not has_tag(source, self.entries[source].content)
+        )
+
     def check_outside_rename(self, source, target):
+        self.leave_guesses_alone(source, target)
+        # So does whatever is taken out of a hidden folder.
+        only_if(
+            not any(within(parent(source).lower(), each.lower()) for each in self.grants.hidden_folders())
+        )
         only_if(source in self.entries and not within(target, source))
         self.check_free_to_change(target, None)
         only_if(not any(within(each, source) for each in self.drafts))

@@ -52,7 +52,7 @@ class Trial:
             self._check_recovery_and_audit()
         self.steps.append((call, *_respelled(arguments, self.top, TOP)))
         self.model.events.clear()
-        folders = self.model.folders()
+        folders, hidden = self.model.folders(), self.model.hidden_by_rules()
         if call in _BY_NAME_ALONE and self.model.holds_replaced_file(arguments[0]):
             self._settle()
             self.real.wait_for_names_to_drop()
@@ -63,11 +63,15 @@ class Trial:
         except Unspecified:
             self.steps.pop()
             return False
+        if self.model.grants.rules:
+            self.model.note_lapses()
         self._foreseen.update(self.model.events)
         found = outcome(getattr(self.real, call), *arguments)
         compare(self.steps[-1], found, expected)
         self._check_upkeep(call)
-        if folders != self.model.folders():
+        if hidden != self.model.hidden_by_rules():
+            self._settle()
+        if (folders, hidden) != (self.model.folders(), self.model.hidden_by_rules()):
             self.real.wait_for_names_to_drop()
         self.results[call, found if isinstance(found, str) else "ok"] += 1
         return True

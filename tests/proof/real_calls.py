@@ -7,7 +7,7 @@ import shutil
 import stat
 from contextlib import ExitStack, closing, suppress
 
-from sharedosfs.admin import copying, fsck, granting, indexing, maintenance
+from sharedosfs.admin import copying, fsck, granting, indexing, maintenance, review, rules
 from sharedosfs.errors import Denied, InvalidInput
 from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import writing
@@ -16,7 +16,9 @@ from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.store import Store
 from tests.postgres_server import new_database
 from tests.proof.model_calls import temporary_name
+from tests.proof.model_grants import TAG
 from tests.proof.model_state import GUARDS
+from tests.rules.vault import hide
 from tests.world import World
 
 _OPENS = {
@@ -46,7 +48,7 @@ class Real:
         self._current_world = ExitStack()
         self._mounts, self._descriptors = {}, {}
         self.backup = None
-        self.grant_ids = {}
+        self.grant_ids, self._rule_ids = {}, {}
 
     def __enter__(self):
         self.world = world = self._current_world.enter_context(World.on(self._kind, self._folder))
@@ -78,6 +80,8 @@ class Real:
             with suppress(OSError):
                 self.close(slot)
         self.grant_ids.clear()
+        for rule in rules.list_rules(self.world.store):
+            rules.remove_rule(self.world.store, rule.id)
 
     def flush_audit(self):
         """Reads and denials wait in a batch until their mount's next commit."""
@@ -180,6 +184,8 @@ class Real:
         self._mounts[actor] = self._mount(actor)
 
     def gc(self):
+        # It would keep the base of every change that waits for review.
+        review.accept(self.world.store, everything=True)
         maintenance.gc(self.world.store, keep_days=0)
 
     def purge(self, path):
@@ -238,6 +244,13 @@ class Real:
 
     def revoke(self, label):
         return self.world.revoke(self.grant_ids[label]) or None
+
+    def hide(self, label, path, only, unless):
+        (added,) = hide(self.world.store, path or f"tag:{TAG}", only=only, unless=unless)
+        self._rule_ids[label] = added.rule.id
+
+    def remove_rule(self, label):
+        return rules.remove_rule(self.world.store, self._rule_ids[label]) or None
 
     def owner_writes(self, path, content):
         if content is None:

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.proof.model_grants import EDITOR, EVERY_ACTION, READER, parent, within
+from tests.proof.model_grants import EDITOR, EVERY_ACTION, READER, TAG, parent, within
 from tests.proof.model_state import GUARDS, NO_HISTORY
 from tests.proof.model_trial import Trial, replay
 from tests.proof.real_calls import Real
@@ -119,7 +119,8 @@ class Machine(RuleBasedStateMachine):
 
     def text(self, lines=None):
         count = lines or self.dice.randint(1, 3)
-        return "".join(f"{self.pick(WORDS)} {next(self.serial):05}\n" for _ in range(count)).encode()
+        words = [f" #{TAG}" if self.chance(0.06) else self.pick(WORDS) for _ in range(count)]
+        return "".join(f"{word} {next(self.serial):05}\n" for word in words).encode()
 
     def folder(self):
         return self.pick(filter(self.model.is_folder, self.model.subtree(self.top)))
@@ -291,6 +292,25 @@ class Machine(RuleBasedStateMachine):
             self.close_lapsed_saves()
             self.step(self.pick(["read", "stat"]), grant.actor, path)
             self.step("read_open", self.slot("read"))
+
+    @a_rule
+    def hide_or_remove_a_rule(self):
+        rules = self.model.grants.rules
+        if self.chance(0.3 * len(rules)):
+            self.step("remove_rule", self.pick(rules))
+        elif self.chance(0.6):
+            only, unless = ((self.actor(),) if self.chance(0.3) else () for _ in range(2))
+            self.step("hide", next(self.serial), self.pick([None, None, self.inner()]), only, unless)
+
+    @a_rule
+    def add_or_remove_the_tag(self):
+        tagged = [path for _, path in sorted(self.model.hidden_by_rules()) if self.model.is_file(path)]
+        path = self.pick(tagged) if tagged and self.chance(0.6) else self.file()
+        text = self.text() + (b"" if path in tagged else f" #{TAG} {next(self.serial):05}\n".encode())
+        if self.chance(0.5) or not self.step("outside_write", path, text, False, self.actor()):
+            self.step("owner_writes", path, text)
+        self.witness(path)
+        self.step("read_revision", self.able("snapshot:list", path), path, self.model.last_revision[path] - 1)
 
     @a_rule
     def snapshot_or_restore(self):

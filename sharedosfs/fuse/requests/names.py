@@ -1,11 +1,12 @@
 """Requests about names: looking up, making and removing."""
 
 import errno
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from pyfuse3 import EntryAttributes, FUSEError
 
-from sharedosfs.errors import Conflict, NotEmpty, NotPermitted
+from sharedosfs.errors import Absent, Conflict, NotEmpty, NotPermitted
 from sharedosfs.fuse.requests import virtual_files
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
@@ -59,7 +60,9 @@ async def lookup(mount: Mount, parent_inode: int, name: bytes, pid: int) -> Entr
         mount.refresh()
     if entry is None and not view.is_visible(place.path):
         mount.retry_is_over(pid)
-        view.require_visible(place.path)
+        # Where tags may hide a note, a guarded save fails alike on a hidden and on a missing one.
+        with suppress(Absent) if place.expect else nullcontext():
+            view.require_visible(place.path)
         entry = view.find(place.path)
     if entry is not None and not (entry.kind == FOLDER and place.expect is not None):
         node = mount.nodes.for_entry(place.parent, entry, place.key)

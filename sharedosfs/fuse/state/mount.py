@@ -13,6 +13,7 @@ from typing import TypeVar
 import trio
 from pyfuse3 import EntryAttributes, FUSEError
 
+from sharedosfs.errors import NotFound
 from sharedosfs.fuse.options import MountOptions
 from sharedosfs.fuse.refusals import Refusals
 from sharedosfs.fuse.state.caches import KernelCaches, drop_attributes
@@ -25,7 +26,7 @@ from sharedosfs.gateway.handles.updates import UpdateReader
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import Detail, Rights, View
 from sharedosfs.platform import processes
-from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import DEFAULT_MODES, FILE, FOLDER, LINK, Entry
 
 T = TypeVar("T")
@@ -196,6 +197,10 @@ class Mount:
 
     def _adopt(self, rights: Rights | None) -> None:
         old, self._rights = self._rights, rights
+        for path in self.view.take_hidden_by_itself():
+            self.refusals.note(
+                NotFound(f"{show_path(path)} was saved, and its tags or properties now hide it from you")
+            )
         try:
             for node in list(self.nodes.unlisted) if rights else ():
                 if node.save:
