@@ -16,7 +16,7 @@ from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent
 from tests.proof.observer import Observer
 from tests.proof.sequences import LONG, SEED, Mismatch, compare, fail_with_shortest, outcome, untimed_if_long
-from tests.proof.twins import HIDDEN, NAMED, SCOUT, SEEN, SIZED, WORDS, Twin, note
+from tests.proof.twins import COPY, HIDDEN, LABELLED, NAMED, SCOUT, SEEN, SIZED, WORDS, Twin, note
 from tests.search.notebook import require_model
 from tests.world import World
 
@@ -24,10 +24,22 @@ ROUNDS, STEPS = (10 if LONG else 1), 400
 
 FILES = [*SEEN, *SIZED, *NAMED, *HIDDEN, "all/new.md", "most/new.md", "shared/new.md", "drop/new.md"]
 FILES += ["shared/one.md~", "shared/two.md.x8Kq2z", "most/Diary/new/a.md"]
+FILES += [*LABELLED, COPY, "mixed/new.md"]
 FOLDERS = sorted({*map(parent, FILES), "/", "/Memory", "/Workspace", "/Wiki"})
 # Folders that hold only hidden files are the likeliest to give them away, so each round tries them all.
 SWEEP = [step for folder in FOLDERS for step in (("tool", "stat", {"path": folder}), ("rmdir", folder))]
-OWNERS_CALLS = ("change_hidden", "bring_in", "take_out")
+_ASKING = ("stat", "read", "list", "links", "changes", "delete", "snapshot_list", "snapshot_create")
+# So are the names of tagged notes, and the revisions that had a tag.
+SWEEP += [
+    ("tag_and_untag", 0),
+    *(("read", f"mixed/.revisions/{name}/{number}") for name in ("a.md", "secret.md") for number in (1, 2)),
+    *(("tool", tool, {"path": path}) for tool in _ASKING for path in (LABELLED[0], COPY)),
+    ("tool", "replace", {"path": LABELLED[0], "content": "", "expectedVersion": "1"}),
+    ("write", "mixed/.expect/1/secret.md", "w", ""),
+    *((call, "mixed") for call in ("stat", "listdir")),
+    *(("read", path) for path in ("mixed/.links/secret.md", "mixed/.changes", "/.sharedos/errors")),
+]
+OWNERS_CALLS = ("change_hidden", "bring_in", "take_out", "tag_and_untag")
 HELD_OPEN = ["most/Diary/held.md", "shared/held.db", "box/held.md"]
 
 
@@ -92,6 +104,7 @@ def random_step(dice):
         ("snapshot_restore", {"path": saved, "snapshotId": "first"} | version),
     ]
     by_the_owner = [("bring_in", pick(SEEN), dice.random()), ("take_out", pick(SEEN[:3])), ("tools",)]
+    by_the_owner.append(("tag_and_untag", dice.random()))
     kinds = [pick(on_the_mount), ("tool", *pick(tools)), ("change_hidden", dice.random()), pick(by_the_owner)]
     return dice.choices(kinds, [50, 30, 17, 3])[0]
 

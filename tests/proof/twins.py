@@ -9,6 +9,7 @@ from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import moving, writing
 from sharedosfs.policy.paths import parse_path
 from tests.proof.model_grants import EVERY_ACTION, READER
+from tests.rules.vault import hide, secret
 
 SCOUT = "agent:scout"
 WORDS = ["apple", "harbour", "dentist", "budget", "garden", "violin", "passport", "salary"]
@@ -27,10 +28,16 @@ GRANTS = [
     ("found", "search,grep", False, ()),
     ("present", READER, False, ()),
     ("box", "stat,read,delete,create,search,grep,snapshot:create,snapshot:list", True, ()),
+    # Creating a tagged note's name, or moving its folder, is refused: those are listed traces.
+    ("mixed", f"{READER},replace,append,snapshot:list,snapshot:restore", False, ()),
 ]
+#: They bind the actor everywhere, but only in `mixed` do they hide anything.
+RULES = ["tag:hushed", "property:share=false", "*.key.md"]
+LABELS = ["\n#hushed", "\n#HUSHED/more", "---\nshare: false\n---\n"]
 SEEN = [
     *("all/a.md", "all/b.md", "all/sub/a.md", "most/a.md", "most/MEMORY.md", "most/sub/a.md"),
     *("docs/a.md", "docs/b.md", "shared/one.md", "found/a.md", "present/a.md"),
+    *("mixed/a.md", "mixed/sub/a.md"),
 ]
 #: The actor may know these files' sizes, but not their content.
 SIZED = ["shared/log.md", "sizes/a.md"]
@@ -41,6 +48,10 @@ HIDDEN = [
     *("most/sub/Secret.md", "most/.trash/a.md", "docs/Diary/a.md", "shared/two.md", "shared/ONE.md"),
     *("shared/sub/a.md", "names/sub/a.md", "box/a.md", "private/a.md", "private/secret.md", "secret.md"),
 ]
+#: The busy twin has these with a tag or property, and `COPY` with the text of one.
+LABELLED = ["mixed/secret.md", "mixed/MEMORY.md", "mixed/sub/two.md"]
+HIDDEN += ["mixed/b.key.md", "mixed/.trash/a.md"]
+COPY = "mixed/copy.md"
 FOLDERS = ["box", "names/sub"]
 
 
@@ -58,6 +69,7 @@ class Twin:
         self._rounds = itertools.count()
         self._grants = []
         self.folder = None
+        hide(world.store, *RULES)
 
     def full(self, path):
         """`docs` is among the documents, which have an index of their own; all else is memory."""
@@ -81,6 +93,11 @@ class Twin:
             self._put(path, self._secret(40 + self.busy))
         for path in HIDDEN if self.busy else ():
             self._put(path, note(dice))
+        if self.busy:
+            for path in LABELLED:
+                self._put_labelled(path, dice)
+            self._put(LABELLED[0], secret("copied") + LABELS[0])
+            self._put(COPY, secret("copied"))
         for path in ("", "all", "most", "box"):
             snapshots.create(self.world.owner, self._path(path), "first")
         for path, actions, exact, excluded in GRANTS:
@@ -106,6 +123,8 @@ class Twin:
             lambda: writing.delete(owner, self._path(path)),
             lambda: moving.move(owner, (*private, "a.md"), self._path(other)),
             lambda: snapshots.create(owner, private, "first"),
+            lambda: self._put_labelled(dice.choice(LABELLED), dice),
+            lambda: writing.delete(owner, self._path(dice.choice(LABELLED))),
             lambda: self.world.grant("agent:rival", self.full(path), "editor"),
         ]
         with suppress(SharedOSError):
@@ -125,6 +144,15 @@ class Twin:
             self.world.put(self.full("private/kept"), "")
             target = self._path(f"private/{self._secret(9)}.md")
             moving.move(self.world.owner, self._path(path), target, overwrite=True)
+
+    def tag_and_untag(self, seed):
+        """A visible note is private for one revision, whose text differs between the twins."""
+        self._put("mixed/a.md", self._secret(40) + LABELS[0])
+        self._put("mixed/a.md", note(random.Random(seed)))
+
+    def _put_labelled(self, path, dice):
+        label, text = dice.choice(LABELS), note(dice)
+        self._put(path, label + text if label.startswith("---") else text + label)
 
     def _secret(self, length):
         return (("salary" if self.busy else "violin") * length)[:length]

@@ -8,6 +8,7 @@ import sharedosfs
 from sharedosfs.admin import copying, disclosures, granting, indexing, maintenance, roots, rules
 from sharedosfs.admin.selecting import read_exclusions
 from sharedosfs.agents.memory import context
+from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.errors import Denied, Hidden, NotFound, NotPermitted
 from sharedosfs.gateway.history import feed, restoring, revisions, snapshots, undoing
 from sharedosfs.gateway.ops import finding, grep, moving, reading, writing
@@ -156,6 +157,18 @@ def test_a_pattern_for_folders(world):
         assert (list(files_of(agent)), reading.list_folder(agent, ("Wiki", "a"))) == (["Wiki/b/drafts"], [])
         with pytest.raises(Denied):
             writing.make_folder(agent, ("Wiki", "drafts"))
+
+
+def test_an_agent_that_writes_the_tag_is_told(world, agent):
+    answer = Toolbox(agent).call("files.create", {"path": ["Wiki", "a.md"], "content": "#private\n"})
+    assert answer["output"]["hidden"] is True
+    assert not writing.create(agent, ("Wiki", "b.md"), b"one\n").hidden
+    mount = world.mount(AGENT)
+    mount.sh("echo one > Wiki/c.md; echo one > Wiki/d.md; cat Wiki/b.md")
+    mount.sh("sed -i 's/$/ #private/' Wiki/b.md; echo '#private' >> Wiki/c.md; echo '#private' > Wiki/d.md")
+    assert (os.listdir(mount / "Wiki"), world.names("Wiki")) == ([], ["a.md", "b.md", "c.md", "d.md"])
+    assert all(f"Wiki/{name}.md was saved" in mount.errors() for name in "bcd")
+    assert "a.md" not in mount.errors()
 
 
 def test_search_grep_links_and_context_leave_hidden_notes_out_and_log_what_they_show(world, agent):
