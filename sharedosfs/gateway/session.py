@@ -404,6 +404,9 @@ class Session:
             raise Denied(
                 f"{self.actor} has used up its grant for {action} on {shown}; ask for another", reason
             )
+        if action == "create" and self.access.may_hide_by_content(path):
+            # What else it may do there would tell whether a tag hides the name.
+            raise Denied(f"{self.actor} has no grant for create on {shown}; ask the owner for one")
         if not (permissions.visible or (action == "create" and self.access.at(path[:-1]).visible)):
             raise self.not_there(path)
         extent = " and everything that could be in it" if need.whole else ""
