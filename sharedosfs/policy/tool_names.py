@@ -1,6 +1,7 @@
 """The names that other tools give to their own files and folders, and to the copies that they keep."""
 
 import re
+from functools import cache
 
 from sharedosfs.policy.paths import StorePath
 
@@ -73,7 +74,6 @@ _COPY_NAMES = (
     r"(.*)_conflict-\d{8}-\d{6}(\.[^.]*)?",  # ownCloud
     r"(.*)_(?:backup|base|local|remote)_\d+(\.[^.]*)?",  # git mergetool
 )
-_COPY_FORMS = [re.compile(form, re.DOTALL) for form in _COPY_NAMES]
 _MAY_BE_COPY = re.compile(r"^\.|[~#]|conflict|\.tmp[.-]|_\d+(?:\.[^.]*)?$|\.(?!md$)[^.]*$").search
 
 
@@ -109,8 +109,13 @@ def originals_of(name: str) -> set[str]:
     return found.union(*map(_copied_from, found))
 
 
+@cache
+def _copy_forms() -> list[re.Pattern[str]]:
+    return [re.compile(form, re.DOTALL) for form in _COPY_NAMES]
+
+
 def _copied_from(name: str) -> set[str]:
-    return {"".join(match.groups("")) for form in _COPY_FORMS if (match := form.fullmatch(name))}
+    return {"".join(match.groups("")) for form in _copy_forms() if (match := form.fullmatch(name))}
 
 
 def is_in_copy_folder(path: StorePath) -> bool:

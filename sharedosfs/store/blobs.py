@@ -183,6 +183,11 @@ def prepare_small(data: bytes) -> Prepared:
     return Prepared(hashlib.sha256(data).digest(), len(data), _encode(data))
 
 
+def content_of_small(blob: Prepared) -> bytes:
+    """The reverse of `prepare_small`."""
+    return _decode(blob.encoded)
+
+
 def stored(digest: bytes, size: int) -> Prepared:
     """A blob that is in the store already."""
     return Prepared(digest, size, b"", (digest,))

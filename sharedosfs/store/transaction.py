@@ -89,6 +89,7 @@ class Transaction(Catalog):
         """Give `path` new content. `like` supplies the id, mode, times and xattrs."""
         before = self.entry(path)
         blob = blobs.store(self.writer, content.blob) if content.blob else None
+        self.hiding.stored(content.blob)
         after = (like or self.blank(path, FILE, before))._replace(
             size=content.size, blob=blob, versioned=content.versioned
         )

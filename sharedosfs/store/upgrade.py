@@ -19,7 +19,7 @@ from sharedosfs.store.hiding.preparing import prepare
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
 from sharedosfs.store.transaction import transacting
-from sharedosfs.text.labels import LABELS_VERSION
+from sharedosfs.text.labels import labels_version
 
 #: A key of `meta` that is there while a copy fills the catalog.
 UNFINISHED_COPY = b"copying"
@@ -58,10 +58,10 @@ def judge_again_if_outdated(engine: Engine) -> None:
     """Make the marks that an earlier format lacks, or that an earlier parser may have missed."""
     with engine.read() as reader:
         judged_by = reader.get("meta", _JUDGED_BY)
-        if judged_by and unpack(judged_by) >= LABELS_VERSION:
-            return
         if judged_by:
             sources = read_book(reader).sources.of_content
+            if not sources or unpack(judged_by) >= labels_version():
+                return
         else:
             grants = (stored.grant for stored in grants_with_exclusions(reader))
             sources = [Source.of_exclusion(each) for each in {s for g in grants for s in selectors_of(g)}]
@@ -70,6 +70,6 @@ def judge_again_if_outdated(engine: Engine) -> None:
         if survey:
             transaction.hiding.exclusions_changed = True
             transaction.hiding.add_survey(survey)
-        transaction.writer.put("meta", _JUDGED_BY, pack(LABELS_VERSION))
+        transaction.writer.put("meta", _JUDGED_BY, pack(labels_version()))
     if survey:
         engine.peers.tell_grants()

@@ -13,7 +13,7 @@ _COMPARED_CHARACTERS = 16 << 10
 
 # Chinese, Japanese and Thai put no spaces between words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
 _ASCII_WORDS = bytes(
     ord(character.lower() if character.isalnum() or character in "_\n" else " ")
     for character in map(chr, range(128))
@@ -44,7 +44,8 @@ def _lines_of_words(text: str) -> list[list[bytes]]:
     if text.isascii():
         return list(map(bytes.split, text.encode().translate(_ASCII_WORDS).split(b"\n")))
     lines = unicodedata.normalize("NFKC", text).casefold().split("\n")
-    return [" ".join(_WORD.findall(line)).encode().split() for line in lines]
+    words_of = re.compile(_WORD).findall  # Here, since that takes milliseconds.
+    return [" ".join(words_of(line)).encode().split() for line in lines]
 
 
 def _of_binary(head: bytes) -> frozenset[int]:

@@ -1,22 +1,20 @@
-"""A note's tags and properties, as rules need them: from its own bytes, and erring towards finding one."""
+"""A note's tags and properties, as rules need them: from its own bytes, and erring towards finding one.
+
+Every command loads this module, so the parser is imported only once a rule needs it.
+"""
 
 import hashlib
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from sharedosfs.text.decoding import UnreadableError, decode, suffix_of
-from sharedosfs.text.frontmatter import split_frontmatter
-from sharedosfs.text.markdown import MAX_PARSED_CHARACTERS, TAG
-from sharedosfs.text.markup import NOTE_SUFFIXES, PARSER_VERSION, read_markup
 
-#: What was derived under another version is derived again. Raise the second part for a change made here.
-LABELS_VERSION = (PARSER_VERSION, 1)
 #: A larger note is not read, and counts as having every tag and property.
 MAX_NOTE_BYTES = 64 << 20
 
-_SUFFIXES = NOTE_SUFFIXES | {"txt", "canvas"}
 _MOST_REMEMBERED = 4096
 _YAML_ALIAS = re.compile(r"[:\-\[,] *\*\w|<<:")
 _PROPERTY_LINE = re.compile(r"^[^\s:]{1,100}:(?: |$)", re.MULTILINE)
@@ -35,9 +33,23 @@ NO_LABELS = NoteLabels()
 _remembered: dict[tuple[bytes, str, frozenset[str]], NoteLabels] = {}
 
 
+def labels_version() -> tuple[int, int]:
+    """What an earlier version has judged is judged again. Raise the second part for a change made here."""
+    from sharedosfs.text.markup import PARSER_VERSION
+
+    return PARSER_VERSION, 1
+
+
 def is_note(name: str) -> bool:
     """Whether a file of this name can have tags and properties."""
-    return suffix_of(name) in _SUFFIXES
+    return suffix_of(name) in _note_suffixes()
+
+
+@cache
+def _note_suffixes() -> frozenset[str]:
+    from sharedosfs.text.markup import NOTE_SUFFIXES
+
+    return NOTE_SUFFIXES | {"txt", "canvas"}
 
 
 def read_labels(name: str, content: bytes, words: frozenset[str]) -> NoteLabels:
@@ -46,7 +58,7 @@ def read_labels(name: str, content: bytes, words: frozenset[str]) -> NoteLabels:
     It is read as Markdown unless `name` says otherwise, so ask `is_note` first.
     """
     suffix = suffix_of(name) if suffix_of(name) in ("org", "canvas") else "md"
-    if content.isascii() and b"\0" not in content and not _may_spell(content.lower(), words):
+    if is_silent_on(content, words):
         return NO_LABELS
     key = (hashlib.blake2b(content, digest_size=16).digest(), suffix, words)
     labels = _remembered.get(key)
@@ -57,12 +69,14 @@ def read_labels(name: str, content: bytes, words: frozenset[str]) -> NoteLabels:
     return labels
 
 
-def words_in(content: bytes, words: frozenset[str]) -> frozenset[str]:
-    return _words_in(_fold(_text_of(content)), words)
-
-
-def _may_spell(content: bytes, words: frozenset[str]) -> bool:
-    return b"\\" in content or any(word.encode() in content for word in words)
+def is_silent_on(content: bytes, words: frozenset[str]) -> bool:
+    """Whether this is UTF-8 that cannot spell any of the words, and so has no label that matters."""
+    if b"\0" in content or b"\\" in content:
+        return False
+    try:
+        return not _words_in(_fold(content.decode()), words)
+    except UnicodeDecodeError:
+        return False
 
 
 def _text_of(content: bytes) -> str:
@@ -73,6 +87,10 @@ def _text_of(content: bytes) -> str:
 
 
 def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
+    from sharedosfs.text.frontmatter import split_frontmatter
+    from sharedosfs.text.markdown import MAX_PARSED_CHARACTERS, TAG
+    from sharedosfs.text.markup import read_markup
+
     folded = _fold(text)
     present = _words_in(folded, words)
     if len(text) > 2 * MAX_PARSED_CHARACTERS:

@@ -63,6 +63,36 @@ FAULTS = {
         "any(action in self.grants for action in _SHOWS_ATTRIBUTES)",
         "True",
     ),
+    "a tag that is taken away goes on hiding": (
+        "model",
+        "store/hiding/marking.py",
+        "book.put_mark(source, Mark(path, Reason.PAST))",
+        "pass",
+    ),
+    "a new rule misses the notes that exist": (
+        "model",
+        "store/hiding/tracker.py",
+        "            self._apply(survey)",
+        "            pass",
+    ),
+    "a revision that had a tag is served": (
+        "noninterference",
+        "gateway/past.py",
+        "return access.hides_labels(path, labels)",
+        "return False",
+    ),
+    "a tagged note differs from a missing one": (
+        "noninterference",
+        "gateway/session.py",
+        "not (self.waits_for_peers and self.access.may_hide_by_content(path))",
+        "True",
+    ),
+    "copies of hidden notes are served": (
+        "noninterference",
+        "store/hiding/tracker.py",
+        "self._find_copies(trusted)",
+        "pass",
+    ),
     "a commit is not rolled forward": (
         "crashes",
         "store/local/engine.py",

@@ -41,11 +41,13 @@ def test_a_rule_takes_effect_on_open_files_and_cached_names(world):
         with fails("EACCES"):
             first.read()
         world.put("Wiki/b.md", "b #health\n")
-        with fails("ENOENT"):
-            os.stat(mount / "Wiki/b.md")
+        assert not os.path.exists(mount / "Wiki/b.md")
         with fails("EACCES"):
             second.read()
     assert os.listdir(mount / "Wiki") == []
+    world.store.engine.peers.tell_grants()  # Returns once the kernel has dropped the names.
+    with fails("ENOENT"):
+        os.stat(mount / "Wiki/b.md")
     rules.remove_rule(world.store, added.rule.id)
     assert mount.sh("cat Wiki/*").stdout == "a.md #health\nb #health\n"
 
@@ -272,3 +274,12 @@ def test_roots_on_a_database_change_for_every_machine(tmp_path):
             world.read("Papers/a.md")
         roots.add_root(world.store, "Papers", None, "memory")
         assert world.read("Papers/a.md") == "kept"
+
+
+def test_a_tag_that_arrives_in_pieces(world, agent):
+    world.put("Wiki/a.md", "A log.\n" * 500)
+    for piece in ("One more line.\n", "Été ", "#", "pri", "vat"):
+        writing.append(world.owner, NOTE, piece.encode())
+        assert list(files_of(agent)) == ["Wiki/a.md"]
+    writing.append(world.owner, NOTE, b"e")
+    assert files_of(agent) == {}

@@ -10,18 +10,19 @@ from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.rules import Rule
 from sharedosfs.policy.tool_names import is_temporary
+from sharedosfs.store.blobs import Prepared
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Tree, Writer
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding import marking, sketches
 from sharedosfs.store.hiding.book import BookEditor, Source, read_book
-from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.contents import Appends, Contents, remember
 from sharedosfs.store.hiding.likeness import Arrival, Likeness, Prints, resembles
 from sharedosfs.store.hiding.sketches import Sketch
 from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import FILE, FOLDER, Change, Entry, pack
 from sharedosfs.text.fingerprints import HEAD_BYTES
-from sharedosfs.text.labels import is_note
+from sharedosfs.text.labels import NO_LABELS, is_note
 
 #: Only their writes are compared with hidden notes. An agent could use the comparison to test guesses.
 _TRUSTED = (str(OWNER), str(EXTERNAL))
@@ -54,6 +55,7 @@ class Tracker:
         self._surveys: list[Survey] = []
         self._prints: dict[StorePath, Prints] = {}
         self._carried: set[tuple[str, StorePath]] = set()
+        self._has_guessed = False
         self.exclusions_changed = False
         #: Files count as visible before this commit's arrivals if they were so at this change.
         self.arrivals_after = head
@@ -67,13 +69,20 @@ class Tracker:
             return
         if entry.blob is None and (place := draft or (self._author != str(EXTERNAL) and moved_from)):
             self._contents.pending[entry.path] = place
+        if entry.rewritten == entry.seq:
+            self._contents.appends.pop(entry.path, None)
         if earlier := self._written.get(entry.path):
             before, moved_from = earlier.before, earlier.moved_from and moved_from
         self._written[entry.path] = _Written(entry, before, moved_from)
 
+    def stored(self, blob: Prepared | None) -> None:
+        if blob and self.book.sources.by_id:
+            remember(blob)
+
     def appended(self, before: Entry, data: bytes) -> None:
-        if before.blob is None and self.book.sources.by_id:
-            self._contents.tails[before.path] = self._contents.tails.get(before.path, b"") + data
+        if self.book.sources.by_id:
+            earlier = self._contents.appends.get(before.path, Appends(before.blob, b""))
+            self._contents.appends[before.path] = earlier._replace(data=earlier.data + data)
 
     def vacated(self, path: StorePath) -> None:
         self._written.pop(path, None)
@@ -121,7 +130,8 @@ class Tracker:
         if trusted := [each for each in files if each.is_trusted]:
             self._find_hard_links(trusted)
             self._find_copies(trusted)
-            visible = [each for each in files if not self._sample_if_hidden(each)]
+        if self._has_guessed:
+            visible = [each for each in visible if not self._sample_if_hidden(each)]
         for written in visible:
             # Without history, its sample is all that its next revision will know of its past.
             if written.entry.path in self._prints or not written.entry.versioned:
@@ -163,10 +173,13 @@ class Tracker:
                 book.put_mark(key, mark)
         if not book.sources.of_content:
             return
-        labels = self._contents.labels(entry, book.sources.words) if entry.kind == FILE else None
+        if appends := self._contents.appends.get(path):
+            labels = self._contents.labels_after_append(entry, appends, book.sources.words)
+        else:
+            labels = self._contents.labels(entry, book.sources.words) if entry.kind == FILE else NO_LABELS
         marks = book.marks_at(path)
-        for source in book.sources.of_content if marks or (labels and any(labels)) else ():
-            if labels and source.selector.covers_labels(labels) and not _is_own_draft(written, source):
+        for source in book.sources.of_content if marks or labels != NO_LABELS else ():
+            if source.selector.covers_labels(labels) and not _is_own_draft(written, source):
                 marking.mark_content(book, self._catalog, source.id, path)
             elif source.id in marks and marks[source.id].reason == Reason.CONTENT:
                 marking.unmark_content(book, self._catalog, source.id, path)
@@ -211,6 +224,10 @@ class Tracker:
             return None
         if written.before and written.before.size >= HEAD_BYTES and entry.rewritten != entry.seq:
             return None
+        if written.before and written.before.kind == FILE and not written.moved_from:
+            added = self._contents.prints_of_new_lines(entry, written.before)
+            if not sketches.may_be_like_hidden(self._writer, added):
+                return None
         prints = self._prints_of(entry)
         if not sketches.may_be_like_hidden(self._writer, prints):
             return None
@@ -222,6 +239,7 @@ class Tracker:
     def _mark_like(self, path: StorePath, reason: Reason, origins: dict[str, StorePath]) -> None:
         for source in origins.keys() - self.book.hiders_of(path).keys():
             self.book.put_mark(source, Mark(path, reason, origins[source]))
+            self._has_guessed = True
 
     def _follow_folder(self, source: str, origin: StorePath, copy: StorePath) -> None:
         """Git renames a folder by making its files anew. What is added to it later is just as private."""
