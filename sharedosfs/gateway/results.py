@@ -116,7 +116,7 @@ def describe(session: Session, entry: Entry, *, written: bool = False) -> FileIn
 
     Whoever has just `written` a file learns its id and revision, which a guarded next write needs.
     """
-    permissions = (session.refresh() if written else session.access).at(entry.path)
+    permissions = session.access.at(entry.path)
     named = written or permissions.allows("stat") or permissions.allows("read")
     sized = permissions.shows_attributes or written
     is_folder = entry.kind == FOLDER

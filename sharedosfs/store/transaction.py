@@ -75,6 +75,11 @@ class Transaction(Catalog):
         return self._counters != self._initial or self._is_worth_telling
 
     @property
+    def changes_access(self) -> bool:
+        """Whether it has changed a grant, a rule or what they hide."""
+        return self._counters.grants != self._initial.grants
+
+    @property
     def committed(self) -> bool:
         return self.writer.committed
 

@@ -109,6 +109,19 @@ def test_unhide_overrules_guesses_for_good(idle_vault):
         rules.unhide(vault.store, ("V", "Pay.md"))
 
 
+def test_a_note_that_has_been_shared_stays_so_beside_its_hidden_backup(idle_vault):
+    vault = idle_vault
+    vault.write("a.md", prose("a") + "#private\n")
+    vault.share("tag:private")
+    for step, name in (
+        ("sed -i.bak /private/d a.md", "a.md"),
+        ("sed 1s/^/So/ a.md > b.md; rm a.md", "b.md"),
+        ("cp b.md c.md; rm b.md", "c.md"),
+    ):
+        vault.sh(step)
+        assert vault.visible() == ["Public.md", name]
+
+
 def test_a_name_is_free_again_for_another_note_but_its_past_is_not(idle_vault):
     vault = idle_vault
     vault.write("Diary/a.md", secret("a"))

@@ -98,7 +98,7 @@ class ChangeSet:
             self._holding.adopt()
         for mutation in mutations:
             mutation.inform(session.guard)
-        if session.access.label_words:
+        if session.access.label_words and self._transaction and self._transaction.changes_access:
             self._note_hidden(mutations)
 
     def _note_hidden(self, mutations: list[Mutation]) -> None:

@@ -183,6 +183,8 @@ class Tracker:
                 marking.mark_content(book, self._catalog, source.id, path)
             elif source.id in marks and marks[source.id].reason == Reason.CONTENT:
                 marking.unmark_content(book, self._catalog, source.id, path)
+                # Its old copies stay hidden, so from now on it must vouch for its own text.
+                self.shown([path])
 
     def _forget_earlier_file(self, entry: Entry) -> None:
         """A name outlives its file. Unless this is the same note saved anew, only its past stays hidden."""
