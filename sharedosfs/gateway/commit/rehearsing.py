@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sharedosfs.errors import Busy
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.rehearsal import Rehearsal
@@ -34,10 +35,16 @@ def commit(session: Session, change: LargeChange) -> Rehearsal | None:
     store, tree = session.store, session.store.engine.tree
     for _ in range(_ATTEMPTS):
         tree.catch_up(change.paths)
-        with store.read() as snapshot:
-            # Any later commit that leaves steps waiting there will show in the feed.
-            tree.catch_up(change.paths)
-            rehearsal = Rehearsal(store.engine, session.author, snapshot.reader, change.work, change.extent)
+        try:
+            with store.read() as snapshot:
+                # Any later commit that leaves steps waiting there will show in the feed.
+                tree.catch_up(change.paths)
+                rehearsal = Rehearsal(
+                    store.engine, session.author, snapshot.reader, change.work, change.extent
+                )
+        except Busy:
+            # A database keeps a snapshot for only so many commits. Other causes show again under the lock.
+            return None
         if not rehearsal.is_usable:
             return None
         if _try_commit(session, change, rehearsal):
