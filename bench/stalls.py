@@ -21,17 +21,19 @@ class Bystanders:
 
     def __init__(self, world):
         self._world = world
-        self._mounted = world.mount("agent:scout")
-        (self._mounted / "Memory/read.md").write_text("a note\n")
+        self.mounted = world.mount("agent:scout")
+        (self.mounted / "Memory/read.md").write_text("a note\n")
+        # A new mount is busy for a moment with its indexes.
+        time.sleep(2)
         self._work = {"read": self._read, "save": self._save, "revoke": self._revoke}
         self._idle = {name: median(times) for name, times in self._while(lambda: time.sleep(1)).items()}
 
     def _read(self):
-        return timed((self._mounted / "Memory/read.md").read_bytes)
+        return timed((self.mounted / "Memory/read.md").read_bytes)
 
     def _save(self):
         def save():
-            with (self._mounted / "Memory/saved.md").open("w") as file:
+            with (self.mounted / "Memory/saved.md").open("w") as file:
                 print(time.time(), file=file, flush=True)
                 os.fsync(file.fileno())
 
@@ -68,7 +70,7 @@ class Bystanders:
 
         def timed_with_aftermath():
             took.append(timed(operation, *arguments))
-            time.sleep(_AFTERMATH)
+            time.sleep(min(took[0], _AFTERMATH))
 
         # What the set-up has written must not be flushed at the bystanders' cost.
         os.sync()
@@ -143,8 +145,8 @@ def large_files(folder):
     for name in ("moved", "saved"):
         (folder / "vault" / name).write_text("so that it has a history\n")
     with store_of(folder / "bulky", folder / "vault") as world:
-        others, own = Bystanders(world), world.mounts[0]
         hog = world.agent("hog", "Workspace", "editor")
+        others = Bystanders(world)
 
         def grow_sparse_file():
             run("truncate -s 8G Workspace/x", hog)
@@ -160,7 +162,7 @@ def large_files(folder):
             eventually(is_recorded)
 
         def save_on_own_mount(file):
-            run(f"cat Wiki/saved && dd if={file} of=Wiki/saved bs=1M conv=fsync status=none", own)
+            run(f"cat Wiki/saved && dd if={file} of=Wiki/saved bs=1M conv=fsync status=none", others.mounted)
 
         yield from others.during("2 MiB appended to a sparse 8 GiB", grow_sparse_file)
         size = f"{LARGE_MEGABYTES} MiB"

@@ -13,7 +13,7 @@ from sharedosfs.gateway.commit.mutations import by_others
 from sharedosfs.gateway.commit.preserving import keep_for_undo
 from sharedosfs.gateway.handles.saves import Save
 from sharedosfs.gateway.session import Session
-from sharedosfs.platform.files import sync_data
+from sharedosfs.platform.files import sync_data_in_steps
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import blobs
@@ -68,7 +68,7 @@ def of_publishing(session: Session, save: Save) -> Work | None:
             if is_kept and base and base.blob and base.size == content.size:
                 store.sha256(base)
             if store.engine.tree.holds_content:
-                sync_data(published.descriptor)
+                sync_data_in_steps(published.descriptor)
 
     return store_pieces
 

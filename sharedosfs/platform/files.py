@@ -12,6 +12,9 @@ from pathlib import Path
 PLACE_ONLY = os.O_PATH
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_BYTES_A_STEP = 8 << 20
+#: SYNC_FILE_RANGE_WAIT_BEFORE, _WRITE and _WAIT_AFTER.
+_WRITE_AND_WAIT = 1 | 2 | 4
 _STATX_BTIME, _BTIME_OFFSET, _STATX_BYTES = 0x800, 80, 256
 
 
@@ -65,6 +68,17 @@ def data_ranges(descriptor: int, size: int) -> Iterator[range]:
             return
         if start < size:
             yield range(start, min(end, size))
+
+
+def sync_data_in_steps(descriptor: int) -> None:
+    """Like `sync_data` for a large file, but others' writes to the disk get their turns in between."""
+    sync_range = ctypes.CDLL(None, use_errno=True).sync_file_range
+    sync_range.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
+    for part in data_ranges(descriptor, os.fstat(descriptor).st_size):
+        for offset in part[::_BYTES_A_STEP]:
+            if sync_range(descriptor, offset, _BYTES_A_STEP, _WRITE_AND_WAIT) != 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    sync_data(descriptor)
 
 
 def unnamed_file(folder: bytes) -> int:

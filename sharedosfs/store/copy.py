@@ -278,6 +278,8 @@ class _Files:
         with closing(self._target.drafts):
             while waiting:
                 self._copy_batch(waiting)
+                # All at once, it would keep the disk from the source's writers.
+                self._target.sync_drafts()
 
     def _place_roots(self, roots: list[Entry]) -> None:
         """Their folders exist already, so the engine only has to recognise them."""
@@ -314,11 +316,13 @@ class _Files:
         if entry.blob:
             with closing(self._source.open_content(entry)) as content:
                 draft.fill(content)
+            draft.sync_if_large()
             return _Staged(bare._replace(blob=entry.blob if entry.versioned else None), draft.name)
         self._read_without_history(entry, draft)
         self.fingerprints[entry.path] = _fingerprint(draft)
         bare = bare._replace(size=draft.size)
         if engine.tree.holds_content:
+            draft.sync_if_large()
             return _Staged(bare, draft.name)
         if draft.size > MAX_KEPT_SIZE:
             raise TooLarge(

@@ -11,6 +11,7 @@ import pytest
 
 from sharedosfs.admin import copying, granting, maintenance
 from sharedosfs.errors import AlreadyExists, Busy, Damaged, Denied, InvalidInput, SharedOSError
+from sharedosfs.gateway.handles.attributes import change_attributes, permit_attributes
 from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
@@ -40,8 +41,8 @@ def source(tmp_path):
             writing.create(session, NOTE, b"one\n")
             writing.replace(session, NOTE, b"two\n")
             writing.append(session, NOTE, b"three\n")
-            permit = writing.permit_attributes(session, NOTE)
-            writing.set_attributes(session, permit, NOTE, {"mode": 0o600, "xattrs": ((b"user.a", b"b"),)})
+            permit = permit_attributes(session, NOTE)
+            change_attributes(session, permit, NOTE, {"mode": 0o600, "xattrs": ((b"user.a", b"b"),)})
             writing.create(session, UNVERSIONED, b"ref: main\n")
             writing.create(session, ("Raw", "large"), LARGE)
             writing.make_link(session, ("Vault", "link"), "deep")
