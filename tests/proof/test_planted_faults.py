@@ -90,7 +90,7 @@ FAULTS = {
     "copies of hidden notes are served": (
         "noninterference",
         "store/hiding/tracker.py",
-        "self._find_copies(trusted)",
+        "guesser.find_copies(trusted, self.arrivals_after)",
         "pass",
     ),
     "a commit is not rolled forward": (
