@@ -8,6 +8,7 @@ import click
 from mountctl.common import PATH, json_option, with_session, with_store
 from mountctl.printing import counted, print_json, safe
 from sharedosfs.admin import indexing
+from sharedosfs.gateway.answers import CommitsAnswer, GrepAnswer, LinksAnswer, SearchAnswer
 from sharedosfs.gateway.ops import finding
 from sharedosfs.gateway.ops import grep as grepping
 from sharedosfs.gateway.session import Session
@@ -23,7 +24,7 @@ limit_option = click.option(
 mode_option = click.option("--mode", type=click.Choice(finding.MODES), help="How to rank. Default: hybrid.")
 
 
-def _print(answer: finding.SearchAnswer | finding.LinksAnswer | grepping.GrepAnswer, as_json: bool) -> None:
+def _print(answer: SearchAnswer | CommitsAnswer | LinksAnswer | GrepAnswer, as_json: bool) -> None:
     if as_json:
         print_json(answer.to_json())
     else:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -56,7 +57,7 @@ def status(store: Store, as_json: bool) -> None:
     click.echo("\n" + "\n".join(map(printable, lines)))
 
 
-def print_roots(roots: list[dict[str, Any]]) -> None:
+def print_roots(roots: Sequence[Mapping[str, Any]]) -> None:
     print_table(
         ("root", "role", "files", "bytes", "folder"),
         ((r["name"], r["role"], f"{r['files']:,}", f"{r['bytes']:,}", _place(r)) for r in roots),
@@ -65,7 +66,7 @@ def print_roots(roots: list[dict[str, Any]]) -> None:
         click.echo(printable(warning))
 
 
-def _place(root: dict[str, Any]) -> str:
+def _place(root: Mapping[str, Any]) -> str:
     return (root["folder"] or "-") + ("" if root["online"] else " (offline)")
 
 

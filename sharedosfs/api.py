@@ -34,8 +34,7 @@ if TYPE_CHECKING:
     from sharedosfs.admin.rules import RuleInfo
     from sharedosfs.agents.memory.context import Context
     from sharedosfs.agents.tools.toolbox import Toolbox
-    from sharedosfs.gateway.ops.finding import LinksAnswer, SearchAnswer
-    from sharedosfs.gateway.ops.grep import GrepAnswer
+    from sharedosfs.gateway.answers import GrepAnswer, LinksAnswer, SearchAnswer
 
 #: "Memory/notes.md", or its segments. "/" is the whole store.
 PathLike = str | Sequence[str]

@@ -20,7 +20,7 @@ _PAGE = 4096
 _FILES_NAMED = 3
 _DECISION = "authorization.checked"
 _DISCLOSED = "content.disclosed"
-_RESULTS = ("resource.invoked", "tool.invoked")
+_RESULTS = _RESOURCE_RESULT, _TOOL_RESULT = "resource.invoked", "tool.invoked"
 
 
 class Logged(NamedTuple):
@@ -34,7 +34,7 @@ class Logged(NamedTuple):
         seq, previous, digest, record = self.link
         extra = present(**record.extra or {})
         tool, operation = extra.pop("tool", None), extra.pop("operationId", None)
-        kind = extra.pop("type", None) or _RESULTS[bool(tool)]
+        kind = extra.pop("type", None) or (_TOOL_RESULT if tool else _RESOURCE_RESULT)
         metadata = present(
             fileId=record.file_id, revision=record.revision, pid=record.pid, command=record.command
         )

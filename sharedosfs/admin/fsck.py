@@ -154,7 +154,7 @@ def _check_feed(catalog: Catalog) -> Faults:
         if change.operation == Operation.TOUCH:
             continue
         before = latest[change.path].revision if change.path in latest else 0
-        if change.revision != before + (not change.ends_path):
+        if change.revision != (before if change.ends_path else before + 1):
             yield f"{show_path(change.path)} goes from revision {before} to {change.revision}", None
         latest[change.path] = change
         key, row = history_key(change.path, change.revision, change.ends_path), pack(change.seq)
@@ -308,9 +308,9 @@ def _check_claims(store: Store, catalog: Catalog) -> Faults:
     alive = {peer.id for peer in store.engine.peers.live()} | set(store.drafts.holders()) if claims else set()
     # A mount may have ended since the snapshot, and its claims with it.
     with store.read() as newest:
-        standing = newest.claims()
+        in_force = newest.claims()
     for claim in claims:
-        if claim.holder not in alive and claim in standing:
+        if claim.holder not in alive and claim in in_force:
             message = f"{show_path(claim.path)} is claimed by a mount that is gone, and its draft is not here"
             yield message, partial(Transaction.drop_claim, claim=claim)
 

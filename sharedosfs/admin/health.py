@@ -7,7 +7,7 @@ import socket
 import stat
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from sharedosfs.admin import granting, indexing, review
 from sharedosfs.policy.paths import StorePath, show_path
@@ -20,8 +20,31 @@ from sharedosfs.store.store import Store
 _LINKS_NAMED = 20
 
 
-def roots(store: Store) -> list[dict[str, Any]]:
-    offline, found = store.engine.tree.offline_roots(), []
+class RootStatus(TypedDict):
+    name: str
+    role: str
+    folder: str | None
+    online: bool
+    files: int
+    bytes: int
+    warnings: list[str]
+
+
+class MountStatus(TypedDict):
+    mountPoint: str
+    actor: str
+    purpose: str
+    host: str
+    pid: int
+    uid: int
+    readOnly: bool
+    #: Whether its user has no way round the mount. None when that cannot be seen from here.
+    enforced: bool | None
+
+
+def roots(store: Store) -> list[RootStatus]:
+    offline = store.engine.tree.offline_roots()
+    found: list[RootStatus] = []
     with store.read() as catalog:
         for name, root in store.roots.items():
             sizes, links = [], []
@@ -82,7 +105,7 @@ def status(store: Store) -> dict[str, Any]:
     }
 
 
-def mounts(store: Store) -> list[dict[str, Any]]:
+def mounts(store: Store) -> list[MountStatus]:
     return [
         {
             "mountPoint": peer.mount_point,

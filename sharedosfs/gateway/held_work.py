@@ -49,7 +49,8 @@ class HeldWork:
             outrun = [
                 (file, held_merging.shared_file_of(catalog, file))
                 for file in files
-                if held_merging.is_outrun(catalog, file)
+                # What is new at a name that the actor itself has moved a file from has no shared file.
+                if (file.base or file.path not in overlay.vacated) and held_merging.is_outrun(catalog, file)
             ]
             needs_work = outrun or held_merging.needs_folders_mended(catalog, overlay, files)
         if needs_work:

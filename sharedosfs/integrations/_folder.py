@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sharedosfs.api import Actor
 from sharedosfs.errors import AlreadyExists, Denied, InvalidInput, NotFound, NotPermitted, TooLarge
+from sharedosfs.gateway.answers import GrepAnswer
 from sharedosfs.gateway.ops import editing, notes, reading, writing
-from sharedosfs.gateway.ops.grep import GrepAnswer
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
 from sharedosfs.gateway.view import View

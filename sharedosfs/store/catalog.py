@@ -37,7 +37,7 @@ def entry_key(path: StorePath) -> bytes:
 
 
 def history_key(path: StorePath, revision: int, ended: bool) -> bytes:
-    return path_key(path) + (revision * 2 + ended).to_bytes(6, "big")
+    return path_key(path) + (revision * 2 + (1 if ended else 0)).to_bytes(6, "big")
 
 
 class Catalog:

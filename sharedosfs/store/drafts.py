@@ -130,7 +130,7 @@ class Draft(OpenFile):
     def discard(self) -> None:
         """Close the draft, and remove it unless publishing has moved it away."""
         self.close()
-        for file in (self._file, self._file + _ATTRIBUTES)[: 1 + self._may_have_attributes]:
+        for file in (self._file, self._file + _ATTRIBUTES) if self._may_have_attributes else (self._file,):
             with suppress(FileNotFoundError):
                 os.unlink(file)
 

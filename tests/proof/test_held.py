@@ -104,6 +104,7 @@ class HeldBench:
 @untimed_if_long
 def test_accepting_all_gives_the_direct_result_and_rejecting_all_the_original(world):
     bench = HeldBench(world)
+    bench.replay([("rename", "a.md", "d/c.md"), ("open", 2, "a.md", "RDWR CREAT")], 0)
     for number in range(ROUNDS):
         steps = holdable_steps(random.Random(f"{SEED} held {number}"))
         try:

@@ -39,7 +39,7 @@ def read_all(arguments: Mapping[str, Argument], given: object) -> dict[str, Any]
     if not isinstance(given, Mapping):
         raise InvalidInput("the arguments must be a JSON object")
     given = {name: value for name, value in given.items() if name not in _CLIENTS_OWN}
-    names = ", ".join(name + "?" * (not each.required) for name, each in arguments.items())
+    names = ", ".join(name if each.required else f"{name}?" for name, each in arguments.items())
     if unknown := [name for name in given if name not in arguments]:
         raise InvalidInput(f"unknown argument {str(unknown[0])[:60]!r}; this tool takes: {names}")
     if missing := [name for name, each in arguments.items() if each.required and name not in given]:

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway import waiting
+from sharedosfs.gateway.answers import (
+    CommitResult,
+    CommitsAnswer,
+    Link,
+    LinksAnswer,
+    Passage,
+    SearchAnswer,
+    SearchResult,
+)
 from sharedosfs.gateway.calls import Call
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.actions import Action
-from sharedosfs.policy.paths import StorePath, format_path, printable
+from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.search.service import Service
@@ -23,64 +32,6 @@ if TYPE_CHECKING:
 MODES = ("hybrid", "keyword", "semantic")
 MAX_LIMIT = 100
 MAX_QUERY_CHARACTERS = 8_192
-
-
-class SearchAnswer(NamedTuple):
-    query: str
-    mode: str
-    pending: int
-    results: list[dict[str, Any]]
-    #: Why the mode is not the one asked for.
-    notice: str = ""
-    #: The query's words, if they were corrected.
-    searched_for: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        answer = {"query": self.query, "mode": self.mode, "pending": self.pending, "results": self.results}
-        remarks = {"notice": self.notice, "searchedFor": self.searched_for}
-        return answer | {key: remark for key, remark in remarks.items() if remark}
-
-    def to_text(self) -> str:
-        lines = [printable(self._line(result)) for result in self.results]
-        summary = f"# mode: {self.mode}, hits: {len(lines)}, pending: {self.pending}"
-        correction = self.searched_for and f"searched for: {printable(self.searched_for)}"
-        remarks = [
-            remark for remark in ("" if lines else "nothing matched", correction, self.notice) if remark
-        ]
-        return "\n".join((*lines, summary + (f" ({'; '.join(remarks)})" if remarks else ""))) + "\n"
-
-    def _line(self, result: dict[str, Any]) -> str:
-        page = f"page {result['page']}, " if "page" in result else ""
-        passage = " ".join(result["snippet"].split())
-        return f"{result['path']}:{result['line']}: {passage} [{page}revision {result['revision']}]"
-
-
-class CommitsAnswer(SearchAnswer):
-    def _line(self, result: dict[str, Any]) -> str:
-        subject = result["message"].partition("\n")[0]
-        credit = f"[{result['author']}, {result['date'][:10]}]"
-        return f"{result['repository']}:{result['commit'][:12]}: {subject} {credit}"
-
-
-class LinksAnswer(NamedTuple):
-    path: str
-    outgoing: list[dict[str, Any]]
-    incoming: list[dict[str, Any]]
-    pending: int
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
-
-    def to_text(self) -> str:
-        lines = [
-            f"{self.path}:{link['line']}: -> {link['path'] or link['target'] + ' (unresolved)'}"
-            for link in self.outgoing
-        ]
-        lines += (f"{link['path']}:{link['line']}: -> {self.path}" for link in self.incoming)
-        lines.append(
-            f"# outgoing: {len(self.outgoing)}, incoming: {len(self.incoming)}, pending: {self.pending}"
-        )
-        return "\n".join(map(printable, lines)) + "\n"
 
 
 class Scope(NamedTuple):
@@ -109,7 +60,9 @@ def search(
         now = session.refresh()  # A grant may have ended meanwhile.
         results = [_result(hit, entry) for hit, entry in fresh if now.at(hit.path).allows("search")]
         call.disclose(result["path"] for result in results)
-    return SearchAnswer(query, found.mode, found.pending, results, found.notice, found.searched_for)
+    return SearchAnswer(query, found.mode, found.pending, results, found.notice).corrected_to(
+        found.searched_for
+    )
 
 
 def links(session: Session, path: StorePath) -> LinksAnswer:
@@ -149,7 +102,7 @@ def commits(
         found: Found
         hits, found = service.searcher.commits(repositories, query, mode, limit)
         now = session.refresh()
-        results = [
+        results: list[CommitResult] = [
             {
                 "repository": format_path(repository),
                 "commit": commit.id,
@@ -161,7 +114,9 @@ def commits(
             for repository, commit, score in hits
             if _may_search_history(now, repository)
         ]
-    return CommitsAnswer(query, found.mode, found.pending, results, found.notice, found.searched_for)
+    return CommitsAnswer(query, found.mode, found.pending, results, found.notice).corrected_to(
+        found.searched_for
+    )
 
 
 def _may_search_history(access: Access, repository: StorePath) -> bool:
@@ -208,7 +163,7 @@ def _still_current(session: Session, hit: "Hit") -> Entry | None:
     return entry if entry and key_of(session.store, entry) == hit.key else None
 
 
-def _result(hit: "Hit", entry: Entry) -> dict[str, Any]:
+def _result(hit: "Hit", entry: Entry) -> SearchResult:
     best, *more = hit.excerpts
     return {
         "path": format_path(hit.path),
@@ -222,22 +177,21 @@ def _result(hit: "Hit", entry: Entry) -> dict[str, Any]:
     }
 
 
-def _passage(excerpt: "Excerpt") -> dict[str, Any]:
-    return {
-        "heading": excerpt.heading,
-        "line": excerpt.line,
-        "endLine": excerpt.end_line,
-        **({"page": excerpt.page} if excerpt.page else {}),
-        "snippet": excerpt.text,
-    }
+def _passage(excerpt: "Excerpt") -> Passage:
+    passage = Passage(
+        heading=excerpt.heading, line=excerpt.line, endLine=excerpt.end_line, snippet=excerpt.text
+    )
+    if excerpt.page:
+        passage["page"] = excerpt.page
+    return passage
 
 
-def _link(session: Session, edge: "Edge", other: StorePath | None) -> dict[str, Any]:
+def _link(session: Session, edge: "Edge", other: StorePath | None) -> Link:
     entry = waiting.find(session, other) if other and session.access.at(other).allows("search") else None
     return {
-        "path": entry and format_path(entry.path),
-        "id": entry and entry.id,
-        "revision": entry and entry.revision,
+        "path": format_path(entry.path) if entry else None,
+        "id": entry.id if entry else None,
+        "revision": entry.revision if entry else None,
         "line": edge.line,
         "target": edge.text,
     }

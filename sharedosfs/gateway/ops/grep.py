@@ -1,15 +1,16 @@
 """Finding lines by a literal or a regular expression, under the `grep` action."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, Damaged, InvalidInput
 from sharedosfs.gateway import waiting
+from sharedosfs.gateway.answers import GrepAnswer, GrepMatch
 from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.ops.finding import check_length, looking_below
 from sharedosfs.gateway.permits import Permit
 from sharedosfs.gateway.session import Session
-from sharedosfs.policy.paths import StorePath, format_path, printable
+from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Patterns
@@ -26,35 +27,6 @@ MAX_CONTEXT_LINES = 100
 MAX_LINE_BYTES = 1_000
 MAX_FILE_BYTES = 64 * 2**20
 _MAX_INCOMPLETE = 100
-
-
-class GrepAnswer(NamedTuple):
-    pattern: str
-    matches: list[dict[str, Any]]
-    #: There are more matches than these.
-    truncated: bool
-    #: Files that could not be read, or not to their end.
-    incomplete: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
-
-    def to_text(self) -> str:
-        """As grep prints: `path:line:` before a match, and `path-line-` before its context."""
-        shown: dict[tuple[str, int], str] = {}
-        for match in self.matches:
-            path, first = match["path"], match["line"] - len(match["before"])
-            for number, text in enumerate((*match["before"], match["text"], *match["after"]), first):
-                shown.setdefault((path, number), f"{path}-{number}- {text}")
-            shown[path, match["line"]] = f"{path}:{match['line']}: {match['text']}"
-        summary = f"# matches: {len(self.matches)}, files: {len({match['path'] for match in self.matches})}"
-        lines = [*shown.values(), *(f"# not read to its end: {path}" for path in self.incomplete)]
-        lines.append(
-            f"{summary} (truncated: there are more; narrow the pattern or the folder)"
-            if self.truncated
-            else summary
-        )
-        return "".join("\t".join(map(printable, line.split("\t"))) + "\n" for line in lines)
 
 
 def grep(
@@ -74,7 +46,7 @@ def grep(
     if not all(type(count) is int and 0 <= count <= MAX_CONTEXT_LINES for count in (before, after)):
         raise InvalidInput(f"context is a whole number of lines from 0 to {MAX_CONTEXT_LINES}")
     compiled = Pattern(pattern, regex=regex, case_sensitive=case_sensitive)
-    matches: list[dict[str, Any]] = []
+    matches: list[GrepMatch] = []
     incomplete: list[str] = []
     room, truncated = MAX_OUTPUT_CHARACTERS, False
     with looking_below(session, "grep", path) as (service, access, call):
@@ -106,7 +78,7 @@ def _matches_in(
     before: int,
     after: int,
     incomplete: list[str],
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[GrepMatch]:
     session.refresh()
     entry = None if is_media(path[-1]) else waiting.find(session, path)
     if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):

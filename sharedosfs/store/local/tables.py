@@ -32,7 +32,7 @@ class Storage(NamedTuple):
 class LmdbReader:
     def __init__(self, storage: Storage, write: bool = False) -> None:
         self._environment, self._tables, self._packs, claims_file, self._explain = storage
-        # The board comes first: whoever finds a claim gone must also find the save that ended it.
+        # The claims come first: whoever finds a claim gone must also find the save that ended it.
         self.claim_rows = claims_file.rows()
         try:
             self.transaction = self._environment.begin(write=write)

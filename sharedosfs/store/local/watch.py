@@ -1,4 +1,4 @@
-"""Hearing of outside edits through inotify, with a periodic survey where that cannot be relied on."""
+"""Hearing of outside edits through inotify, with a periodic scan where that cannot be relied on."""
 
 import os
 import time
