@@ -101,7 +101,7 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
             holders, grown = _holders(store, catalog, list(named.values()))
         erased = [change for change in holders if change.seq not in current]
         retention.preserve_authorship(store, erased)
-        retention.forget_purged(store, [*past, *erased])
+        retention.forget_purged(store, path, [*past, *erased])
         held_upkeep.rebase_off(store, erased)
         # The file's own first revisions go last: by them a purge that was cut short finds the rest again.
         for batch in in_batches(sorted(erased, key=lambda change: (change.seq in named, -change.seq))):
@@ -183,7 +183,8 @@ def _named_revisions(catalog: Catalog, path: StorePath, revision: int | None) ->
             )
         return [change]
     ids = {change.id for change in catalog.changes() if is_within(change.path, path)}
-    if not ids and not any(is_within(item.path, path) for item in catalog.rescues()):
+    has_rescues = any(is_within(item.path, path) for item in catalog.rescues())
+    if not (ids or has_rescues or retention.has_decisions(catalog, path)):
         raise NotFound(f"{show_path(path)} has no history")
     # A file's past under its other names is its past too.
     return [change for change in catalog.changes() if change.id in ids]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sharedosfs.errors import Conflict, InvalidInput
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import FILE, Entry
 
 GUARDS = ("stale", "strict", "off")
@@ -44,10 +45,14 @@ class Guard:
         self._started = started
         self._seen: dict[StorePath, int] = {}
         self._parts: dict[StorePath, _Parts] = {}
+        #: The content of the held versions that were seen, which is no news when the owner accepts it.
+        self._held_content: dict[StorePath, bytes | None] = {}
 
     def saw(self, entry: Entry) -> None:
+        self.forget(entry.path)
         self._seen[entry.path] = entry.seq
-        self._parts.pop(entry.path, None)
+        if is_held_seq(entry.seq):
+            self._held_content[entry.path] = entry.blob
 
     def saw_part(self, entry: Entry, span: range, length: int) -> None:
         """Parts count only once they add up to the whole, since an overwrite would drop the rest."""
@@ -65,13 +70,16 @@ class Guard:
     def forget(self, path: StorePath) -> None:
         self._seen.pop(path, None)
         self._parts.pop(path, None)
+        self._held_content.pop(path, None)
 
     def carry(self, before: Entry, after: Entry) -> None:
         """The session's own append or move leaves it as well, or as ill, informed as it was."""
         informed, known = self._is_informed(before), before.path in self._seen
         self.forget(before.path)
         if known or (informed and self._strict):
-            self._seen[after.path] = after.seq if informed else _NEVER_CURRENT
+            self._seen[after.path] = _NEVER_CURRENT
+            if informed:
+                self.saw(after)
         else:
             self.forget(after.path)
 
@@ -90,7 +98,13 @@ class Guard:
 
     def _is_informed(self, entry: Entry) -> bool:
         if entry.path in self._seen:
-            return self._seen[entry.path] == entry.seq
+            seen = self._seen[entry.path]
+            is_same = (
+                is_held_seq(seen)
+                and entry.blob is not None
+                and self._held_content.get(entry.path) == entry.blob
+            )
+            return seen == entry.seq or is_same
         # A newer change by the same actor was made by another run of it.
         return not self._strict or (entry.sole_author == self._actor and entry.seq <= self._started)
 

@@ -1,9 +1,10 @@
 """An owner with two agents, a and b, who may do anything in Wiki and Memory."""
 
 from sharedosfs import Store
-from sharedosfs.admin import review
+from sharedosfs.admin import review, rules
 from sharedosfs.gateway.ops import reading
 from sharedosfs.policy.paths import format_path, parse_path
+from sharedosfs.policy.rules import RuleKind
 
 EVERY_ACTION = "editor,snapshot:list,snapshot:restore"
 
@@ -17,9 +18,11 @@ def numbered(count, **changed):
 class Desk:
     def __init__(self, world):
         self.world, self.store = world, world.store
-        for name in "ab":
-            for root in ("Wiki", "Memory"):
-                world.grant(f"agent:{name}", root, EVERY_ACTION)
+        self.grants = {
+            (name, root): world.grant(f"agent:{name}", root, EVERY_ACTION)
+            for name in "ab"
+            for root in ("Wiki", "Memory")
+        }
         self.api = Store(world.store.folder)
         self.owner, self.a, self.b = (
             self.api.as_actor(actor, guard="off") for actor in ("human:owner", "agent:a", "agent:b")
@@ -30,6 +33,9 @@ class Desk:
 
     def __exit__(self, *_):
         self.api.close()
+
+    def hold(self, *selectors):
+        rules.add_rules(self.store, RuleKind.HOLD, selectors)
 
     def changes(self, **options):
         return review.changes(self.store, **options)

@@ -11,7 +11,7 @@ from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.authorship.blame import Blame, as_runs
 from sharedosfs.gateway.authorship.net_changes import Track, tracks_of
 from sharedosfs.policy.addresses import OWNER
-from sharedosfs.policy.paths import show_path
+from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.collection import in_batches, note_erasure
@@ -69,14 +69,19 @@ class Retention:
                 yield earlier.seq
 
 
-def forget_purged(store: Store, revisions: Sequence[Change]) -> None:
+def forget_purged(store: Store, below: StorePath, revisions: Sequence[Change]) -> None:
     """Decisions keep versions of their own, which may hold what is being purged from these files."""
     ids, paths = {change.id for change in revisions}, {change.path for change in revisions}
 
     def is_tainted(version: Version) -> bool:
-        return version.id in ids or version.path in paths
+        return version.id in ids or version.path in paths or is_within(version.path, below)
 
     _drop_content_of(store, lambda decision: any(map(is_tainted, decision.versions)))
+
+
+def has_decisions(catalog: Catalog, below: StorePath) -> bool:
+    """A held file that was rejected has no history, and may still have content to purge."""
+    return any(is_within(decision.path, below) for decision in reviews.all_decisions(catalog.reader))
 
 
 def _drop_content_of(store: Store, is_chosen: Callable[[Decision], bool]) -> None:

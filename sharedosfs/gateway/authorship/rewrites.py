@@ -22,6 +22,7 @@ from sharedosfs.gateway.commit.restores import FreeIds, NoteReturn, Reversal
 from sharedosfs.gateway.commit.writes import Origin, Write
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, name_from_bytes, show_path
+from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
 from sharedosfs.store.reviews import Version, key_of
@@ -217,6 +218,9 @@ class Rewriting:
         draft = self._drafts.enter_context(store.drafts.temporary())
         draft.extend(rewrite.contents.source(wanted))
         content = store.stage(draft, path, store.settings.keeps_history(path, wanted.size, over))
+        if content.blob and wanted.blob and wanted.blob not in rewrite.contents.made:
+            # Content that was appended to would otherwise be stored again, under another id.
+            content = content._replace(blob=blobs.stored(wanted.blob, wanted.size))
         # Thousands may be staged at once.
         draft.close()
         attributes = Attributes() if over else Attributes(mode=wanted.mode)
