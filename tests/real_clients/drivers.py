@@ -8,7 +8,9 @@ PROMPT = "Do as the script says."
 
 
 class ClaudeCode:
-    name = "claude-code"
+    name, program = "claude-code", ("claude",)
+    #: What a person would otherwise be asked about.
+    without_launch = ("--allowedTools=mcp__sharedosfs",)
     trusting_keys = ("\x1b[B", "\r")
     #: Leave for the shell alone. `launch` must have given the rest.
     headless = ("-p", PROMPT, "--allowedTools=Bash")
@@ -34,7 +36,8 @@ class ClaudeCode:
 
 
 class Codex:
-    name = "codex"
+    name, program = "codex", ("codex",)
+    without_launch = ()
     trusting_keys = ("\r",)
     headless = ("exec", "--skip-git-repo-check", PROMPT)
 
@@ -65,7 +68,8 @@ class Codex:
 
 
 class Gemini:
-    name = "gemini"
+    name, program = "gemini", ("gemini",)
+    without_launch = ("--skip-trust", "--allowed-mcp-server-names=sharedosfs")
     headless = ("--model=gemini-2.5-pro", "--allowed-tools=run_shell_command", "-p", PROMPT)
 
     def point_at(self, url, home):

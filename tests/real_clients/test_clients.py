@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.agents.clients import http_server, mountctl
+from tests.agents.clients import http_server, mountctl, new_token
 from tests.real_clients.drivers import ClaudeCode, Codex, Gemini
 from tests.real_clients.scripted_model import serving
 from tests.real_clients.user import LONG, NOTES, SECRET, as_user, play, printed_line, tool
@@ -98,6 +98,24 @@ def test_connect_launch_and_disconnect(world, client, started_in):
 
     mountctl(world, "disconnect", client.name)
     assert "has no grant" in mountctl(world, "launch", client.name, status=3).stderr
+
+
+@each_client
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_with_the_written_configuration_and_no_launch(world, client, transport):
+    work, actor = world.folder / "work", f"agent:{client.name}"
+    world.grant(actor, "V", "editor")
+    with http_server(world) as server, serving(by_mcp()) as model:
+        env = client.point_at(model.url, world.folder / "home")
+        if transport == "http":
+            env["SHAREDOSFS_TOKEN"] = new_token(world, actor)
+            as_user(world, ["mountctl", "connect", client.name, "--url", server.url, "--write"], work, env)
+            line = client.program
+        else:
+            said = mountctl(world, "connect", client.name, "--write", "--json", cwd=work).stdout
+            line = json.loads(said)["run"]
+        play(world, [*line, *client.headless, *client.without_launch], work, env, model)
+    assert "+Shoes on." in held_diff(world, actor)
 
 
 @each_client

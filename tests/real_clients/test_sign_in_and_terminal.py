@@ -16,12 +16,19 @@ import pytest
 
 from tests.agents.clients import mountctl
 from tests.real_clients.drivers import PROMPT, ClaudeCode, Codex, Gemini
-from tests.real_clients.scripted_model import serving
+from tests.real_clients.scripted_model import Call, serving
 from tests.real_clients.user import play, printed_line, tool, users_environment
 
 
 def short_script():
     assert "lettuce" in (yield from tool("read", path="V/garden.md"))["content"]
+
+
+def script_on_terminal(client):
+    if client.name == "claude-code":
+        # Given a prompt at its start, it tells the model to wait for a server in this way.
+        yield Call("ToolSearch", {"query": "files_read", "max_results": 1})
+    yield from short_script()
 
 
 def unsigned_jwt(**claims):
@@ -116,7 +123,7 @@ def test_on_a_terminal_it_asks_for_trust_at_most_once(world, client, arguments):
     with serving(None) as model:
         env = users_environment(world) | client.point_at(model.url, home)
         for _ in range(2):
-            model.start(short_script())
+            model.start(script_on_terminal(client))
             with on_terminal([*line, "--", *arguments], work, env) as terminal:
                 terminal.wait_until(lambda: model.has_finished() or "trustthis" in terminal.text.lower())
                 asked.append(not model.has_finished())

@@ -49,6 +49,8 @@ def play(world, line, cwd, env, model):
 
 def answer_in(text):
     """Our JSON, out of whatever the client has put round it."""
+    # Gemini reports an error with the call first, and then the whole result.
+    text = text.rpartition('"structuredContent":')[2]
     return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
 
 

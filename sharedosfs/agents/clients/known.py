@@ -14,9 +14,19 @@ SERVER_NAME = "sharedosfs"
 #: A client's configuration names this, and never holds the token: other agents can read that file.
 TOKEN_VARIABLE = "SHAREDOSFS_TOKEN"
 
-# Codex starts its turn without a server that is not required, and `codex exec` cancels calls that it would
-# ask about. Grants decide those.
-_CODEX_OPTIONS = {"required": True, "startup_timeout_sec": 60, "default_tools_approval_mode": "approve"}
+#: For a model that it does not know, Codex would cut a result in the middle at about 12,000 bytes.
+CODEX_RESULT_TOKENS = 10_000
+_CODEX_OPTIONS = {
+    # It starts its turn without a server that is not required.
+    "required": True,
+    "startup_timeout_sec": 60,
+    # `codex exec` cancels the calls that it would ask about. Grants decide those.
+    "default_tools_approval_mode": "approve",
+    # What these return clears the stale-save guard, so the model must get all of it.
+    "tools": {name: {"output_token_limit": CODEX_RESULT_TOKENS} for name in ("files_read", "files_context")},
+}
+# Otherwise the model sees the tools only after it has searched for them.
+_CLAUDE_OPTIONS = {"alwaysLoad": True}
 
 
 class Client(NamedTuple):
@@ -47,7 +57,9 @@ class Client(NamedTuple):
         if self.name == "codex":
             return entry | _CODEX_OPTIONS
         _refuse_variables(command)
-        return {"type": "stdio", **entry} if self.name in ("claude-code", "cursor") else entry
+        if self.name == "claude-code":
+            return {"type": "stdio", **entry, **_CLAUDE_OPTIONS}
+        return {"type": "stdio", **entry} if self.name == "cursor" else entry
 
     def remote_entry(self, url: str) -> dict[str, Any]:
         """Its settings for a server that it reaches over HTTP."""
@@ -56,7 +68,8 @@ class Client(NamedTuple):
         _refuse_variables([url])
         if self.name == "cursor":
             return {"url": url, "headers": {"Authorization": f"Bearer ${{env:{TOKEN_VARIABLE}}}"}}
-        return {"type": "http", "url": url, "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}}
+        entry = {"type": "http", "url": url, "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"}}
+        return {**entry, **_CLAUDE_OPTIONS} if self.name == "claude-code" else entry
 
 
 def server_command(store: Path, actor: Address) -> list[str]:

@@ -10,13 +10,13 @@ import re
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from sharedosfs.agents.clients import config_files
-from sharedosfs.agents.clients.known import SERVER_NAME, Client, find_client
+from sharedosfs.agents.clients.known import CODEX_RESULT_TOKENS, SERVER_NAME, Client, find_client
 from sharedosfs.errors import InvalidInput
 
 _CANNOT_RUN = 126
@@ -60,8 +60,7 @@ def remove_leftovers(client: Client) -> None:
 
 
 def _prepare_claude_code(client: Client, setup: Setup) -> list[str]:
-    # Otherwise the model sees the tools only after it has searched for them.
-    servers = {SERVER_NAME: setup.server | {"alwaysLoad": True}}
+    servers = {SERVER_NAME: setup.server}
     # Joined with `=`, or these options would swallow a prompt that follows them.
     options = [
         f"--mcp-config={json.dumps({'mcpServers': servers})}",
@@ -96,16 +95,28 @@ def _prepare_codex(client: Client, setup: Setup) -> list[str]:
     import tomlkit
 
     assert client.mcp_file
-    own = ""
+    own: Mapping[str, Any] = {}
     with suppress(OSError, ValueError):
-        own = tomlkit.parse(client.mcp_file.read_bytes()).get("developer_instructions", "")
-    settings = {f"mcp_servers.{SERVER_NAME}.{key}": value for key, value in setup.server.items()}
-    settings["developer_instructions"] = f"{own}\n\n{setup.instructions}".strip()
+        own = tomlkit.parse(client.mcp_file.read_text("utf-8-sig"))
+    settings = dict(_dotted({"mcp_servers": {SERVER_NAME: setup.server}}))
+    settings["developer_instructions"] = (
+        f"{own.get('developer_instructions', '')}\n\n{setup.instructions}".strip()
+    )
+    if "tool_output_token_limit" not in own:
+        settings["tool_output_token_limit"] = CODEX_RESULT_TOKENS
     if setup.mount:
         _drop_configured_server(client)
         # Its own sandbox would make the mount read-only, and leave placeholder folders in the notes.
         settings["sandbox_mode"] = "danger-full-access"
     return [f"--config={key}={tomlkit.item(value).as_string()}" for key, value in settings.items()]
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _prepare_gemini(client: Client, setup: Setup) -> list[str]:
