@@ -16,7 +16,7 @@ _SECTIONS = {
     "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
     "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
     "Rules": {"rule_cmds": "hide hold unhide rules who seen"},
-    "Review": {"review_cmds": "review accept reject reopen blame"},
+    "Review": {"review_cmds": "review accept reject reopen blame", "console_cmds": "console"},
     "Agents": {
         "connect_cmds": "connect",
         "launch_cmds": "launch",
