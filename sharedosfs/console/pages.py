@@ -23,9 +23,9 @@ def render(template: str, **values: object) -> str:
 
 
 def url(page: str, /, **fields: object) -> str:
-    """Empty fields are left out, and a tuple is a path."""
+    """Empty fields are left out, and a plain tuple is a path."""
     texts = {
-        name: format_path(value) if isinstance(value, tuple) else str(value)
+        name: format_path(value) if type(value) is tuple else str(value)
         for name, value in fields.items()
         if value
     }
