@@ -122,10 +122,9 @@ class _Loader:
         note = self._peek(path)
         if note is None or note.text is None or not note.text.strip():
             return None
-        entry, lines = note.entry, self._lines(note)
-        return self._filtered(
-            Piece(kind, format_path(path), entry.id, entry.revision, 1, note.text, not note.is_whole, lines)
-        )
+        entry = note.entry
+        piece = Piece(kind, format_path(path), entry.id, entry.revision, 1, note.text, not note.is_whole)
+        return self._filtered(piece.with_lines(self._lines(note)))
 
     def passages(self, hits: Sequence[Mapping[str, Any]], shown: list[Piece]) -> Iterator[Piece]:
         for hit in hits:
@@ -139,9 +138,9 @@ class _Loader:
                 continue
             lines = list(_trace(hit, self._lines(note)))
             piece = Piece(
-                "passage", hit["path"], hit["id"], hit["revision"], hit["line"], hit["snippet"], True, lines
+                "passage", hit["path"], hit["id"], hit["revision"], hit["line"], hit["snippet"], True
             )
-            if kept := self._filtered(piece):
+            if kept := self._filtered(piece.with_lines(lines)):
                 yield kept
 
     def _peek(self, path: StorePath) -> notes.CreditedNote | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 from sharedosfs.policy.paths import printable
 from sharedosfs.text.invisible import reveal
@@ -37,7 +37,7 @@ class Unreviewed(TypedDict):
     begins: str
 
 
-class Piece(NamedTuple):
+class _PieceFields(NamedTuple):
     #: pinned, log or passage.
     kind: str
     path: str
@@ -48,7 +48,15 @@ class Piece(NamedTuple):
     text: str
     #: Whether the file holds more than this.
     partial: bool
+
+
+class Piece(_PieceFields):
+    #: This is no field of the tuple, which programs may unpack.
     lines: Sequence[Line] = ()
+
+    def with_lines(self, lines: Sequence[Line]) -> Self:
+        self.lines = lines
+        return self
 
     @property
     def authors(self) -> list[str]:
@@ -67,8 +75,7 @@ class Piece(NamedTuple):
         )
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: value for name, value in self._asdict().items() if name != "lines"}
-        return fields | {"authors": self.authors, "unreviewed": self.unreviewed}
+        return self._asdict() | {"authors": self.authors, "unreviewed": self.unreviewed}
 
     @property
     def cost(self) -> int:
@@ -79,7 +86,7 @@ class Piece(NamedTuple):
         if not any(line.text.strip() for line in lines):
             return None
         text = "\n".join(line.text for line in lines)
-        return self._replace(line=lines[0].number, text=text, partial=True, lines=lines)
+        return self._replace(line=lines[0].number, text=text, partial=True).with_lines(lines)
 
     def without_unreviewed(self) -> "Piece | None":
         kept = [line for line in self.lines if not (line.unreviewed and line.text.strip())]
