@@ -68,7 +68,7 @@ def require_mcp() -> None:
     from importlib.util import find_spec
 
     if find_spec("mcp") is None:
-        raise SharedOSError("the MCP server needs an extra; run `pip install 'sharedosfs[mcp]'`")
+        raise SharedOSError("the MCP server needs an extra; run `pip install '.[mcp]'` in sharedosfs's clone")
 
 
 @click.command()

@@ -24,7 +24,7 @@ def console(store: Store, port: int, no_browser: bool) -> None:
         from sharedosfs.console.server import serve
     except ImportError as error:
         raise SharedOSError(
-            f"the console cannot load ({error}); run `pip install 'sharedosfs[console]'`"
+            f"the console cannot load ({error}); run `pip install '.[console]'` in sharedosfs's clone"
         ) from None
 
     def announce(address: str) -> None:

@@ -23,7 +23,9 @@ try:
     from anthropic.types import beta
     from pydantic import Field, TypeAdapter, ValidationError
 except ImportError as error:
-    raise ImportError("MemoryTool needs an extra; run `pip install 'sharedosfs[anthropic]'`") from error
+    raise ImportError(
+        "MemoryTool needs an extra; run `pip install '.[anthropic]'` in sharedosfs's clone"
+    ) from error
 
 __all__ = ["MemoryTool"]
 

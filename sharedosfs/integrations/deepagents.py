@@ -21,7 +21,9 @@ from sharedosfs.store.records import FILE, FOLDER
 try:
     from deepagents.backends import protocol, utils
 except ImportError as error:
-    raise ImportError("Backend needs an extra; run `pip install 'sharedosfs[deepagents]'`") from error
+    raise ImportError(
+        "Backend needs an extra; run `pip install '.[deepagents]'` in sharedosfs's clone"
+    ) from error
 
 __all__ = ["Backend"]
 

@@ -62,7 +62,8 @@ def open_engine(folder: Path, settings: Settings, *, create: bool = False) -> En
         from sharedosfs.store.postgres.engine import PostgresEngine
     except ImportError as error:
         raise SharedOSError(
-            f"the PostgreSQL engine cannot load ({error}); run `pip install 'sharedosfs[postgres]'`"
+            f"the PostgreSQL engine cannot load ({error}); "
+            "run `pip install '.[postgres]'` in sharedosfs's clone"
         ) from None
     return PostgresEngine(folder / STATE_FOLDER, settings.engine, create=create)
 

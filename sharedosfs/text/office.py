@@ -43,7 +43,7 @@ def is_office(name: str) -> bool:
 
 
 def missing_library(kind: str) -> str:
-    return f"reading {kind} needs the extra: pip install 'sharedosfs[formats]'"
+    return f"reading {kind} needs an extra; run `pip install '.[formats]'` in sharedosfs's clone"
 
 
 def read(kind: str, content: bytes, max_characters: int) -> Reading:

@@ -364,7 +364,7 @@ def test_code_planted_on_a_search_path_does_not_run_outside(home):
 
 
 def test_a_kernel_that_cannot_hide_a_session_socket_refuses_to_start(home):
-    old_kernel = "from sharedosfs.agents.sandbox import kernel; isolation.can_scope = lambda: False"
+    old_kernel = "from sharedosfs.platform import isolation; isolation.can_scope = lambda: False"
     line = [
         sys.executable,
         "-c",
