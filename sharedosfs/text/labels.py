@@ -17,7 +17,10 @@ MAX_NOTE_BYTES = 64 << 20
 
 _MOST_REMEMBERED = 4096
 _YAML_ALIAS = re.compile(r"[:\-\[,] *\*\w|<<:")
-_PROPERTY_LINE = re.compile(r"^[^\s:]{1,100}:(?: |$)", re.MULTILINE)
+_PROPERTY_LINE = re.compile(r"^\w[^\n:]{0,100}:(?: |$)", re.MULTILINE)
+_TOML_FRONTMATTER = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)(?:^\+\+\+|\Z)", re.DOTALL | re.MULTILINE)
+# Obsidian wants a space before a tag, and Logseq does not. `](#` starts a link to a heading.
+_PUNCTUATION_BEFORE_TAG = re.compile(r"((?<!\])\(|[,;\u3001\u3002\uff08\uff0c\uff1b])#")
 
 
 class NoteLabels(NamedTuple):
@@ -37,7 +40,7 @@ def labels_version() -> tuple[int, int]:
     """What an earlier version has judged is judged again. Raise the second part for a change made here."""
     from sharedosfs.text.markup import PARSER_VERSION
 
-    return PARSER_VERSION, 1
+    return PARSER_VERSION, 2
 
 
 def is_note(name: str) -> bool:
@@ -106,13 +109,16 @@ def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
     if suffix == "md" and not _may_be_labelled(folded, _fold(frontmatter), present):
         # The word is in the prose alone, which matters only if the frontmatter is broken.
         text = text[:body_start]
-    markup = read_markup(f"note.{suffix}", text)
+    body = _PUNCTUATION_BEFORE_TAG.sub(r"\1 #", text[body_start:])
+    markup = read_markup(f"note.{suffix}", text[:body_start] + body)
     # To YAML, `tags: #private` is a comment. Its writer meant a tag.
     tags = (*markup.tags, *TAG.findall(frontmatter))
     is_in_doubt = markup.problem or (frontmatter.strip() and not markup.properties)
     doubted = present if is_in_doubt else frozenset()
     if _YAML_ALIAS.search(frontmatter):
         doubted |= _words_in(_fold(frontmatter), words)
+    if toml := _TOML_FRONTMATTER.match(folded):
+        doubted |= _words_in(toml[1], words)
     return NoteLabels(tuple(dict.fromkeys(tags)), markup.properties, doubted)
 
 
@@ -126,9 +132,10 @@ def _read_canvas(text: str, present: frozenset[str]) -> NoteLabels:
 
 
 def _has_broken_frontmatter(text: str) -> bool:
-    """It is never closed, or has blank lines before it."""
-    opening, _, rest = text.lstrip()[:1000].partition("\n")
-    return opening.startswith("---") and _PROPERTY_LINE.match(rest.lstrip()) is not None
+    """It is never opened or never closed, or has blank lines before it."""
+    paragraph = text.lstrip()[:1000].replace("---\n\n", "---\n", 1).partition("\n\n")[0]
+    has_fence = paragraph.startswith("---") or "---" in paragraph.split("\n")
+    return has_fence and _PROPERTY_LINE.search(paragraph) is not None
 
 
 def _may_be_labelled(folded: str, frontmatter: str, present: frozenset[str]) -> bool:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sharedosfs.admin import maintenance
-from sharedosfs.errors import Denied, NotFound
+from sharedosfs.errors import Denied, Hidden, NotFound
 from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
 from sharedosfs.gateway.ops import reading, writing
 from tests.world import eventually, fails, sh
@@ -53,9 +53,12 @@ def test_an_excluded_file_does_not_leak_through_an_editors_side_files(local_worl
     local_world.put("Wiki/a.md", "secret")
     scout = local_world.agent("scout", "Wiki", "*", exclude=["Wiki/a.md"])
     local_world.mount().sh("cd Wiki; cp a.md a.md~; cp a.md .a.md.swp; cp a.md tmp; mv tmp a.md")
+    local_world.mount().sh("cd Wiki; echo all new text > draft; mv draft a.md")
     assert os.listdir(scout / "Wiki") == []
-    with pytest.raises(NotFound):
-        revisions.open_revision(local_world.session("agent:scout"), ("Wiki", "tmp"), 1)
+    # A copy is hidden as its original is. Of a draft that was like nothing, only the content is.
+    for name, error in {"tmp": Hidden, "draft": NotFound}.items():
+        with pytest.raises(error):
+            revisions.open_revision(local_world.session("agent:scout"), ("Wiki", name), 1)
 
 
 def test_a_revoked_agent_cannot_keep_a_path_reserved_and_its_refusals_are_logged(world):
