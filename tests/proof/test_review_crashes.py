@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from sharedosfs.admin import fsck, review
+from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
 from tests.proof import tripwire
 from tests.review.desk import Desk, numbered
@@ -83,9 +84,8 @@ def test_a_decision_killed_at_each_step_is_all_or_nothing(tmp_path, case):
             assert victim.exitcode in (0, -signal.SIGKILL) and fsck.check(world.store) == []
             found.append(state(world.store))
             with world.store.read() as catalog:
-                assert "service:external" not in {
-                    change.author for change in catalog.changes() if change.path[1:]
-                }
+                authors = {change.author for change in catalog.changes() if change.kind == FILE}
+            assert "service:external" not in authors
         if victim.exitcode == 0:
             break
         shutil.rmtree(world.folder)

@@ -64,6 +64,14 @@ def test_all_takes_each_change_on_top_of_those_before(held):
     assert len({event.time for event in held.owner.changes() if event.author != "human:owner"}) == 1
 
 
+def test_all_merges_two_authors_into_what_the_owner_has_changed_since(held):
+    held.a.edit(NOTE, "1", "one")
+    held.b.edit(NOTE, "9", "nine")
+    held.owner.edit(NOTE, "5", "five")
+    assert held.accept(everything=True)["skipped"] == []
+    assert held.owner.read(NOTE) == numbered(9, l1="one", l5="five", l9="nine").encode()
+
+
 def test_conflicts_and_stale_ids_change_nothing(held):
     for name in ("deleted", "edited", "taken"):
         held.owner.create(f"Wiki/{name}.md", "x\n")

@@ -124,9 +124,9 @@ class HeldChanges:
         files = sorted(
             held_files(catalog.reader) if is_wanted else (), key=lambda file: (file.time_ns, file.number)
         )
-        changes = [
-            HeldChange(file, Contents(store.engine, brings_back=False), store, catalog) for file in files
-        ]
+        # One for all, since a change may be merged into what the acceptance of another has made.
+        contents = Contents(store.engine, brings_back=False)
+        changes = [HeldChange(file, contents, store, catalog) for file in files]
         holding = {(each.author, above) for each in changes for above in folders_above(each.paths)}
         #: Folders that are made or removed only along with what they hold, by author and path.
         self.implied = {
