@@ -8,6 +8,8 @@ from tests.proof.model_grants import Grants, has_tag, moved, parent, within
 
 OWNER, EXTERNAL = "human:owner", "service:external"
 GUARDS = {"human:ada": "stale", "agent:bob": "strict", "agent:cy": "off"}
+#: The actor whose changes are held.
+HOLDER = "agent:dee"
 #: Files below a folder of this name have no history, and are not searched.
 NO_HISTORY = "node_modules"
 
@@ -138,6 +140,9 @@ class State:
         self.handles = {}
         self.drafts = {}
         self.rescued = []
+        self.is_holding = False
+        #: The holder's waiting changes, by path.
+        self.held = {}
         #: Audit events, as (actor, what, action, path, detail).
         self.events = []
         self._clock = 0

@@ -13,7 +13,7 @@ from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 from tests.proof.model_calls import Model
 from tests.proof.model_grants import within
-from tests.proof.model_state import OWNER, Kept, OneOf, Refused, Unspecified
+from tests.proof.model_state import HOLDER, OWNER, Kept, OneOf, Refused, Unspecified
 from tests.proof.sequences import Mismatch, compare, outcome
 
 #: Steps spell paths from here. Each example has a real folder of its own in its place.
@@ -100,6 +100,9 @@ class Trial:
     def finish(self):
         for slot in list(self.model.handles):
             self.step("close", slot)
+        for path in list(self.model.held):
+            self.step("reject", path)
+        self.step("waiting")
         self._check_recovery_and_audit()
         self._check_history(self.store)
         writing.delete(self.real.world.owner, parse_path(self.top), recursive=True)
@@ -183,7 +186,7 @@ def _events(record, labels):
     extra, path, grant = record.extra or {}, format_path(record.path or ()), labels.get(record.grant_id)
     if "type" in extra:
         return [(OWNER, "changed", extra["type"], path, grant)] if grant is not None else []
-    if record.actor == OWNER or (extra.get("lookup") and record.outcome != "denied"):
+    if record.actor in (OWNER, HOLDER) or (extra.get("lookup") and record.outcome != "denied"):
         return []
     # The kernel may ask about a name that it has cached and that has gone since.
     if record.reason == "not_found":

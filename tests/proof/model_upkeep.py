@@ -3,16 +3,18 @@
 import copy
 
 from tests.proof.model_grants import within
-from tests.proof.model_state import EXTERNAL, GUARDS, Kept, Mount, State, only_if
+from tests.proof.model_holds import Holds
+from tests.proof.model_state import EXTERNAL, GUARDS, Kept, Mount, only_if
 
 
-class Upkeep(State):
+class Upkeep(Holds):
     def gc(self):
         """Keeping no days, so that only snapshots hold old content."""
         held = {revision for snapshot in self.snapshots.values() for revision in snapshot.values()}
         for revision in self._past():
             if revision not in held and revision.content is not None:
                 revision.kept = Kept.NO
+        self.spare_held_bases()
         self._leave_replaced_files_unread()
 
     def purge(self, top):
@@ -34,6 +36,8 @@ class Upkeep(State):
                 revision.kept = Kept.NO
             elif revision.content in doubtful and revision.kept is Kept.YES:
                 revision.kept = Kept.PERHAPS
+        for path, held in self.held.items():
+            held.is_known &= self.entries.get(path) is held.base
         self._leave_replaced_files_unread()
 
     def _past(self):

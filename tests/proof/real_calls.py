@@ -13,11 +13,12 @@ from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.policy.rules import RuleKind
 from sharedosfs.store.store import Store
 from tests.postgres_server import new_database
 from tests.proof.model_calls import temporary_name
 from tests.proof.model_grants import TAG
-from tests.proof.model_state import GUARDS
+from tests.proof.model_state import GUARDS, HOLDER
 from tests.rules.vault import hide
 from tests.world import World
 
@@ -26,7 +27,7 @@ _OPENS = {
     "append": os.O_WRONLY | os.O_APPEND,
     "write": os.O_WRONLY | os.O_CREAT | os.O_TRUNC,
 }
-_OPTIONS = {"agent:cy": "guard=off,cache=none"}
+_OPTIONS = {"agent:cy": "guard=off,cache=none", HOLDER: "guard=off"}
 
 
 def _read(path):
@@ -40,7 +41,7 @@ def _write(path, data, flags=_OPENS["write"]):
 
 
 class Real:
-    """A store and three mounts, which serve one example after another."""
+    """A store and four mounts, which serve one example after another."""
 
     def __init__(self, kind, folder):
         self._kind, self._folder = kind, folder
@@ -54,7 +55,7 @@ class Real:
         self.world = world = self._current_world.enter_context(World.on(self._kind, self._folder))
         indexing.set_model(world.store, "none")
         writing.make_folder(world.owner, ("Memory", "marks"))
-        for actor in GUARDS:
+        for actor in (*GUARDS, HOLDER):
             world.grant(actor, "Memory/marks", "create")
         self._mount_all()
         return self
@@ -63,7 +64,7 @@ class Real:
         self._current_world.close()
 
     def _mount_all(self):
-        self._mounts = {actor: self._mount(actor) for actor in GUARDS}
+        self._mounts = {actor: self._mount(actor) for actor in (*GUARDS, HOLDER)}
 
     def _mount(self, actor):
         return self.world.mount(actor, _OPTIONS.get(actor, ""))
@@ -80,6 +81,7 @@ class Real:
             with suppress(OSError):
                 self.close(slot)
         self.grant_ids.clear()
+        review.reject(self.world.store, by=HOLDER)
         for rule in rules.list_rules(self.world.store):
             rules.remove_rule(self.world.store, rule.id)
 
@@ -185,7 +187,8 @@ class Real:
 
     def gc(self):
         # It would keep the base of every change that waits for review.
-        review.accept(self.world.store, everything=True)
+        for actor in GUARDS:
+            review.accept(self.world.store, by=actor)
         maintenance.gc(self.world.store, keep_days=0)
 
     def purge(self, path):
@@ -251,6 +254,34 @@ class Real:
 
     def remove_rule(self, label):
         return rules.remove_rule(self.world.store, self._rule_ids[label]) or None
+
+    def start_holding(self):
+        rules.add_rules(self.world.store, RuleKind.HOLD, ["/Memory"], for_actors=[parse_address(HOLDER)])
+
+    def held_read(self, path):
+        return self.read(HOLDER, path), "user.sharedos.held" in os.listxattr(self._at(HOLDER, path))
+
+    def held_write(self, path, content):
+        self.write(HOLDER, path, content)
+
+    def held_append(self, path, data):
+        self.append(HOLDER, path, data)
+
+    def held_unlink(self, path):
+        self.unlink(HOLDER, path)
+
+    def _held_ids(self):
+        return {change["path"]: change["id"] for change in review.changes(self.world.store, by=HOLDER)}
+
+    def waiting(self):
+        return set(self._held_ids())
+
+    def accept(self, path):
+        review.accept(self.world.store, [self._held_ids()[path]])
+
+    def reject(self, path):
+        if change_id := self._held_ids().get(path):
+            review.reject(self.world.store, [change_id])
 
     def owner_writes(self, path, content):
         if content is None:

@@ -1,4 +1,4 @@
-"""A state machine drives real mounts of three actors beside a plain model of the manual."""
+"""A state machine drives real mounts of four actors beside a plain model of the manual."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.proof.model_grants import EDITOR, EVERY_ACTION, READER, TAG, parent, within
-from tests.proof.model_state import GUARDS, NO_HISTORY
+from tests.proof.model_state import GUARDS, HOLDER, NO_HISTORY
 from tests.proof.model_trial import Trial, replay
 from tests.proof.real_calls import Real
 from tests.proof.sequences import LONG, SEED, Mismatch, fail_with_shortest, untimed_if_long
@@ -178,6 +178,9 @@ class Machine(RuleBasedStateMachine):
             self.issue(actor, self.top, self.pick(ACTION_SETS[:3] if self.chance(0.5) else ACTION_SETS))
         self.issue(self.actor(), self.top, self.pick(["read,replace", "read,append"]))
         self.issue(self.actor(), f"{self.top}/d", EVERY_ACTION)
+        if self.chance(0.7):
+            self.step("start_holding")
+            self.issue(HOLDER, self.top, EVERY_ACTION)
 
     @initialize(dice=st.integers(0, 2**64))
     def begin(self, dice):
@@ -274,7 +277,8 @@ class Machine(RuleBasedStateMachine):
 
     @a_rule
     def grant_or_delegate(self):
-        source = self.pick(self.model.grants.values())
+        # The hold would pass on with the holder's grant.
+        source = self.pick(grant for grant in self.model.grants.values() if grant.actor != HOLDER)
         if source and self.chance(0.5):
             among = ",".join(sorted(source.actions)) if self.chance(0.9) else EVERY_ACTION
             path = self.pick([source.path, self.path()])
@@ -284,7 +288,7 @@ class Machine(RuleBasedStateMachine):
 
     @a_rule
     def revoke(self):
-        live = [grant for grant in self.model.grants.values() if grant.live]
+        live = [grant for grant in self.model.grants.values() if grant.live and grant.actor != HOLDER]
         if len(live) > 4 and (grant := self.pick(live)):
             path = self.file()
             self.step("read", grant.actor, path)
@@ -311,6 +315,32 @@ class Machine(RuleBasedStateMachine):
             self.step("owner_writes", path, text)
         self.witness(path)
         self.step("read_revision", self.able("snapshot:list", path), path, self.model.last_revision[path] - 1)
+
+    def held_file(self):
+        return self.pick(self.model.held if self.chance(0.5) else (), self.file())
+
+    @a_rule
+    def change_under_a_hold(self):
+        path = self.held_file()
+        changes = [
+            ("held_write", self.pick([path, self.name(NAMES[:3])]), self.text()),
+            ("held_append", path, self.text()),
+            ("held_append", path, self.text()),
+            ("held_unlink", path),
+        ]
+        if self.step(*(change := self.pick(changes))):
+            self.witness(change[1])
+            if self.chance(0.3):
+                self.step("append", self.able("append", path), path, self.text())
+            self.step("held_read", change[1])
+
+    @a_rule
+    def decide_on_a_held_change(self):
+        self.step("held_read", path := self.held_file())
+        self.step("waiting")
+        if self.step(self.pick(["accept", "accept", "reject"]), path):
+            self.witness(path)
+            self.step("held_read", path)
 
     @a_rule
     def snapshot_or_restore(self):
@@ -404,6 +434,7 @@ def run_examples(real, tally, number):
 def test_mounts_follow_the_model(kind, part, tmp_path):
     tally, batches = Tally(f"{SEED} {kind} {part}"), itertools.count()
     needed = [call for call in RATIONS if kind == "local" or not call.startswith("outside")]
+    needed += ["accept", "reject"]
     with Real(kind, tmp_path) as real:
         while tally.steps < STEPS or not all(tally.results[call, "ok"] for call in needed):
             run_examples(real, tally, next(batches))
