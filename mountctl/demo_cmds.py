@@ -27,6 +27,7 @@ _SAMPLE = {
     "Wiki/Bread.md": "# Bread\n\nFeed the starter the night before. Bake for 40 minutes at 230 degrees.\n",
     "Wiki/Garden.md": "# Garden\n\nTomatoes go in after the last frost. Slugs like the lettuce. #outdoors\n",
     "Wiki/Diary/Monday.md": "# Monday\n\nHad a flat tyre, and was late for the surprise party.\n",
+    "Wiki/Presents.md": "# Presents\n\nA new saddle for the surprise party. #private\n",
 }
 _SAMPLE_QUERY = "how do I fix a flat tyre"
 _ADOPTED = "Notes"
@@ -83,7 +84,9 @@ def _make_store(store_folder: Path, adopted: Path | None) -> str:
 def _tour(place: Path, searched: str, query: str) -> None:
     shell = _Shell(place)
     _heading("The owner decides what agent:scout may do, and mounts the store for it")
-    shell.run("mountctl grant agent:scout Wiki reader --except Wiki/Diary")
+    shell.run("mountctl hide Wiki/Diary tag:private")
+    shell.run("mountctl hold Wiki/Bread.md")
+    shell.run("mountctl grant agent:scout Wiki editor")
     shell.run("mountctl grant agent:scout Memory reader,create,append")
     if searched == _ADOPTED:
         shell.run(f"mountctl grant agent:scout {_ADOPTED} reader")
@@ -94,22 +97,28 @@ def _tour(place: Path, searched: str, query: str) -> None:
     _heading("Each save is a revision, with its author")
     shell.run("echo '- The pump is in the saddle bag.' >> scout/Memory/MEMORY.md")
     shell.run("mountctl log Memory/MEMORY.md")
-    _heading("For the agent there is no diary, and it cannot delete its memory")
-    shell.run("cat scout/Wiki/Diary/Monday.md", refused=True)
+    _heading("For the agent there is no diary and no #private note, and it cannot delete its memory")
+    shell.run("cat scout/Wiki/Diary/Monday.md scout/Wiki/Presents.md", refused=True)
     shell.run("rm -f scout/Memory/MEMORY.md", refused=True)
     _heading("The owner sees each refusal")
     # A mount stores its refusals in batches, once a second.
     shell.wait_for("mountctl audit --denied | grep -q delete")
     shell.run("mountctl audit --denied")
+    _heading("The agent edits two notes and deletes one. All that it changed waits for the owner's review")
+    shell.run("sed -i 's/40 minutes at 230/35 minutes at 250/' scout/Wiki/Bread.md")
+    shell.run("sed -i 's/last frost/first warm week/' scout/Wiki/Garden.md")
+    shell.run("rm scout/Wiki/Bicycle.md")
+    shell.run("mountctl review")
     _heading("The mount is still there. Try next:")
     here, mountctl = shlex.quote(str(place)), _invocation()
     alias = "" if mountctl == "mountctl" else f"; alias mountctl={shlex.quote(mountctl)}"
     advice = f"""\
   cd {here}; export {STORE_VARIABLE}="$PWD/store"{alias}
+  mountctl console                        # review those changes in your browser
+  mountctl review -i                      # or in this terminal
   cat scout/.sharedos/README              # what an agent is told
   cat 'scout/.search/when to plant'       # search all that it may
-  mountctl access agent:scout             # the tree that it sees
-  mountctl diff Memory/MEMORY.md          # what it changed
+  mountctl access agent:scout --hidden    # what is kept from it, and why
   mountctl run --as agent:scout -- sh     # a shell that cannot go round its grants"""
     click.echo(safe(advice))
     _heading("To unmount, and remove the demo:")

@@ -138,6 +138,13 @@ def test_demo(cli, tmp_path, adopt):
         assert (f"Notes/{note.name}:1: " if adopt else "Wiki/Bicycle.md:") in result.stdout
         assert re.search(r"\n2 .* agent:scout .* append\n", result.stdout)
         assert "agent:scout denied delete Memory/MEMORY.md" in result.stdout
+        assert sorted(re.findall(r"(landed|held) +(edit|delete) .* (\w+/\S+)", result.stdout)) == [
+            ("held", "edit", "Wiki/Bread.md"),
+            ("landed", "delete", "Wiki/Bicycle.md"),
+            ("landed", "edit", "Memory/MEMORY.md"),
+            ("landed", "edit", "Wiki/Garden.md"),
+        ]
+        assert "mountctl console" in result.stdout and "surprise" not in result.stdout
         assert [(path, path.stat().st_mtime_ns) for path in (note.parent, *note.parent.iterdir())] == before
         sh(result.stdout.splitlines()[-1])
         assert not list(tmp_path.glob("sharedosfs-demo-*"))
