@@ -1,6 +1,6 @@
 """Measure sharedosfs beside its contenders, in one run, and print a table of ratios.
 
-python -m bench [files] [searching] [growth] [rules] [stalls] [--plot FILE.png]
+python -m bench [GROUP]... [--plot FILE.png]
 """
 
 import argparse
@@ -12,7 +12,18 @@ import re
 import tempfile
 from pathlib import Path
 
-GROUPS = ("files", "searching", "growth", "stalls", "postgres", "agents", "review", "held", "rules")
+GROUPS = (
+    "files",
+    "searching",
+    "growth",
+    "stalls",
+    "postgres",
+    "agents",
+    "review",
+    "held",
+    "rules",
+    "console",
+)
 
 
 def amount(value, unit):

@@ -11,6 +11,7 @@ from sharedosfs.policy.actions import brief_actions
 from sharedosfs.policy.addresses import EXTERNAL, OWNER
 from sharedosfs.policy.paths import StorePath, format_path, name_to_bytes, printable
 from sharedosfs.policy.times import parse_instant
+from sharedosfs.policy.tool_names import is_temporary
 from sharedosfs.text.invisible import reveal
 
 #: As many as the style sheet has.
@@ -98,6 +99,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["url"] = url
+_templates.tests["temporary"] = lambda path: is_temporary(path.rpartition("/")[2])
 _templates.filters.update(
     actions=lambda actions: brief_actions(actions).replace(",", ", ").replace("*", "everything"),
     counted=counted,

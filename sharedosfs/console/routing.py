@@ -12,9 +12,15 @@ from sharedosfs.admin.review import ReviewConflict
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import render
 from sharedosfs.errors import (
+    AlreadyExists,
+    Busy,
     Conflict,
     Denied,
     InvalidInput,
+    IsAFolder,
+    IsALink,
+    NoSpace,
+    NotAFolder,
     NotFound,
     SharedOSError,
     TooLarge,
@@ -27,13 +33,15 @@ MAX_FORM_BYTES = 16 << 20
 _MAX_FIELDS = 1_000
 _MAX_DIGITS = 15
 # The first that fits gives the status and the heading.
-_FAILURES: list[tuple[type[Exception], int, str]] = [
+_FAILURES: list[tuple[type[Exception] | tuple[type[Exception], ...], int, str]] = [
     (ReviewConflict, 409, "Someone else has changed the same thing"),
     (Conflict, 409, "This has changed since the page showed it"),
     (NotFound, 404, "That is not there"),
     (Denied, 403, "That is not allowed"),
     (TooLarge, 413, "That is too large"),
-    (InvalidInput, 400, "That cannot be done"),
+    ((InvalidInput, AlreadyExists, IsAFolder, IsALink, NotAFolder), 400, "That cannot be done"),
+    (Busy, 503, "The store is busy"),
+    (NoSpace, 507, "The disk is full"),
     (Unavailable, 503, "The store cannot be reached"),
     (Exception, 500, "That did not work"),
 ]

@@ -1,11 +1,15 @@
 """A running `mountctl console`, and a real browser to use it with."""
 
 import http.client
+import json
 import os
 import select
 import shutil
 import subprocess
 import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -17,6 +21,20 @@ from tests.world import eventually, require
 
 #: The one name that the browser can resolve. It leads to this machine.
 FOREIGN_HOST = "elsewhere.test"
+
+
+def without_model(store):
+    settings = store.state / "settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"model": {"name": "none"}}))
+
+
+def saved(desk, path):
+    """What the plain file holds, or on PostgreSQL the store. None if it is not there."""
+    if desk.store.settings.engine != "local":
+        content = desk.tree().get(path)
+        return content and content.decode()
+    plain = desk.world.plain(path)
+    return plain.read_bytes().decode() if plain.exists() else None
 
 
 class Answer(NamedTuple):
@@ -87,6 +105,32 @@ class Console:
         return self.request("POST", action, body, Origin=self.origin, Authorization=f"Bearer {self.session}")
 
 
+class OtherSite(ThreadingHTTPServer):
+    """An empty page on another port of this machine, which notes all that it is sent."""
+
+    def __init__(self):
+        self.requests = requests = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                requests.append(f"{self.requestline}\n{self.headers}")
+                self.send_response(200)
+                self.send_header("Content-Type", "text/html")
+                self.end_headers()
+                self.wfile.write(b"<!doctype html><main><p>Another site</p></main>")
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.origin = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
 class Browser:
     """Each method waits, as a person would, for what it needs to be on the page."""
 
@@ -150,6 +194,11 @@ class Browser:
             self.find("main")
             webdriver.ActionChains(self.driver).send_keys(key).perform()
 
+    def read_changes(self, count):
+        """The page ignores decisions for a moment after its changes have moved by themselves."""
+        self.until(lambda: len(self.texts(".change")) == count, f"{count} changes")
+        time.sleep(0.8)
+
     def fill(self, **fields):
         for name, text in fields.items():
             self.find("dialog form")
@@ -160,4 +209,4 @@ class Browser:
     def complaints(self):
         """Script errors and breaches of the content security policy, since this was last asked."""
         logged = self.driver.get_log("browser")
-        return [each["message"] for each in logged if each["source"] != "network"]
+        return [each["message"] for each in logged if each["source"] != "network" and each["level"] != "INFO"]
