@@ -25,7 +25,7 @@ def test_a_session(local_world, mode):
     async def main():
         async with mcp_client(world, "agent:scout", mode=mode) as client:
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-            names = "list stat read search grep create links changes context"
+            names = "list stat read search grep create links changes context review"
             assert list(tools) == [f"files_{name}" for name in names.split()]
             assert tools["files_read"].annotations.read_only_hint
 

@@ -142,7 +142,7 @@ def test_routine_probes_are_grouped(cli, mount_point):
         (mount_point / "Wiki/sedAb12Cd").touch()
     assert cli.process("umount", mount_point).returncode == 0
     *attempts, probes = cli("audit", "--denied").splitlines()
-    assert [line.split()[4] for line in attempts] == ["Memory", "Wiki/Diary"]
+    assert [line.split()[5] for line in attempts] == ["Memory", "Wiki/Diary"]
     assert "routine probes" in probes and ".git (" in probes and "temporary names (1)" in probes
     assert '".git"' in cli("audit", "--denied", "--json")
 

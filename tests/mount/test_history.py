@@ -68,7 +68,10 @@ def test_one_undo_brings_back_every_byte_and_leaves_later_work(world):
     assert world.read("Wiki/over.md") == "x\ny\n"
     done = undoing.undo(world.owner, "agent:rogue", start)
     assert planned == done
-    assert done.skipped == {"Wiki/shared.md": "agent:second has changed it since"}
+    assert done.skipped == {
+        "Wiki/shared.md": "agent:second has changed it since; "
+        "`undo --merge` takes out the actor's lines and keeps the rest"
+    }
     assert world.read("Wiki/shared.md") == "z\nlater\n"
     restoring.restore(world.owner, ("Wiki", "shared.md"), 1)
     assert owner.sh(TREE).stdout == before

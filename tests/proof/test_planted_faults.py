@@ -24,7 +24,7 @@ FAULTS = {
     "stale saves are let through": (
         "model",
         "gateway/guard.py",
-        "return self._seen[entry.path] == entry.seq",
+        "return seen == entry.seq or is_same",
         "return True",
     ),
     "open files outlive a revocation": (
@@ -74,6 +74,18 @@ FAULTS = {
         "store/hiding/tracker.py",
         "            self._apply(survey)",
         "            pass",
+    ),
+    "a held change lands": (
+        "model",
+        "gateway/commit/holding.py",
+        "if not any(self._is_held(catalog, mutation) for mutation in mutations):",
+        "if True:",
+    ),
+    "an author misses what others add to its held file": (
+        "model",
+        "gateway/held_work.py",
+        "        if needs_work:",
+        "        if False:",
     ),
     "a revision that had a tag is served": (
         "noninterference",

@@ -243,7 +243,8 @@ def test_an_exclusion_that_follows_a_rename_ends_reads_of_what_it_now_hides(worl
     scout = world.agent("scout", "Memory", "reader", exclude=["Memory/secret.md"])
     name = "secret.md"
     for number in range(10):
-        world.put(f"Memory/{number}a.md", "open")
+        # Each has a text of its own, or it would be hidden as a copy of the last.
+        world.put(f"Memory/{number}a.md", f"open{number}")
         with open(scout / f"Memory/{number}a.md", "rb", buffering=0) as file:
             assert (file.read(2), file.read(1)) == (b"op", b"e")
             moving.move(world.owner, ("Memory", name), ("Memory", name := f"{number}A.md"))
