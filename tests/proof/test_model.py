@@ -63,7 +63,7 @@ class Machine(RuleBasedStateMachine):
         self.tally = tally
         self.trial = Trial(real)
         self.model, self.top, self.step = self.trial.model, self.trial.top, self.trial.step
-        self.serial, self.attempts = itertools.count(), itertools.count()
+        self.serial, self.attempts = tally.serial, itertools.count()
         self.dice = random.Random()
 
     def attempt(self, body, dice):
@@ -410,6 +410,8 @@ class Tally:
     def __init__(self, seed):
         self.seed = seed
         self.steps = 0
+        #: No line repeats in a store, or it would be hidden as a copy of an earlier example's hidden note.
+        self.serial = itertools.count()
         self.results = Counter()
         self.failure = None
 
