@@ -8,8 +8,7 @@ import click
 from mountctl.common import PATH, json_option, with_session
 from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table, warn
 from sharedosfs.errors import NotAFolder
-from sharedosfs.gateway.history import revisions
-from sharedosfs.gateway.ops import moving, reading, writing
+from sharedosfs.gateway.ops import reading, writing
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session import Session
 from sharedosfs.policy.paths import StorePath, printable
@@ -74,6 +73,8 @@ def stat(session: Session, path: StorePath, as_json: bool) -> None:
 def read(session: Session, path: StorePath, revision: int | None) -> None:
     """Write a file's bytes to standard output."""
     if revision:
+        from sharedosfs.gateway.history import revisions
+
         print_content(revisions.open_revision(session, path, revision))
         return
     with reading.opened(session, path) as (_, content):
@@ -148,6 +149,9 @@ def move(
     as_json: bool,
 ) -> None:
     """Rename a file or folder. TARGET is its whole new path."""
+    # Here, since it loads search, which would slow the start of every other command on files.
+    from sharedosfs.gateway.ops import moving
+
     links: moving.LinkCare = "update" if update_links else "warn"
     info = moving.move(session, source, target, overwrite=overwrite, expect=expect, links=links)
     report(info, as_json)

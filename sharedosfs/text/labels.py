@@ -20,7 +20,7 @@ _YAML_ALIAS = re.compile(r"[:\-\[,] *\*\w|<<:")
 _PROPERTY_LINE = re.compile(r"^\w[^\n:]{0,100}:(?: |$)", re.MULTILINE)
 _TOML_FRONTMATTER = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)(?:^\+\+\+|\Z)", re.DOTALL | re.MULTILINE)
 # Obsidian wants a space before a tag, and Logseq does not. `](#` starts a link to a heading.
-_PUNCTUATION_BEFORE_TAG = re.compile(r"((?<!\])\(|[,;\u3001\u3002\uff08\uff0c\uff1b])#")
+_PUNCTUATION_BEFORE_TAG = r"((?<!\])\(|[,;\u3001\u3002\uff08\uff0c\uff1b])#"
 
 
 class NoteLabels(NamedTuple):
@@ -109,7 +109,7 @@ def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
     if suffix == "md" and not _may_be_labelled(folded, _fold(frontmatter), present):
         # The word is in the prose alone, which matters only if the frontmatter is broken.
         text = text[:body_start]
-    body = _PUNCTUATION_BEFORE_TAG.sub(r"\1 #", text[body_start:])
+    body = re.sub(_PUNCTUATION_BEFORE_TAG, r"\1 #", text[body_start:])
     markup = read_markup(f"note.{suffix}", text[:body_start] + body)
     # To YAML, `tags: #private` is a comment. Its writer meant a tag.
     tags = (*markup.tags, *TAG.findall(frontmatter))
