@@ -77,8 +77,10 @@ def candidates(corpus: "Corpus", pattern: Pattern) -> Iterator[int]:
         if not len(files := share.files[is_known]):
             continue
         text, starts = segment.keyword["text"].data, segment.keyword["text.starts"]
-        for run in np.split(files, np.flatnonzero(np.diff(files) > 1) + 1):
-            start, end = starts.item(run[0]), starts.item(run[-1] + 1)
+        # Files out of scope are never scanned, or the time taken would tell of their text.
+        gaps = np.flatnonzero(np.diff(files) > 1)
+        firsts, lasts = files[np.r_[0, gaps + 1]], files[np.r_[gaps, -1]]
+        for start, end in zip(starts[firsts].tolist(), starts[lasts + 1].tolist(), strict=True):
             while (found := pattern.find(text, start, end)) is not None:
                 file = int(starts.searchsorted(found, "right")) - 1
                 yield segment.keys.item(file)
