@@ -15,7 +15,6 @@ from sharedosfs.admin import rules
 from sharedosfs.gateway.ops import writing
 from sharedosfs.policy.rules import RuleKind
 from tests.console.rig import Console
-from tests.world import eventually
 
 NOTES = (10_000, 100_000)
 NOTES_A_CHANGE, RECORDS_A_NOTE = 100, 10
@@ -95,7 +94,8 @@ def time_screens(worlds):
     with ExitStack() as stack:
         consoles = [stack.enter_context(Console(world.store.folder)).sign_in() for world in worlds]
         for console in consoles:
-            eventually(lambda c=console: "data-again" not in load(c, f"/notes?path={NOTE}"), 300)
+            while "data-again" in load(console, "/activity"):
+                time.sleep(0.4)
 
         def after_a_decision(side, _):
             first = re.search(r'data-id="([^"]+)"', load(consoles[side], "/"))[1]

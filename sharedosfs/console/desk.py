@@ -15,6 +15,7 @@ from sharedosfs.store.engine import Watch
 from sharedosfs.store.store import Store
 
 _PAUSE_SECONDS = 0.25
+_GIVE_WAY_SECONDS = 0.02
 _log = logging.getLogger(__name__)
 
 
@@ -25,6 +26,9 @@ class Desk:
         self.store = store
         self.tally = Tally(store)
         self._lock = threading.Lock()
+        self._searching = threading.Lock()
+        # Like a mount's session, this does not scan every folder first: the watch hears of outside edits.
+        self._searcher = Session(store, OWNER, waits_for_peers=False)
         self._version: str | None = None
         self._waiting: list[review.ChangeInfo] = []
         self._details: dict[str, review.ChangeInfo] = {}
@@ -58,9 +62,11 @@ class Desk:
     def owner(self) -> Session:
         return Session(self.store, OWNER)
 
-    def searcher(self) -> Session:
-        """Like a mount's session, this does not scan every folder first: the watch hears of outside edits."""
-        return Session(self.store, OWNER, waits_for_peers=False)
+    @contextmanager
+    def searcher(self) -> Iterator[Session]:
+        """Always the same session, since search keeps the list of files that each one may search."""
+        with self._searching, self._searcher:
+            yield self._searcher
 
     def waiting(self) -> list[review.ChangeInfo]:
         """The undecided changes, without their hunks."""
@@ -82,17 +88,20 @@ class Desk:
             return [self._details[each] for each in change_ids]
 
     def _keep_up(self) -> None:
-        records_left = 0
+        pause = 0.0
         self._attempt_first_look()
-        while not self._stopping.wait(0 if records_left else _PAUSE_SECONDS):
+        while not self._stopping.wait(pause):
             try:
                 if self._watch:
                     self._watch.notice()
-                records_left = 0 if self._requests else self.tally.advance()
+                if self._requests:
+                    pause = _GIVE_WAY_SECONDS
+                else:
+                    pause = 0 if self.tally.advance() else _PAUSE_SECONDS
             except (SharedOSError, OSError):
                 # A request will meet the same trouble, and say so.
                 _log.debug("cannot keep up with the store", exc_info=True)
-                records_left = 0
+                pause = _PAUSE_SECONDS
 
     def _attempt_first_look(self) -> None:
         try:

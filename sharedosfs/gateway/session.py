@@ -241,10 +241,13 @@ class Session:
             if access.label_words:
                 self._refuse_if_absent(need, has_past=any(each.action == "snapshot:list" for each in needs))
                 access = self.access
-            grants = (
-                self.whole_folder_grants(need) if need.whole else access.at(need.path).grants.get(need.action)
-            )
+            here = access.at(need.path)
+            grants = here.whole_folder_grants(need.action) if need.whole else here.grants.get(need.action)
             choices.append(grants or self.refuse(need))
+        # Only now, so that a call which the grants refuse anyway tells nothing of a folder's hidden files.
+        for number, need in enumerate(needs):
+            if need.whole:
+                choices[number] = self.whole_folder_grants(need) or self.refuse(need)
         if one_grant:
             shared = [grant for grant in choices[0] if all(grant in others for others in choices)]
             if not shared:

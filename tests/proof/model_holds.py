@@ -63,6 +63,8 @@ class Holds(State):
         only_if(self.may(HOLDER, action, path) and not self._is_hidden_from_holder(path, seen))
         only_if(path not in self.held or not has_tag(path, self.held[path].base_content))
         only_if((seen is None) == (action == "create"))
+        # Others' reservations bind held work as they do any other.
+        only_if(action == "append" or path not in self.drafts)
         shared = self.entries.get(path)
         base_content, content = shared and shared.content, change(seen)
         if content == base_content:

@@ -49,7 +49,8 @@ def hold_everything(world):
 def holdable_steps(dice):
     steps = test_posix.random_steps(dice)[len(test_posix.START) :]
     steps = [step for step in steps if step[0] != "rename" or not set(step[1:]) & set(test_posix.FOLDERS)]
-    return [tuple(NAMES.get(part, part) for part in step) for step in steps]
+    # A new time alone is dropped.
+    return [tuple(NAMES.get(part, part) for part in step) for step in steps if step[0] != "utime"]
 
 
 class HeldBench:

@@ -36,6 +36,8 @@ SWEEP += [
     *(("tool", tool, {"path": path}) for tool in _ASKING for path in (LABELLED[0], COPY)),
     ("tool", "replace", {"path": LABELLED[0], "content": "", "expectedVersion": "1"}),
     ("write", "mixed/.expect/1/secret.md", "w", ""),
+    ("symlink", "all/link", LABELLED[0]),
+    ("tool", "move", {"path": "mixed", "to": "sizes"}),
     *((call, "mixed") for call in ("stat", "listdir")),
     *(("read", path) for path in ("mixed/.links/secret.md", "mixed/.changes", "/.sharedos/errors")),
 ]
