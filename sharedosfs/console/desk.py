@@ -96,8 +96,8 @@ class Desk:
                     self._watch.notice()
                 if self._requests:
                     pause = _GIVE_WAY_SECONDS
-                else:
-                    pause = 0 if self.tally.advance() else _PAUSE_SECONDS
+                    continue
+                pause = 0 if self.tally.advance() else _PAUSE_SECONDS
             except (SharedOSError, OSError):
                 # A request will meet the same trouble, and say so.
                 _log.debug("cannot keep up with the store", exc_info=True)
