@@ -30,6 +30,7 @@ class Desk:
         # Like a mount's session, this does not scan every folder first: the watch hears of outside edits.
         self._searcher = Session(store, OWNER, waits_for_peers=False)
         self._version: str | None = None
+        self._worklist = review.Worklist(store)
         self._waiting: list[review.ChangeInfo] = []
         self._details: dict[str, review.ChangeInfo] = {}
         self._requests: set[object] = set()
@@ -72,7 +73,7 @@ class Desk:
         """The undecided changes, without their hunks."""
         with self._lock:
             if (version := review.version(self.store)) != self._version:
-                self._waiting, self._details = review.changes(self.store), {}
+                self._waiting, self._details = self._worklist.changes(), {}
                 self._version = version
             return self._waiting
 
@@ -84,6 +85,7 @@ class Desk:
                     self._details = {each["id"]: each for each in review.show(self.store, change_ids)}
                 except SharedOSError:
                     self._version = None
+                    self._worklist.forget()
                     raise
             return [self._details[each] for each in change_ids]
 

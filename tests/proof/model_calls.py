@@ -254,6 +254,9 @@ class Model(Upkeep):
         stale = replaces and not whole and self.is_stale(actor, target)
         only_if(not stale or self.entries[source].content != self.entries[target].content)
         needs = [("read", source), ("delete", source), ("replace" if replaces else "create", target)]
+        # What the grants themselves refuse comes before what the folder's hidden files do.
+        for action, path in needs if whole else ():
+            self.require(actor, action, path, [])
         choices = [
             self.require(
                 actor,

@@ -22,6 +22,7 @@ from sharedosfs.admin.review.results import (
     SkippedInfo,
 )
 from sharedosfs.admin.review.terms import ReviewConflict
+from sharedosfs.admin.review.worklist import Worklist
 from sharedosfs.gateway.history.blaming import BlameLine
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Outcome",
     "ReviewConflict",
     "SkippedInfo",
+    "Worklist",
     "accept",
     "backlog",
     "blame",

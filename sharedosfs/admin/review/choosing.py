@@ -27,11 +27,21 @@ Undecided = Landed | HeldChange
 class Queue:
     """What waits, as of one view of the catalog."""
 
-    def __init__(self, store: Store, catalog: Catalog, ids: Sequence[str] | None = None) -> None:
-        """With `ids`, it may hold only what deciding on those needs."""
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        ids: Sequence[str] | None = None,
+        *,
+        near: list[Change] | None = None,
+    ) -> None:
+        """With `ids`, it may hold only what deciding on those needs.
+
+        With `near`, it holds the landed changes to the files of those revisions, and all held ones.
+        """
         self.catalog = catalog
         landed_ids = [each for each in ids or () if not _HELD_ID.fullmatch(each)]
-        near = None if ids is None else _saves_to_load(store, catalog, landed_ids)
+        near = near if ids is None else _saves_to_load(store, catalog, landed_ids)
         self.landed = LandedChanges(store, catalog, near=near)
         self.held = HeldChanges(store, catalog, is_wanted=ids is None or len(landed_ids) < len(ids))
 
@@ -97,11 +107,14 @@ def _last_save(catalog: Catalog, change_id: str) -> Change:
 
 
 def _saves_to_load(store: Store, catalog: Catalog, change_ids: Sequence[str]) -> list[Change] | None:
-    """None for all: how a folder, or a file without history, is listed depends on other files."""
+    """None for all."""
     saves = [_last_save(catalog, change_id) for change_id in change_ids]
-    if any(save.kind == FOLDER or not store.settings.keeps_history(save.path, save.size) for save in saves):
-        return None
-    return saves
+    return None if any(depends_on_others(store, save) for save in saves) else saves
+
+
+def depends_on_others(store: Store, change: Change) -> bool:
+    """How a folder, or a file without history, is listed depends on other files."""
+    return change.kind == FOLDER or not store.settings.keeps_history(change.path, change.size)
 
 
 def _not_waiting(queue: Queue, change_id: str) -> SharedOSError:

@@ -1,0 +1,106 @@
+"""The list of what waits, for a program that asks again after every save and decision."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from sharedosfs.admin.review.choosing import Queue, current_queue, depends_on_others
+from sharedosfs.admin.review.describing import describe
+from sharedosfs.admin.review.held import HeldChange
+from sharedosfs.admin.review.results import ChangeInfo
+from sharedosfs.store import reviews
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.records import Change, Counters
+from sharedosfs.store.store import Store
+
+#: Past so many new revisions and decisions, it is as quick to start again.
+_MOST_FOLLOWED = 200
+
+
+class _Item(NamedTuple):
+    time_ns: int
+    info: ChangeInfo
+    #: The keys of a landed change's revisions. Empty for a held one.
+    revisions: frozenset[bytes]
+
+
+class _Moment(NamedTuple):
+    counters: Counters
+    review_version: int
+    statuses: dict[bytes, reviews.Status]
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> "_Moment":
+        reader = catalog.reader
+        return cls(catalog.counters(), reviews.version(reader), reviews.waiting_revisions(reader))
+
+
+class Worklist:
+    """Gives what `changes` gives, but compares again only the files that something has happened to.
+
+    Its user must watch for outside edits, and call it from one thread at a time.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._items: list[_Item] = []
+        self._moment: _Moment | None = None
+
+    def changes(self) -> list[ChangeInfo]:
+        self._store.engine.catch_up()
+        with self._store.read() as catalog:
+            is_current = self._follow(catalog)
+        if not is_current:
+            with current_queue(self._store) as queue:
+                self._items, self._moment = _items_of(queue), _Moment.of(queue.catalog)
+        return [item.info for item in self._items]
+
+    def forget(self) -> None:
+        self._moment = None
+
+    def _follow(self, catalog: Catalog) -> bool:
+        """False if the whole list must be made again."""
+        before, now = self._moment, _Moment.of(catalog)
+        if before is None or before.counters.grants != now.counters.grants:
+            return False
+        differing = {key for key, _ in before.statuses.items() ^ now.statuses.items()}
+        # So it was `gc`, `purge` or a held change.
+        if before.review_version != now.review_version and not differing:
+            return False
+        touched: list[Change] = list(islice(catalog.changes(before.counters.changes), _MOST_FOLLOWED))
+        touched += filter(
+            None, (reviews.change_at(catalog, key) for key in islice(differing, _MOST_FOLLOWED))
+        )
+        if len(touched) >= _MOST_FOLLOWED:
+            return False
+        queue = self._queue_near(catalog, touched)
+        touched += _revisions_in(queue)
+        if any(depends_on_others(self._store, change) for change in touched):
+            return False
+        redone = differing.union(map(reviews.key_of, touched))
+        kept = [item for item in self._items if item.revisions and redone.isdisjoint(item.revisions)]
+        self._items, self._moment = sorted([*kept, *_items_of(queue)], key=lambda item: item.time_ns), now
+        return True
+
+    def _queue_near(self, catalog: Catalog, touched: list[Change]) -> Queue:
+        """Other files that once had the same names come along in part, and must be loaded whole."""
+        known = {change.seq: change for change in touched}
+        while True:
+            queue = Queue(self._store, catalog, near=list(known.values()))
+            if not (more := {each.seq: each for each in _revisions_in(queue) if each.seq not in known}):
+                return queue
+            known |= more
+
+
+def _revisions_in(queue: Queue) -> list[Change]:
+    return [change for track in queue.landed.tracks for change in track.changes]
+
+
+def _items_of(queue: Queue) -> list[_Item]:
+    return [
+        _Item(
+            change.time_ns,
+            describe(queue, change),
+            frozenset(() if isinstance(change, HeldChange) else map(reviews.key_of, change.revisions)),
+        )
+        for change in queue.shown()
+    ]
