@@ -8,6 +8,7 @@ from tests.world import World  # noqa: E402
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "plain_folders: needs the local engine's plain folders")
+    config.addinivalue_line("markers", "keywords_only: no search is made, so no time goes on embedding")
 
 
 def pytest_generate_tests(metafunc):
@@ -17,9 +18,11 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def world(tmp_path, engine):
+def world(tmp_path, engine, request):
     """A new store on each engine in turn, with real mounts on demand."""
     with World.on(engine, tmp_path) as made:
+        if request.node.get_closest_marker("keywords_only"):
+            made.store.update_settings(made.store.settings._replace(model={"name": "none"}))
         yield made
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.world import fails, require
 
+pytestmark = pytest.mark.keywords_only
+
 # Under /tmp, vim and Emacs would skip their backup step.
 VIM = "-u NONE -i NONE -N -es --cmd 'set backupskip= wb updatecount=1 bkc=%s' +'%%s/old/new/' +wq F.md"
 EMACS = """emacs --batch -Q --eval '(progn (setq make-backup-files t backup-enable-predicate (lambda (_) t))

@@ -11,6 +11,8 @@ import pytest
 
 from tests.world import fails
 
+pytestmark = pytest.mark.keywords_only
+
 
 @pytest.fixture
 def pair(world):

@@ -10,6 +10,8 @@ from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
 from sharedosfs.gateway.ops import reading, writing
 from tests.world import eventually, fails, sh
 
+pytestmark = pytest.mark.keywords_only
+
 NOTE = ("Wiki", "a.md")
 
 
