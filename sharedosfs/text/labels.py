@@ -17,7 +17,7 @@ MAX_NOTE_BYTES = 64 << 20
 
 _MOST_REMEMBERED = 4096
 _YAML_ALIAS = re.compile(r"[:\-\[,] *\*\w|<<:")
-_PROPERTY_LINE = re.compile(r"^\w[^\n:]{0,100}:(?: |$)", re.MULTILINE)
+_PROPERTY_LINE = re.compile(r"^(?:[^\s:]{1,100}|\w[^\n:]{0,100}):(?: |$)", re.MULTILINE)
 _TOML_FRONTMATTER = re.compile(r"\s*\+\+\+[ \t]*\n(.*?)(?:^\+\+\+|\Z)", re.DOTALL | re.MULTILINE)
 # Obsidian wants a space before a tag, and Logseq does not. `](#` starts a link to a heading.
 _PUNCTUATION_BEFORE_TAG = r"((?<!\])\(|[,;\u3001\u3002\uff08\uff0c\uff1b])#"

@@ -100,6 +100,7 @@ def test_any_text_is_a_selector_or_a_clear_error(prefix, text):
         "\n---\ntags: private\n---\n",
         "---\n# A comment\ndate created: 2031\ntags: private\nNever closed.\n",
         "tags: [private]\n---\nNever opened.\n",
+        '---\n"tags": private\nNever closed.\n',
         '+++\ntags = ["private"]\n+++\n',
         "line\n" * 20_000 + "#private",
         "x" * 2_000_000 + " private",
