@@ -9,7 +9,7 @@ import click
 
 from mountctl import common
 from mountctl.common import ACTOR
-from sharedosfs.errors import Denied, SharedOSError
+from sharedosfs.errors import Denied, SharedOSError, how_to_install
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath
@@ -68,7 +68,7 @@ def require_mcp() -> None:
     from importlib.util import find_spec
 
     if find_spec("mcp") is None:
-        raise SharedOSError("the MCP server needs an extra; run `pip install '.[mcp]'` in sharedosfs's clone")
+        raise SharedOSError(f"the MCP server needs an extra; {how_to_install('mcp')}")
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 
 from mountctl.common import with_store
 from mountctl.printing import note
-from sharedosfs.errors import SharedOSError
+from sharedosfs.errors import SharedOSError, how_to_install
 from sharedosfs.store.store import Store
 
 
@@ -23,9 +23,7 @@ def console(store: Store, port: int, no_browser: bool) -> None:
     try:
         from sharedosfs.console.server import serve
     except ImportError as error:
-        raise SharedOSError(
-            f"the console cannot load ({error}); run `pip install '.[console]'` in sharedosfs's clone"
-        ) from None
+        raise SharedOSError(f"the console cannot load ({error}); {how_to_install('console')}") from None
 
     def announce(address: str) -> None:
         click.echo(address)

@@ -133,3 +133,7 @@ class Damaged(SharedOSError):
 class OtherDisk(SharedOSError):
     errno = errnos.EXDEV
     code = "other_disk"
+
+
+def how_to_install(extra: str) -> str:
+    return f"run `pip install '.[{extra}]'` in sharedosfs's clone"

@@ -13,7 +13,15 @@ from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 from sharedosfs.api import Actor
-from sharedosfs.errors import AlreadyExists, Denied, IsAFolder, NotAFolder, NotFound, SharedOSError
+from sharedosfs.errors import (
+    AlreadyExists,
+    Denied,
+    IsAFolder,
+    NotAFolder,
+    NotFound,
+    SharedOSError,
+    how_to_install,
+)
 from sharedosfs.integrations._folder import Folder
 from sharedosfs.policy.paths import StorePath, parse_path
 from sharedosfs.store.records import FOLDER
@@ -23,9 +31,7 @@ try:
     from anthropic.types import beta
     from pydantic import Field, TypeAdapter, ValidationError
 except ImportError as error:
-    raise ImportError(
-        "MemoryTool needs an extra; run `pip install '.[anthropic]'` in sharedosfs's clone"
-    ) from error
+    raise ImportError(f"MemoryTool needs an extra; {how_to_install('anthropic')}") from error
 
 __all__ = ["MemoryTool"]
 

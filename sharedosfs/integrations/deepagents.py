@@ -12,7 +12,15 @@ from contextlib import suppress
 from datetime import datetime
 
 from sharedosfs.api import Actor
-from sharedosfs.errors import Denied, InvalidInput, IsAFolder, NotAFolder, NotFound, SharedOSError
+from sharedosfs.errors import (
+    Denied,
+    InvalidInput,
+    IsAFolder,
+    NotAFolder,
+    NotFound,
+    SharedOSError,
+    how_to_install,
+)
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.integrations._folder import LINE_END, Folder
 from sharedosfs.policy.paths import StorePath, parse_path
@@ -21,9 +29,7 @@ from sharedosfs.store.records import FILE, FOLDER
 try:
     from deepagents.backends import protocol, utils
 except ImportError as error:
-    raise ImportError(
-        "Backend needs an extra; run `pip install '.[deepagents]'` in sharedosfs's clone"
-    ) from error
+    raise ImportError(f"Backend needs an extra; {how_to_install('deepagents')}") from error
 
 __all__ = ["Backend"]
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
-from sharedosfs.errors import AlreadyExists, Conflict, InvalidInput, SharedOSError
+from sharedosfs.errors import AlreadyExists, Conflict, InvalidInput, SharedOSError, how_to_install
 from sharedosfs.platform.files import sync_disk
 from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import ANY, NAMESPACE
@@ -62,8 +62,7 @@ def open_engine(folder: Path, settings: Settings, *, create: bool = False) -> En
         from sharedosfs.store.postgres.engine import PostgresEngine
     except ImportError as error:
         raise SharedOSError(
-            f"the PostgreSQL engine cannot load ({error}); "
-            "run `pip install '.[postgres]'` in sharedosfs's clone"
+            f"the PostgreSQL engine cannot load ({error}); {how_to_install('postgres')}"
         ) from None
     return PostgresEngine(folder / STATE_FOLDER, settings.engine, create=create)
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from sharedosfs.errors import how_to_install
 from sharedosfs.text.decoding import UnreadableError, suffix_of
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -43,7 +44,7 @@ def is_office(name: str) -> bool:
 
 
 def missing_library(kind: str) -> str:
-    return f"reading {kind} needs an extra; run `pip install '.[formats]'` in sharedosfs's clone"
+    return f"reading {kind} needs an extra; {how_to_install('formats')}"
 
 
 def read(kind: str, content: bytes, max_characters: int) -> Reading:

@@ -59,9 +59,10 @@ class Worklist:
 
     def _follow(self, catalog: Catalog) -> bool:
         """False if the whole list must be made again."""
-        before, now = self._moment, _Moment.of(catalog)
-        if before is None or before.counters.grants != now.counters.grants:
+        before = self._moment
+        if before is None or before.counters.grants != catalog.counters().grants:
             return False
+        now = _Moment.of(catalog)
         differing = {key for key, _ in before.statuses.items() ^ now.statuses.items()}
         # So it was `gc`, `purge` or a held change.
         if before.review_version != now.review_version and not differing:
