@@ -34,10 +34,6 @@ def make_private(folder, every):
             )
 
 
-def without_a_model(world):
-    world.store.update_settings(world.store.settings._replace(model={"name": "none"}))
-
-
 def everyday_work(folder):
     write_notes(notes := folder / "notes", NOTES)
     make_private(notes, every=19)
@@ -50,7 +46,7 @@ def everyday_work(folder):
         added = rules.add_rules(worlds["rules"].store, RuleKind.HIDE, [*FOLDERS, *SCATTERED, *IDLE]).added
         assert (len(added), sum(each.files for each in added)) == (20, 1_000)
         for world in worlds.values():
-            without_a_model(world)
+            world.drop_model()
             indexing.update(world.store, wait=True)
             indexing.stop(world.store)
         mounts = {name: world.mount("agent:scout").path for name, world in worlds.items()}
@@ -83,7 +79,7 @@ def first_rule(folder, count, *, with_index):
     for file in sorted(notes.glob("*/*.md"))[::10]:
         file.write_text(file.read_text() + "#private\n")
     with store_of(folder / f"store-{count}", notes, grants=3, indexed=True) as world:
-        without_a_model(world)
+        world.drop_model()
         mountctl = [MOUNTCTL, "--store", world.store.folder]
         hiding = timed(run, [*mountctl, "hide", "tag:private"])
         return hiding, timed(run, [*mountctl, "index", "--wait"]) if with_index else None

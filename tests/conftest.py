@@ -3,6 +3,7 @@ import pytest
 # Its checks would otherwise fail without showing their values.
 pytest.register_assert_rewrite("tests.world")
 
+from tests.review.desk import Desk  # noqa: E402
 from tests.world import World  # noqa: E402
 
 
@@ -22,7 +23,13 @@ def world(tmp_path, engine, request):
     """A new store on each engine in turn, with real mounts on demand."""
     with World.on(engine, tmp_path) as made:
         if request.node.get_closest_marker("keywords_only"):
-            made.store.update_settings(made.store.settings._replace(model={"name": "none"}))
+            made.drop_model()
+        yield made
+
+
+@pytest.fixture
+def desk(world):
+    with Desk(world) as made:
         yield made
 
 

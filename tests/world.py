@@ -171,6 +171,10 @@ class World:
         for mounted in self.mounts:
             assert "Traceback" not in mounted.log.read_text(), mounted.log.read_text()
 
+    def drop_model(self):
+        """Search is then by keyword, and no time goes on embedding."""
+        self.store.update_settings(self.store.settings._replace(model={"name": "none"}))
+
     def plain(self, path):
         """The real file, on the local engine."""
         root, *rest = parse_path(path)

@@ -21,7 +21,7 @@ TODAY = date(2020, 1, 3)
 
 
 def fill(world):
-    world.store.update_settings(world.store.settings._replace(model={"name": "none"}))
+    world.drop_model()
     world.put("Memory/MEMORY.md", "Prefers tea.\n")
     world.put("Memory/daily/2020-01-01.md", "# 2020-01-01\n- water the fern\n- call Ana\n")
     world.put(

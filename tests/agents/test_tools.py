@@ -18,7 +18,7 @@ from tests.world import eventually
 
 @pytest.fixture
 def store(local_world):
-    local_world.store.update_settings(local_world.store.settings._replace(model={"name": "none"}))
+    local_world.drop_model()
     with sharedosfs.Store(local_world.store.folder) as opened:
         yield opened
 

@@ -1,7 +1,6 @@
 import pytest
 
-from tests.console.rig import Browser, Console, without_model
-from tests.review.desk import Desk
+from tests.console.rig import Browser, Console
 
 
 @pytest.fixture(scope="session")
@@ -26,13 +25,7 @@ def browser(_chromium):
 
 
 @pytest.fixture
-def desk(world):
-    with Desk(world) as made:
-        yield made
-
-
-@pytest.fixture
 def console(desk):
-    without_model(desk.store)
+    desk.world.drop_model()
     with Console(desk.store.folder) as running:
         yield running

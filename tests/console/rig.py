@@ -1,7 +1,6 @@
 """A running `mountctl console`, and a real browser to use it with."""
 
 import http.client
-import json
 import os
 import select
 import shutil
@@ -21,11 +20,6 @@ from tests.world import eventually, require
 
 #: The one name that the browser can resolve. It leads to this machine.
 FOREIGN_HOST = "elsewhere.test"
-
-
-def without_model(store):
-    settings = store.state / "settings.json"
-    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"model": {"name": "none"}}))
 
 
 def saved(desk, path):

@@ -6,7 +6,7 @@ import pytest
 
 from sharedosfs.store.store import Store
 from tests import postgres_server
-from tests.console.rig import Console, OtherSite, saved, without_model
+from tests.console.rig import Console, OtherSite, saved
 from tests.review.desk import Desk
 from tests.world import World, eventually
 
@@ -112,7 +112,7 @@ def test_a_lost_database_is_named_and_the_page_comes_back_with_it(tmp_path, brow
     ):
         with Desk(world) as desk:
             desk.a.create("Wiki/a.md", "x\n")
-        without_model(world.store)
+        world.drop_model()
         with Console(world.store.folder) as console:
             browser.open(console.address)
             server.stop()

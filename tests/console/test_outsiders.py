@@ -16,7 +16,7 @@ import pytest
 from sharedosfs.console.server import _SCREENS
 from sharedosfs.fuse.process.kernel import missing_requirements
 from tests.agents.clients import mountctl
-from tests.console.rig import FOREIGN_HOST, Console, OtherSite, without_model
+from tests.console.rig import FOREIGN_HOST, Console, OtherSite
 from tests.review.desk import Desk
 from tests.world import World, eventually, require, sh
 
@@ -118,7 +118,7 @@ def test_the_secret_is_kept_from_other_users_and_from_the_sandbox():
         World.on("local", Path(name)) as world,
         Desk(world),
     ):
-        without_model(world.store)
+        world.drop_model()
         work, opener = world.folder / "work", world.folder / "browser"
         work.mkdir()
         opener.write_text('#!/bin/sh\nprintf %s "$*" > "$0.tmp" && mv "$0.tmp" "$0.arguments"\n')

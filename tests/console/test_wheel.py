@@ -1,7 +1,7 @@
 import sys
 from pathlib import Path
 
-from tests.console.rig import Console, without_model
+from tests.console.rig import Console
 from tests.world import sh
 
 PROJECT = Path(__file__).parents[2]
@@ -21,7 +21,7 @@ def test_the_console_works_from_the_wheel(local_world, tmp_path, browser):
         str(installed)
         in sh('"$1" -Pc "import sharedosfs; print(sharedosfs)"', sys.executable, env=env).stdout
     )
-    without_model(local_world.store)
+    local_world.drop_model()
     with Console(local_world.store.folder, env=env) as console:
         browser.open(console.address)
         for key, advice in {"1": "Connect one", "2": "add a grant", "3": "Choose a longer time"}.items():

@@ -4,12 +4,6 @@ from tests.review.desk import Desk
 
 
 @pytest.fixture
-def desk(world):
-    with Desk(world) as made:
-        yield made
-
-
-@pytest.fixture
 def local_desk(local_world):
     with Desk(local_world) as made:
         yield made

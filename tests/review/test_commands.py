@@ -22,7 +22,7 @@ def desk(local_desk):
 
 @pytest.fixture
 def cli(desk):
-    desk.store.update_settings(desk.store.settings._replace(model={"name": "none"}))
+    desk.world.drop_model()
     return Cli(desk.store.folder)
 
 

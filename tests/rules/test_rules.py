@@ -24,7 +24,7 @@ NOTE = ("Wiki", "a.md")
 @pytest.fixture
 def agent(world):
     """It may do anything in Wiki, where notes tagged #private are hidden."""
-    world.store.update_settings(world.store.settings._replace(model={"name": "none"}))
+    world.drop_model()
     world.grant(AGENT, "Wiki", "*")
     hide(world.store, "tag:private")
     with world.session(AGENT) as session:
