@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sharedosfs.errors import NoSpace
 
-#: New content leaves this much free, so that the catalog can still commit, and so say what went wrong.
+#: New content and indexes leave this much free, so that the catalog can still commit and log a refusal.
 SPARE_BYTES = 1 << 20
 #: What must still be free when content that has been accepted is committed.
 LAST_SPARE_BYTES = SPARE_BYTES // 2

@@ -67,6 +67,46 @@ def test_an_agents_writes_stop_before_the_owners_room_is_gone(tmp_path, small_di
         assert free_bytes(disk) > 4 << 20
 
 
+def test_a_refused_commit_gives_back_the_room_that_it_took(tmp_path, small_disk):
+    disk = small_disk("16m")
+    with World.on("local", tmp_path, store_folder=disk / "store") as world:
+        world.put("Wiki/log", "")
+        # The next append stores all of these again, as one piece.
+        for number in range(255):
+            writing.append(world.owner, ("Wiki", "log"), noise(4000, number))
+        fill(disk, 1_300_000)
+        with pytest.raises(NoSpace):
+            writing.append(world.owner, ("Wiki", "log"), b"last")
+        assert free_bytes(disk) > 1_000_000
+        world.put("Wiki/a.md", "there is still room for this")
+        (disk / "filler").unlink()
+        writing.append(world.owner, ("Wiki", "log"), b"last")
+        assert world.plain("Wiki/log").read_bytes() == b"".join(noise(4000, n) for n in range(255)) + b"last"
+
+
+def test_indexes_leave_the_last_room_alone(tmp_path, small_disk):
+    disk = small_disk("24m")
+    with World.on("local", tmp_path, store_folder=disk / "store") as world:
+        world.drop_model()
+        for number in range(8):
+            world.put(f"Wiki/{number}.md", noise(20_000, number).hex(" ", 3) + f" word{number}")
+        sh('cd "$1" && git init -q', world.plain("Wiki"))
+        message = tmp_path / "message"
+        message.write_text(noise(2000).hex(" ", 3))
+        commit = 'git -c user.name=a -c user.email=a@example.org commit -q --allow-empty -F "$2"'
+        sh(f'cd "$1" && for n in $(seq 60); do {commit}; done', world.plain("Wiki"), message)
+        mountctl(world, "status")
+        # The commits do not fit in the first, nor the notes in the second.
+        for free in (1_200_000, 2_000_000):
+            fill(disk, free)
+            with pytest.raises(AssertionError, match="disk is full"):
+                mountctl(world, "index", "--wait")
+            assert free_bytes(disk) > 950_000
+        (disk / "filler").unlink()
+        mountctl(world, "index", "--wait")
+        assert "Wiki/7.md" in mountctl(world, "search", "word7")
+
+
 @pytest.mark.parametrize(
     "script",
     [

@@ -22,6 +22,7 @@ from sharedosfs.search.query.parsing import Query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
 from sharedosfs.search.resources import Resources
 from sharedosfs.store.settings import Patterns
+from sharedosfs.store.space import SPARE_BYTES, require_room
 from sharedosfs.text.document import Document, text_to_embed
 from sharedosfs.text.passages import Passage
 
@@ -29,6 +30,7 @@ DATABASE = "git_commits.db"
 MAX_COMMITS = 20_000  # The newest of each repository.
 _CATCH_UP_COMMITS = 1_000
 _STEP_SECONDS = 3.0
+_ROW_BYTES = 400  # More than a commit takes in the database, besides its message.
 
 _SCHEMA = """
 PRAGMA secure_delete = ON;
@@ -68,8 +70,11 @@ def find_repositories(resources: Resources, folder: StorePath, access: Access | 
 class CommitIndexer:
     """Keeps the database of commits, for the holder of the documents lock."""
 
-    def __init__(self, resources: Resources, pause: Callable[[], None] = lambda: None) -> None:
-        self._resources, self._pause = resources, pause
+    def __init__(
+        self, resources: Resources, pause: Callable[[], None] = lambda: None, spare: int = SPARE_BYTES
+    ) -> None:
+        """What it adds leaves `spare` bytes free on the disk."""
+        self._resources, self._pause, self._spare = resources, pause, spare
         self._path = resources.store.state / DATABASE
         self._seq = -1
         self._repositories: list[StorePath] = []
@@ -114,6 +119,9 @@ class CommitIndexer:
                     self._pause()
                     reached[commit.id] = commit
             new = [reached[commit_id] for commit_id in reached.keys() - known.keys()]
+            self._require_room(
+                sum(_ROW_BYTES + len(commit.message.encode(errors="replace")) for commit in new)
+            )
             with database:
                 database.executemany(
                     "DELETE FROM commits WHERE repository = ? AND id = ?",
@@ -150,9 +158,14 @@ class CommitIndexer:
             made.append((key, embedder.identity, embedder.passage(_text_to_embed(Commit(*fields))).tobytes()))
             if time.monotonic() > deadline:
                 break
+        self._require_room(len(made) * (_ROW_BYTES + embedder.dimensions))
         with database:
             database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", made)
         return True
+
+    def _require_room(self, size: int) -> None:
+        if size:
+            require_room(self._path.parent, size + self._spare)
 
 
 class CommitSearch:

@@ -29,6 +29,7 @@ from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.search.resources import Resources
+from sharedosfs.store.space import SPARE_BYTES, require_room
 from sharedosfs.text.document import is_slow_to_read
 
 _STEP_SECONDS = 2.0
@@ -106,7 +107,7 @@ class Builder:
         self._look()
         whole = {share.segment for share in self._corpus.shares if share.is_whole}
         for segment in [segment for segment in self._published.parts if segment not in whole]:
-            self._replace([segment])
+            self._replace([segment], spare=0)  # The owner must be able to erase on a full disk.
         if self.directory.top.exists():
             self._publish(self._published.manifest())
         self._erased.write_bytes(erasure)
@@ -197,7 +198,7 @@ class Builder:
                 return True
         return False
 
-    def _replace(self, old: Sequence[Segment], new: Sequence[Record] = ()) -> None:
+    def _replace(self, old: Sequence[Segment], new: Sequence[Record] = (), spare: int = SPARE_BYTES) -> None:
         """Publish one segment of `new` and what still lives in `old`, with every vector already known."""
         records = list(new)
         for share in self._corpus.shares:
@@ -210,10 +211,11 @@ class Builder:
         if records:
             segment = Segment.build(records)
             del records
-            name = self._write("keyword", segment.keyword)
-            self._write("graph", segment.graph, name)
             passages, matrix = known_vectors(segment.keyword["vector_keys"], self._published.parts.items())
             parts = [VectorPart.build(passages, matrix)] if len(passages) else []
+            self._require_room([segment.keyword, segment.graph, *(part.arrays for part in parts)], spare)
+            name = self._write("keyword", segment.keyword)
+            self._write("graph", segment.graph, name)
             manifest.segments[name] = [self._write("vector", part.arrays) for part in parts]
         self._publish(manifest)
 
@@ -286,9 +288,15 @@ class Builder:
                 part = parts.pop()
                 passages = np.concatenate((part.passages, passages))
                 vectors = np.concatenate((part.arrays["matrix"], vectors))
-            written = self._write("vector", VectorPart.build(passages, vectors).arrays)
+            arrays = VectorPart.build(passages, vectors).arrays
+            self._require_room([arrays], SPARE_BYTES)
+            written = self._write("vector", arrays)
             manifest.segments[segment.name] = [*(part.name for part in parts), written]
         self._publish(manifest)
+
+    def _require_room(self, files: Sequence[Arrays], spare: int) -> None:
+        size = sum(array.nbytes for arrays in files for array in arrays.values())
+        require_room(self._resources.store.state, size + spare)
 
     def _write(self, kind: str, arrays: Arrays, name: str = "") -> str:
         path = self.directory.new_file(kind, name)

@@ -72,7 +72,7 @@ def erase_old_content(resources: Resources) -> None:
         with wait_for_lock(directory.lock_path, _LOCK_SECONDS):
             Builder(resources, role).purge()
             if role == DOCUMENTS:
-                CommitIndexer(resources).step(vectors=False)
+                CommitIndexer(resources, spare=0).step(vectors=False)
     resources.store.shared_vectors.clear()
 
 

@@ -124,7 +124,7 @@ class LocalEngine:
         try:
             with self._locked():
                 writer, journal_id = LmdbWriter(self._storage, self.tree.plan), None
-                with writer.transaction, closing(self._packs):
+                with self._leaving_no_waste(writer), writer.transaction, closing(self._packs):
                     yield writer
                     if writer.steps:
                         self.tree.check_steps(writer, writer.steps)
@@ -146,6 +146,18 @@ class LocalEngine:
                     self._apply(journal_id, writer.steps, durable=durable, replaying=False)
         except (lmdb.Error, OSError) as error:
             raise self._explain(error) from None
+
+    @contextmanager
+    def _leaving_no_waste(self, writer: LmdbWriter) -> Iterator[None]:
+        """A commit that is refused for want of room must not keep what it wrote to the packs."""
+        try:
+            yield
+        except BaseException:
+            if writer.changed_packs:
+                # Only the catalog knows whether an interrupted commit was made after all.
+                with suppress(SharedOSError, OSError), LmdbWriter(self._storage, self.tree.plan) as now:
+                    self._packs.cut_back(now.pack_end())
+            raise
 
     def generation(self) -> int:
         try:

@@ -62,7 +62,7 @@ class Packs:
         return {int(file.stem): file.stat().st_size for file in self._folder.glob("[0-9]*.pack")}
 
     def cut(self, number: int, size: int) -> None:
-        """Erase all but the first bytes of a pack that is no longer the newest."""
+        """Erase all but the first bytes of a pack."""
         with suppress(FileNotFoundError):
             if size == 0:
                 os.unlink(self._file(number))
@@ -72,6 +72,13 @@ class Packs:
                 if size < os.fstat(file.fileno()).st_size:
                     file.truncate(size)
                     os.fsync(file.fileno())
+
+    def cut_back(self, end: tuple[int, int]) -> None:
+        """Give back the room of whatever lies past `end`, the committed end of the newest pack."""
+        newest, offset = end
+        for number in self.sizes():
+            if number >= newest:
+                self.cut(number, offset if number == newest else 0)
 
     def close(self) -> None:
         if self._tail:

@@ -109,7 +109,7 @@ class LmdbWriter(LmdbReader):
         super().__init__(storage, write=True)
         self.claim_rows = dict(self.claim_rows)
         self._plan = plan
-        self.committed = self.changed_tables = self.changed_claims = False
+        self.committed = self.changed_tables = self.changed_claims = self.changed_packs = False
         self.steps: list[Step] = []
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
@@ -138,6 +138,7 @@ class LmdbWriter(LmdbReader):
             self.place_object(digest, data)
 
     def place_object(self, digest: bytes, data: bytes) -> None:
+        self.changed_packs = True
         place: Place = self._packs.append(self.pack_end(), data)
         self.put(PLACES, digest, pack(place))
         self.set_pack_end(place[0], place[1] + place[2])
