@@ -1,10 +1,12 @@
 """Faults that the random checks found, each cut down to the few calls that show it."""
 
 import os
+import time
 from contextlib import suppress
 
 import pytest
 
+from sharedosfs.fuse.state import caches
 from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import moving, writing
 from tests.proof.test_posix import Bench
@@ -252,19 +254,32 @@ def test_an_exclusion_that_follows_a_rename_ends_reads_of_what_it_now_hides(worl
                 file.read(1)
 
 
-def test_a_replaced_revision_is_judged_where_it_was_left(world):
-    world.put("Memory/d/a.md", "old")
+@pytest.mark.parametrize(("renamed", "path"), [("a.md", "a.md"), ("folder", "folder/a.md")])
+def test_a_replaced_revision_is_judged_where_it_was_left(world, renamed, path):
+    world.put(f"Memory/d/{path}", "old")
     wide = world.grant("agent:scout", "Memory", "editor")
     scout = world.agent("scout", "Memory/d", "editor")
-    with open(scout / "Memory/d/a.md", "rb", buffering=0) as file:
-        os.rename(scout / "Memory/d/a.md", scout / "Memory/a.md")
-        world.put("Memory/a.md", "new")
-        os.rename(scout / "Memory/a.md", scout / "Memory/d/a.md")
+    with open(scout / "Memory/d" / path, "rb", buffering=0) as file:
+        os.rename(scout / "Memory/d" / renamed, scout / "Memory" / renamed)
+        world.put(f"Memory/{path}", "new")
+        os.rename(scout / "Memory" / renamed, scout / "Memory/d" / renamed)
         assert file.read(1) == b"o"
         world.revoke(wide)
         with fails("EACCES"):
             file.read(1)
-    assert (scout / "Memory/d/a.md").read_text() == "new"
+    assert (scout / "Memory/d" / path).read_text() == "new"
+
+
+def test_stat_finds_the_new_revision_while_the_old_one_is_open(world):
+    world.put("Wiki/a.md", "")
+    mounted = world.mount()
+    for size in range(1, 60):
+        with open(mounted / "Wiki/a.md") as old:
+            began = time.monotonic()
+            world.put("Wiki/a.md", "x" * size)
+            may_have_given_up = time.monotonic() - began >= caches.NAMES_WAIT_SECONDS
+            assert (mounted / "Wiki/a.md").stat().st_size == size or may_have_given_up
+            assert len(old.read()) == size - 1
 
 
 def test_truncate_by_name_keeps_no_pages_of_a_file_that_was_changed_in_place(world):

@@ -129,6 +129,7 @@ class Daemon:
         """On the engine's thread. A change is answered here: our loop may itself be waiting on a peer."""
         if message == Message.CHANGED:
             self._attempt(self._mount.caches.follow_feed)
+            self._mount.caches.wait_for_old_names()
             done()
             return
         work = self._pass_barrier if message == Message.BARRIER else self._take_in_grants

@@ -126,6 +126,11 @@ def _follow(mount: Mount, moved: list[Node], outdated: set[Node], target: Place,
         if node.scratch:
             node.scratch.path = path
             continue
+        if node in outdated and node.handles and not node.save:
+            # An open revision stays where it was replaced, whether or not the kernel had let go of its name.
+            mount.nodes.unname(node)
+            mount.caches.drop_name(node)
+            continue
         entry = (None if node in outdated else mount.view.last_recorded(path)) or node.entry._replace(
             path=path
         )

@@ -19,6 +19,8 @@ from sharedosfs.store.held import is_held_seq
 from sharedosfs.store.records import FOLDER, Change, Operation
 
 _MOST_PASSING_NAMES = 512
+#: Short, since a drop waits for requests in that folder, and one of them may be waiting for the writer.
+NAMES_WAIT_SECONDS = 0.1
 
 
 def drop_attributes(node: Node | None) -> None:
@@ -37,6 +39,7 @@ class KernelCaches:
         self._following = threading.Lock()
         self._passing: OrderedDict[Node, None] = OrderedDict()
         self._stopped = False
+        self._old_names_dropped: threading.Event | None = None
         #: The version of the grants for which the mount has dropped what it must.
         self.grants_adopted = grants_version
 
@@ -99,7 +102,7 @@ class KernelCaches:
                 if node and not node.scratch and (change.seq > node.entry.seq or is_held_seq(node.entry.seq)):
                     stale.add(node)
                     if _needs_new_lookup(node, change):
-                        self.drop_name(node)
+                        self._drop_old_name(node)
             for path, shown in updates.held.items():
                 stale.add(by_key.get(path[:-1]))
                 node = by_key.get(path)
@@ -108,7 +111,7 @@ class KernelCaches:
                     if not node.continues_as(shown) and (
                         node.handles or not shown or shown.kind != node.entry.kind
                     ):
-                        self.drop_name(node)
+                        self._drop_old_name(node)
             # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
             if updates.grants_version and updates.grants_version > self.grants_adopted:
                 stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
@@ -120,6 +123,16 @@ class KernelCaches:
                     self.drop_name(node)
             for node in stale:
                 drop_attributes(node)
+
+    def wait_for_old_names(self) -> None:
+        """Until the kernel drops the name of a file that is open, `stat` there finds the open revision."""
+        if dropped := self._old_names_dropped:
+            dropped.wait(NAMES_WAIT_SECONDS)
+
+    def _drop_old_name(self, node: Node) -> None:
+        self.drop_name(node)
+        dropped = self._old_names_dropped = threading.Event()
+        self.when_done(dropped.set)
 
     def _work(self) -> None:
         while job := self._jobs.get():
