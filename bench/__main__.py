@@ -6,6 +6,7 @@ python -m bench [GROUP]... [--plot FILE.png]
 import argparse
 import compileall
 import importlib
+import math
 import os
 import platform
 import re
@@ -34,10 +35,13 @@ def amount(value, unit):
 
 
 def print_row(row):
-    verdict = "met" if row.ratio <= row.limit else f"**missed by {row.ratio / row.limit - 1:.0%}**"
+    excess = row.ratio / row.limit - 1
+    miss = f"{excess:.0%}" if excess >= 0.01 else "under 1%"
+    target = (f"{row.limit:.3g}", "met" if excess <= 0 else f"**missed by {miss}**")
     theirs = amount(row.theirs, row.unit)
     against = theirs if theirs == row.against else f"{row.against}: {theirs}"
-    cells = (row.work, amount(row.ours, row.unit), against, f"{row.ratio:.2f}", f"{row.limit:.3g}", verdict)
+    cells = (row.work, amount(row.ours, row.unit), against, f"{row.ratio:.2f}")
+    cells += target if math.isfinite(row.limit) else ("", "")
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
