@@ -34,6 +34,9 @@ def rebase_off(store: Store, erased: Sequence[Change]) -> None:
             or (file.merge and _is_among(file.merge.shared, seqs, contents))
         ]
     for file, shared in affected:
+        if file.base and shared and file.base.seq == shared.seq:
+            # An erased revision had the same content, but this one is current, and stays.
+            continue
         planned = plan_merge(store, file, shared)
         with store.transaction(str(OWNER), durable=True) as transaction:
             now = find_held(transaction.reader, file.author, file.file_id)

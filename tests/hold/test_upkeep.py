@@ -4,10 +4,10 @@ from datetime import date
 
 import pytest
 
-from sharedosfs.admin import copying, fsck, maintenance
+from sharedosfs.admin import copying, fsck, maintenance, review
 from sharedosfs.agents.memory.compaction import compact
 from sharedosfs.gateway.history import snapshots, undoing
-from sharedosfs.gateway.ops import editing, reading, writing
+from sharedosfs.gateway.ops import editing, moving, reading, writing
 from sharedosfs.gateway.session import Session
 from sharedosfs.store import blobs
 from sharedosfs.store.held import held_files
@@ -59,6 +59,31 @@ def test_purge_names_a_held_version_that_it_cannot_clean(world, hold, scout):
     world.put("Wiki/a.md", "key gone\n\none\ntwo\n")
     assert maintenance.purge(world.store, NOTE).held == ["Wiki/a.md"]
     assert text(scout).startswith("KEY swordfish") and b"key swordfish" not in stored_text(world)
+
+
+def test_purge_leaves_a_held_deletion_of_the_current_revision_acceptable(world, hold, scout):
+    moved = ("Wiki", "moved.md")
+    moving.move(world.owner, NOTE, moved)
+    hold("Wiki")
+    writing.delete(scout, moved)
+    maintenance.purge(world.store, moved)
+    review.accept(world.store, by="agent:scout")
+    assert "moved.md" not in world.names("Wiki")
+
+
+def test_a_change_under_a_files_new_name_leaves_the_one_under_its_old_name(world, hold, scout, waiting):
+    moved = ("Wiki", "moved.md")
+    hold("Wiki")
+    writing.append(scout, NOTE, b"under the old name\n")
+    moving.move(world.owner, NOTE, moved)
+    writing.append(scout, moved, b"first\n")
+    writing.append(world.owner, moved, b"the owner's\n")
+    writing.append(scout, moved, b"second\n")
+    assert text(scout).endswith("under the old name\n")
+    assert len(waiting()) == 2
+    review.accept(world.store, by="agent:scout")
+    added = {"under the old name", "first", "the owner's", "second"}
+    assert added < set(world.read("Wiki/moved.md").splitlines())
 
 
 def test_fsck_finds_and_repairs_a_damaged_held_version(world, hold, scout, waiting):

@@ -114,7 +114,7 @@ class HeldTransaction(OverlaidCatalog, Transaction):
             return self._new_file(shown.id, shown)
         if file.merge and file.merge.entry and file.merge.shared:
             self._drop(file)
-            return file._replace(file_id=file.merge.shared.id, base=file.merge.shared)
+            return file._replace(file_id=self._free_id(file.merge.shared.id), base=file.merge.shared)
         return file
 
     def _file_for_new(self, entry: Entry) -> HeldFile:
@@ -131,10 +131,12 @@ class HeldTransaction(OverlaidCatalog, Transaction):
         return self._new_file(new_id() if same_id else entry.id, None)
 
     def _new_file(self, file_id: str, base: Entry | None) -> HeldFile:
-        if earlier := self.overlay.files.get(file_id):
-            # The owner has renamed a file whose change waits under its old name.
-            file_id = f"{earlier.file_id}+{new_id()}"
-        return HeldFile(self.author, file_id, base, base, self._group, 0, self.now_ns, self.now_ns)
+        row_id = self._free_id(file_id)
+        return HeldFile(self.author, row_id, base, base, self._group, 0, self.now_ns, self.now_ns)
+
+    def _free_id(self, file_id: str) -> str:
+        """A file has two rows if someone has renamed it while a change waits under its old name."""
+        return f"{file_id}+{new_id()}" if file_id in self.overlay.files else file_id
 
     def _keep(self, file: HeldFile, entry: Entry) -> Entry:
         """Store a version, unless it brings the file back to what everyone has. Returns what is shown."""
