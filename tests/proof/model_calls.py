@@ -183,6 +183,8 @@ class Model(Upkeep):
         action = "replace" if path in self.entries else "create"
         only_if(self.may(actor, action, path) and not self.is_folder(path) and path not in self.drafts)
         self.look_up(actor, temporary)
+        # An exclusion of a file covers its temporary names too.
+        self.events.append((actor, "optional", "stat", temporary, None))
         self.authorize(actor, action, path)
         if action == "replace" and self.is_stale(actor, path):
             self.rescued.append((path, content))
@@ -321,7 +323,7 @@ class Model(Upkeep):
         only_if(not (draft and draft.overtaken))
         if handle.loose or (entry and entry.life is not handle.life):
             only_if(handle.life and not draft)
-            return OneOf(handle.life[handle.first :])
+            return OneOf([*handle.life[handle.first :], *["EIO"] * handle.may_be_erased])
         return self.content_for(handle.actor, handle.path)
 
     def append_open(self, slot, data):
@@ -343,6 +345,8 @@ class Model(Upkeep):
         handle = self._handle(slot, "write")
         draft = self.drafts[handle.path]
         only_if(self.is_sound(slot) and not draft.overtaken)
+        # A writer that hides the note from itself loses its descriptor: see test_regressions.py.
+        only_if(not (self._is_under_a_tag(handle.actor) and has_tag(handle.path, draft.content + draft.tail)))
         self._publish(handle.path, draft)
         # Others' appends stay behind the draft, where its writer cannot overwrite them unseen.
         draft.content = overwritten(draft.content, 0, data)

@@ -103,6 +103,8 @@ class Handle:
     lapsed: bool = False
     #: Where its revision had been replaced, if the newer file was then renamed.
     left_at: str | None = None
+    #: Whether old content was erased when its mount may not yet have followed the file's appends.
+    may_be_erased: bool = False
 
     @property
     def names(self):

@@ -56,6 +56,8 @@ class Upkeep(Holds):
         for handle in self.handles.values():
             if handle.kind == "read" and self.is_replaced(handle):
                 handle.life, handle.loose = None, True
+            elif handle.kind == "read" and handle.life:
+                handle.may_be_erased |= len(handle.life) > handle.first + 1
 
     def back_up(self):
         """While the mounts run. What is being written is not in the backup."""

@@ -6,6 +6,7 @@ A step is a tuple of a call's name and its arguments, so a sequence can be print
 import errno
 import os
 import time
+import traceback
 from collections import Counter
 
 import pytest
@@ -45,6 +46,8 @@ def fail_with_shortest(steps, mismatch, replay):
                 replay(fewer)
             except Mismatch as again:
                 steps, mismatch = fewer, again
+            except Exception:
+                steps, mismatch = fewer, Mismatch(traceback.format_exc())
 
     for call, _ in Counter(step[0] for step in steps).most_common():
         attempt([step for step in steps[:-1] if step[0] != call] + steps[-1:])

@@ -10,6 +10,7 @@ from sharedosfs.fuse.state import caches
 from sharedosfs.gateway.history import snapshots
 from sharedosfs.gateway.ops import moving, writing
 from tests.proof.test_posix import Bench
+from tests.rules.vault import hide
 from tests.world import fails
 
 POSIX_SEQUENCES = {
@@ -280,6 +281,21 @@ def test_stat_finds_the_new_revision_while_the_old_one_is_open(world):
             may_have_given_up = time.monotonic() - began >= caches.NAMES_WAIT_SECONDS
             assert (mounted / "Wiki/a.md").stat().st_size == size or may_have_given_up
             assert len(old.read()) == size - 1
+
+
+def test_a_writer_that_syncs_a_hidden_tag_keeps_that_save_and_can_write_no_more(world):
+    hide(world.store, "tag:private")
+    scout = world.agent("scout", "Wiki", "editor")
+    descriptor = os.open(scout / "Wiki/a.md", os.O_WRONLY | os.O_CREAT)
+    try:
+        os.write(descriptor, b"#private\n")
+        os.fsync(descriptor)
+        with fails("EACCES"):
+            os.write(descriptor, b"more\n")
+    finally:
+        with suppress(PermissionError):
+            os.close(descriptor)
+    assert world.read("Wiki/a.md") == "#private\n"
 
 
 def test_truncate_by_name_keeps_no_pages_of_a_file_that_was_changed_in_place(world):
