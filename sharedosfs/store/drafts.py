@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sharedosfs.platform.files import sync_data
+from sharedosfs.platform.files import sync_data_in_steps
 from sharedosfs.platform.processes import boot_id
 from sharedosfs.store.blobs import PIECE, Progress, Source
 from sharedosfs.store.open_files import OpenFile
@@ -115,7 +115,7 @@ class Draft(OpenFile):
     def sync_if_large(self) -> None:
         """Otherwise the disk would be made to write it when it is renamed, under the write lock."""
         if self.size > PIECE:
-            sync_data((self.twin or self).descriptor)
+            sync_data_in_steps((self.twin or self).descriptor)
 
     def check_room(self, history_bytes: int, spare: int = SPARE_BYTES) -> None:
         """Fail now, while the writer can still hear of it, if publishing would find the disk full."""
