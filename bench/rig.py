@@ -14,6 +14,8 @@ from typing import NamedTuple
 from unittest import mock
 
 from sharedosfs.admin import indexing
+from sharedosfs.search.index.directory import wait_for_lock
+from sharedosfs.search.indexer.launcher import WORKER_LOCK
 from sharedosfs.store.settings import Patterns
 from tests.world import World
 
@@ -77,6 +79,9 @@ def store_of(folder, notes, *, grants=GRANTS, indexed=False):
             world.grant("agent:scout", root, "editor,snapshot:list")
         yield world
         indexing.stop(world.store)
+    # The worker outlives its mount for a moment, and would write into a folder that is being removed.
+    with wait_for_lock(world.store.state / WORKER_LOCK, 90):
+        pass
 
 
 def index_with_generated_vectors(world):
