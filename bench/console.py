@@ -11,8 +11,8 @@ from contextlib import ExitStack
 
 from bench.review import edited
 from bench.rig import Row, index_with_generated_vectors, race, store_of, timed, write_notes
-from sharedosfs.admin import rules
-from sharedosfs.gateway.ops import writing
+from sharedosfs.admin.access import rules
+from sharedosfs.gateway.ops import writes
 from sharedosfs.policy.rules import RuleKind
 from tests.console.rig import Console
 
@@ -66,7 +66,7 @@ def fill(world, count):
             agent.audit.add(record._replace(time_ms=now_ms - age_ms))
         for number in range(0, count, NOTES_A_CHANGE):
             text = world.plain("/".join(path_of(number))).read_text()
-            writing.replace(agent, path_of(number), edited(rng, text).encode())
+            writes.replace(agent, path_of(number), edited(rng, text).encode())
     index_with_generated_vectors(world)
 
 
@@ -104,7 +104,7 @@ def time_screens(worlds):
 
         def after_a_save(side, number):
             with worlds[side].session("agent:scout") as agent:
-                writing.replace(agent, path_of(9_001 + number), b"A new line.\n")
+                writes.replace(agent, path_of(9_001 + number), b"A new line.\n")
             return timed(load, consoles[side], "/")
 
         for name, page in SCREENS.items():

@@ -16,7 +16,7 @@ from bench.rig import (
     write_notes,
 )
 from bench.searching import time_searches
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import Address
 
 LIMIT = 1.5

@@ -6,8 +6,8 @@ import time
 
 from bench.rig import RARE_WORD, Row, index_with_generated_vectors, race, run, store_of, timed, write_notes
 from bench.searching import time_searches
-from sharedosfs.admin import rules
-from sharedosfs.gateway.ops import writing
+from sharedosfs.admin.access import rules
+from sharedosfs.gateway.ops import writes
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.rules import RuleKind
 
@@ -56,7 +56,7 @@ def hold_changes(world):
     with world.session(AUTHOR) as session:
         for number in random.Random(0).sample(range(NOTES), HELD):
             path = ("Wiki", f"{number // 100:04}", f"note-{number:06}.md")
-            assert writing.append(session, path, b"The garden meeting moved.\n").held
+            assert writes.append(session, path, b"The garden meeting moved.\n").held
 
 
 def wait_until_embedded(top, seconds=60):

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from bench.rig import WORDS, Row, note, race, race_command, timed, write_notes
-from sharedosfs.admin import copying, indexing
+from sharedosfs.admin.upkeep import indexes, store_copy
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store
 from tests.postgres_server import Server
@@ -42,12 +42,12 @@ def _beside_the_local_engine(folder, server):
         local = cleanup.enter_context(World.on("local", folder / "local"))
         # Only Memory is searched. Indexing the rest would run beside the measurements.
         local.store.update_settings(local.store.settings._replace(no_index=Patterns(["Raw/", "Workspace/"])))
-        copying.copy(local.store, folder / "postgres/store", server.new_database())
+        store_copy.copy(local.store, folder / "postgres/store", server.new_database())
         postgres = cleanup.enter_context(World(folder / "postgres", Store.open(folder / "postgres/store")))
         worlds = {"local": local, "postgres": postgres}
         for world in worlds.values():
-            indexing.update(world.store, wait=True)
-            indexing.stop(world.store)
+            indexes.update(world.store, wait=True)
+            indexes.stop(world.store)
         mounts = {name: world.mount() for name, world in worlds.items()}
 
         def row(work, times, limit):
@@ -93,8 +93,8 @@ def _team(folder, server):
     folder.mkdir()
     with World(folder, Store.create(folder / "store", engine=server.new_database())) as world:
         world.store.update_settings(world.store.settings._replace(no_index=Patterns(["Workspace/"])))
-        indexing.set_model(world.store, "none")
-        indexing.stop(world.store)
+        indexes.set_model(world.store, "none")
+        indexes.stop(world.store)
         yield world
 
 

@@ -24,9 +24,9 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from sharedosfs.admin import indexing
-from sharedosfs.gateway.ops import finding
-from sharedosfs.gateway.session import Session
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import searches
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.store import Store
@@ -71,7 +71,7 @@ def plain_bm25(texts: dict[str, str]) -> Ranker:
 
 
 def through_the_gateway(session: Session, mode: str, query: str, scope: str) -> list[str]:
-    answer = finding.search(session, parse_path(f"{ROOT}/{scope}"), query, mode=mode)
+    answer = searches.search(session, parse_path(f"{ROOT}/{scope}"), query, mode=mode)
     if answer.mode != mode or answer.pending:
         raise SystemExit(f"asked for {mode}, and got: {answer.to_text().splitlines()[-1]}")
     return [result["path"].removeprefix(f"{ROOT}/") for result in answer.results]
@@ -134,11 +134,13 @@ def report(collection: Path, folder: Path, arguments: argparse.Namespace) -> Non
             if not (file := folder.joinpath(*parse_path(f"{ROOT}/{path}"))).exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(text, encoding="utf-8")
-        indexing.set_model(store, arguments.model, **arguments.model_settings)
-        indexing.update(store, wait=True)
+        indexes.set_model(store, arguments.model, **arguments.model_settings)
+        indexes.update(store, wait=True)
         with Session(store, OWNER) as session:
             rankers = {"plain BM25": plain_bm25(texts)}
-            rankers |= {mode: partial(through_the_gateway, session, mode) for mode in reversed(finding.MODES)}
+            rankers |= {
+                mode: partial(through_the_gateway, session, mode) for mode in reversed(searches.MODES)
+            }
             for method, rank in rankers.items():
                 print_rows(collection.name, method, rank, queries)
             if arguments.typos:

@@ -3,7 +3,7 @@
 import random
 
 from bench.rig import MOUNTCTL, Row, note, race, run, store_of, timed, write_notes
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 
 FILES = REVISIONS = 1000
 GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.org"]
@@ -43,7 +43,7 @@ def many_files(folder):
         with world.session("agent:scout") as agent:
             for file in sorted(notes.glob("*/*.md"))[::2]:
                 path = ("Wiki", *file.relative_to(notes).parts)
-                writing.replace(agent, path, edited(rng, file.read_text()).encode())
+                writes.replace(agent, path, edited(rng, file.read_text()).encode())
         ours = [[MOUNTCTL, "--store", each.store.folder, "review", "--diff"] for each in (world, idle)]
         assert run(ours[0]).count(b" landed edit ") == run(["git", "diff"], notes).count(b"\ndiff --git") + 1
         took = net_times(notes, ours=ours, git=(["git", "diff"], ["git", "diff", "--", "absent"]))
@@ -59,7 +59,7 @@ def many_revisions(folder):
         world.put("Wiki/short.md", "one\n")
         for number in range(REVISIONS):
             text = edited(rng, text)
-            writing.replace(agent if number % 2 else world.owner, ("Wiki", "long.md"), text.encode())
+            writes.replace(agent if number % 2 else world.owner, ("Wiki", "long.md"), text.encode())
             files = {"long.md": text} | ({"short.md": "one\n"} if number == REVISIONS - 1 else {})
             commits.append(
                 f"commit refs/heads/main\ncommitter bench <bench@example.org> {number} +0000\ndata 0\n"

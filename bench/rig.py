@@ -13,7 +13,7 @@ from statistics import median
 from typing import NamedTuple
 from unittest import mock
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.search.index.directory import wait_for_lock
 from sharedosfs.search.indexer.launcher import WORKER_LOCK
 from sharedosfs.store.settings import Patterns
@@ -78,7 +78,7 @@ def store_of(folder, notes, *, grants=GRANTS, indexed=False):
         for root in ("Wiki", "Workspace", "Memory"):
             world.grant("agent:scout", root, "editor,snapshot:list")
         yield world
-        indexing.stop(world.store)
+        indexes.stop(world.store)
     # The worker outlives its mount for a moment, and would write into a folder that is being removed.
     with wait_for_lock(world.store.state / WORKER_LOCK, 90):
         pass
@@ -93,8 +93,8 @@ def index_with_generated_vectors(world):
 
     pool = [quantize(vector) for vector in np.random.default_rng(0).normal(size=(4096, 384))]
     with mock.patch.object(Embedder, "passage", lambda _, text: pool[zlib.crc32(text.encode()) % len(pool)]):
-        status = indexing.update(world.store, wait=True)
-    indexing.stop(world.store)
+        status = indexes.update(world.store, wait=True)
+    indexes.stop(world.store)
     assert not status["model"]["problem"], status["model"]["problem"]
 
 

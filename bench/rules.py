@@ -5,8 +5,9 @@ import shutil
 from contextlib import ExitStack
 
 from bench.rig import MOUNTCTL, RARE_WORD, Row, note, race, race_command, run, store_of, timed, write_notes
-from sharedosfs.admin import indexing, rules
-from sharedosfs.gateway.ops import finding, grep
+from sharedosfs.admin.access import rules
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import grep, searches
 from sharedosfs.policy.rules import RuleKind
 
 NOTES = 10_000
@@ -47,8 +48,8 @@ def everyday_work(folder):
         assert (len(added), sum(each.files for each in added)) == (20, 1_000)
         for world in worlds.values():
             world.drop_model()
-            indexing.update(world.store, wait=True)
-            indexing.stop(world.store)
+            indexes.update(world.store, wait=True)
+            indexes.stop(world.store)
         mounts = {name: world.mount("agent:scout").path for name, world in worlds.items()}
         agents = {name: stack.enter_context(world.session("agent:scout")) for name, world in worlds.items()}
 
@@ -62,7 +63,7 @@ def everyday_work(folder):
 
         yield row("`grep -r` through a mount", race_command(f"grep -r {RARE_WORD} Wiki", mounts, 3))
         yield row("the `grep` tool", call(lambda agent: grep.grep(agent, ("Wiki",), RARE_WORD)))
-        yield row("search", call(lambda agent: finding.search(agent, (), "garden budget", mode="keyword")))
+        yield row("search", call(lambda agent: searches.search(agent, (), "garden budget", mode="keyword")))
         query = "for n in $(seq 20); do cat '.search/garden budget '$n; done"
         yield row("search through a mount", race_command(query, mounts, 9, per=20))
         (folder / "text").write_text(note(random.Random(0)))

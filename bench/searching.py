@@ -20,7 +20,7 @@ from bench.rig import (
     timed,
     write_notes,
 )
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import Model
 
@@ -59,7 +59,7 @@ def measure(folder):
 def first_keywords(folder):
     start = time.perf_counter()
     with store_of(folder / "first", folder / "notes", indexed=True) as world:
-        indexing.set_model(world.store, "none")
+        indexes.set_model(world.store, "none")
         mounted = world.mount("agent:scout")
         while json.loads((mounted / f"Wiki/.search/{RARE_WORD}.json").read_bytes())["pending"]:
             time.sleep(0.5)
@@ -70,10 +70,10 @@ def first_keywords(folder):
     with store_of(folder / "indexing", folder / "notes", indexed=True) as world:
         mounted = world.mount("agent:scout")
         run(grep, mounted)
-        while not indexing.status(world.store)["workerRunning"]:
+        while not indexes.status(world.store)["workerRunning"]:
             time.sleep(0.2)
         busy = race({"grep": lambda _: timed(run, grep, mounted)})["grep"]
-        assert indexing.status(world.store)["documents"]["pending"]
+        assert indexes.status(world.store)["documents"]["pending"]
         yield Row("grep -r during indexing", busy, "when idle", idle, 2)
 
 
@@ -117,7 +117,7 @@ def embedding(folder):
         passages.clear()
         few = store_of(folder / f"few{number}", folder / "few", indexed=True)
         with few as world, mock.patch.object(Embedder, "passage", recording):
-            return timed(lambda: indexing.update(world.store, wait=True)) / len(passages)
+            return timed(lambda: indexes.update(world.store, wait=True)) / len(passages)
 
     def bare(_):
         model = Embedder(Model.from_settings({}), "")

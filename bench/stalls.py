@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 from bench.rig import MOUNTCTL, Row, run, store_of, timed, write_notes
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from tests.world import eventually
 
 MANY, FEW = 20_000, 2_000
@@ -151,7 +151,7 @@ def large_files(folder):
         def grow_sparse_file():
             run("truncate -s 8G Workspace/x", hog)
             with world.session("agent:hog") as session:
-                writing.append(session, ("Workspace", "x"), bytes(range(256)) * 8192)
+                writes.append(session, ("Workspace", "x"), bytes(range(256)) * 8192)
 
         def move_in(file):
             def is_recorded():

@@ -1,1 +1,1 @@
-"""The command line. `main` names the commands; each `*_cmds` module holds one group of them."""
+"""The command line. `main` names the commands, and each package holds one group of them."""

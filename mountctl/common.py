@@ -138,7 +138,7 @@ def with_session(body: Body) -> Body:
 
     @functools.wraps(body)
     def command(actor: Address, purpose: str, **arguments: Any) -> None:
-        from sharedosfs.gateway.session import Session
+        from sharedosfs.gateway.session.session import Session
 
         with open_store() as store, Session(store, actor, purpose) as session:
             body(session=session, **arguments)

@@ -13,23 +13,33 @@ _INTERRUPTED = 130
 
 # Heading in the help, then module, then its commands.
 _SECTIONS = {
-    "Start": {"demo_cmds": "demo", "mount_cmds": "init mount umount", "install_cmds": "install completion"},
-    "Grants": {"grant_cmds": "grant grants revoke delegate check access", "audit_cmds": "audit"},
-    "Rules": {"rule_cmds": "hide hold unhide rules who seen"},
-    "Review": {"review_cmds": "review accept reject reopen blame", "console_cmds": "console"},
-    "Agents": {
-        "connect_cmds": "connect",
-        "launch_cmds": "launch",
-        "disconnect_cmds": "disconnect",
-        "agent_cmds": "run mcp",
-        "token_cmds": "token",
-        "memory_cmds": "context compact",
-        "migrate_cmds": "migrate",
+    "Your first day": {
+        "start.demo": "demo",
+        "start.mounts": "init",
+        "access.rules": "hide",
+        "agents.connect": "connect",
+        "agents.launch": "launch",
+        "review.console": "console",
     },
-    "Files": {"file_cmds": "ls stat read create replace append delete move"},
-    "Search": {"search_cmds": "search grep links commits index"},
-    "History": {"history_cmds": "log diff changes restore undo snapshot recover"},
-    "Upkeep": {"upkeep_cmds": "status doctor fsck gc purge", "root_cmds": "root", "engine_cmds": "store"},
+    "Review": {"review.commands": "review accept reject reopen blame"},
+    "Rules": {"access.rules": "hold unhide rules who seen"},
+    "Grants": {"access.grants": "grant grants revoke delegate check access", "access.audit": "audit"},
+    "Agents": {
+        "agents.run": "run mcp",
+        "agents.disconnect": "disconnect",
+        "access.tokens": "token",
+        "agents.memory": "context compact",
+        "access.migrate": "migrate",
+    },
+    "Mounts": {"start.mounts": "mount umount", "start.install": "install completion"},
+    "Files": {"notes.files": "ls stat read create replace append delete move"},
+    "Search": {"notes.search": "search grep links commits index"},
+    "History": {"notes.history": "log diff changes restore undo snapshot recover"},
+    "Upkeep": {
+        "upkeep.health": "status doctor fsck gc purge",
+        "upkeep.roots": "root",
+        "upkeep.engines": "store",
+    },
 }
 _MODULES = {
     name: module

@@ -15,7 +15,7 @@ from sharedosfs.policy.paths import printable
 from sharedosfs.policy.times import show_instant
 
 if TYPE_CHECKING:
-    from sharedosfs.store.blobs import Source
+    from sharedosfs.store.content.blobs import Source
 
 PIECE = 1 << 20
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0

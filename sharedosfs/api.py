@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sharedosfs.errors import InvalidInput, Unavailable
 from sharedosfs.gateway.events import Event
-from sharedosfs.gateway.guard import default_guard
-from sharedosfs.gateway.history import feed, restoring, revisions, snapshots
+from sharedosfs.gateway.history import feed, restore, revisions, snapshots
 from sharedosfs.gateway.history.snapshots import SnapshotInfo
-from sharedosfs.gateway.ops import editing, moving, reading, writing
+from sharedosfs.gateway.ops import edits, moves, reads, writes
 from sharedosfs.gateway.results import FileInfo, MoveInfo, Undone
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.guard import default_guard
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.actions import parse_actions
@@ -30,8 +30,8 @@ from sharedosfs.store.ownership import check_not_root_on_others_store
 from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
+    from sharedosfs.admin.access.rules import RuleInfo
     from sharedosfs.admin.review import BlameLine, ChangeInfo, DecisionInfo, Outcome
-    from sharedosfs.admin.rules import RuleInfo
     from sharedosfs.agents.memory.context import Context
     from sharedosfs.agents.tools.toolbox import Toolbox
     from sharedosfs.gateway.answers import GrepAnswer, LinksAnswer, SearchAnswer
@@ -82,18 +82,19 @@ class Store:
 
         `exclude` takes the selectors of `hide`. What `mountctl grant` warns of is a `UserWarning` here.
         """
-        from sharedosfs.admin import grant_warnings, granting, selecting
+        from sharedosfs.admin.access import grant_warnings, grants
+        from sharedosfs.admin.access.selectors import read_exclusions
 
         store = self._opened()
         if isinstance(path, str) and not path.strip():
             raise InvalidInput('the path is empty; write "/" for the whole store')
-        issued = granting.issue(
+        issued = grants.issue(
             store,
             parse_address(actor),
             _path(path),
             parse_actions(",".join(_texts(actions))),
             exact=exact,
-            exclude=selecting.read_exclusions(store, _texts(exclude)),
+            exclude=read_exclusions(store, _texts(exclude)),
             expires_ms=_expiry(expires, store.now_ms()),
             purposes=_texts(purposes),
             max_uses=max_uses,
@@ -105,20 +106,20 @@ class Store:
 
     def grants(self, actor: str | None = None) -> list[dict[str, Any]]:
         """Every grant, or one actor's, in SharedOS's JSON form with its `state` and `uses`."""
-        from sharedosfs.admin import granting
+        from sharedosfs.admin.access import grants
 
         wanted = parse_address(actor) if actor else None
-        listed = granting.list_grants(self._opened())
+        listed = grants.list_grants(self._opened())
         return [each.to_json() for each in listed if wanted in (None, each.grant.subject)]
 
     def revoke(self, grant_id: str | None = None, *, actor: str | None = None) -> None:
         """End a grant, or all of an actor's, with all that derives from them, on open files too."""
-        from sharedosfs.admin import granting
+        from sharedosfs.admin.access import grants
 
         if grant_id is not None and actor is None:
-            granting.require_confirmed(granting.revoke(self._opened(), grant_id))
+            grants.require_confirmed(grants.revoke(self._opened(), grant_id))
         elif actor is not None and grant_id is None:
-            granting.require_confirmed(granting.revoke_actor(self._opened(), parse_address(actor)).silent)
+            grants.require_confirmed(grants.revoke_actor(self._opened(), parse_address(actor)).silent)
         else:
             raise InvalidInput("give either a grant's id or an actor")
 
@@ -139,18 +140,18 @@ class Store:
 
     def rules(self) -> list[RuleInfo]:
         """Oldest first, as `mountctl rules --json` prints them."""
-        from sharedosfs.admin import rules
+        from sharedosfs.admin.access import rules
 
         return list(map(rules.describe, rules.list_rules(self._opened())))
 
     def remove_rule(self, rule_id: str) -> None:
-        from sharedosfs.admin import granting, rules
+        from sharedosfs.admin.access import grants, rules
 
-        granting.require_confirmed(rules.remove_rule(self._opened(), rule_id))
+        grants.require_confirmed(rules.remove_rule(self._opened(), rule_id))
 
     def unhide(self, path: PathLike) -> list[str]:
         """Overrule the guesses that files at or below the path are hidden ones. Returns their paths."""
-        from sharedosfs.admin import rules
+        from sharedosfs.admin.access import rules
 
         return list(map(format_path, rules.unhide(self._opened(), _path(path))))
 
@@ -170,9 +171,9 @@ class Store:
                 self._upkeep.close()
             finally:
                 if self._is_indexing:
-                    from sharedosfs.admin import indexing
+                    from sharedosfs.admin.upkeep import indexes
 
-                    indexing.stop(store)
+                    indexes.stop(store)
 
     def __enter__(self) -> Self:
         return self
@@ -188,22 +189,22 @@ class Store:
     def _add_rules(
         self, kind: RuleKind, selectors: Sequence[str], only: str | Sequence[str], unless: str | Sequence[str]
     ) -> list[str]:
-        from sharedosfs.admin import granting, rules
+        from sharedosfs.admin.access import grants, rules
 
         bound, exempt = (list(map(parse_address, _texts(actors))) for actors in (only, unless))
         result = rules.add_rules(self._opened(), kind, selectors, for_actors=bound, unless_actors=exempt)
         for warning in (warning for each in result.added for warning in each.warnings):
             warnings.warn(warning, stacklevel=3)
-        granting.require_confirmed(result.silent)
+        grants.require_confirmed(result.silent)
         return [each.rule.id for each in result.added]
 
     def _keep_indexed(self) -> None:
         """Only a program that searches pays for indexing."""
-        from sharedosfs.admin import indexing
+        from sharedosfs.admin.upkeep import indexes
 
         with self._lock:
             if not self._is_indexing:
-                indexing.start(self._opened())
+                indexes.start(self._opened())
                 self._is_indexing = True
 
 
@@ -304,33 +305,33 @@ class Actor:
         self.close()
 
     def list(self, path: PathLike = "/") -> builtins.list[FileInfo]:
-        return reading.list_folder(self._session, _path(path))
+        return reads.list_folder(self._session, _path(path))
 
     def stat(self, path: PathLike) -> FileInfo:
-        return reading.stat(self._session, _path(path))
+        return reads.stat(self._session, _path(path))
 
     def read(self, path: PathLike, *, revision: int | None = None) -> bytes:
         if revision is None:
-            return reading.read(self._session, _path(path))[1]
+            return reads.read(self._session, _path(path))[1]
         content = revisions.open_revision(self._session, _path(path), revision)
         return content.read(0, content.size)
 
     def create(self, path: PathLike, content: str | bytes) -> FileInfo:
         """Make a new file, and any missing folders above it."""
-        return writing.create(self._session, _path(path), _bytes(content))
+        return writes.create(self._session, _path(path), _bytes(content))
 
     def replace(self, path: PathLike, content: str | bytes, *, expect: int | None = None) -> FileInfo:
-        return writing.replace(self._session, _path(path), _bytes(content), expect=expect)
+        return writes.replace(self._session, _path(path), _bytes(content), expect=expect)
 
     def append(self, path: PathLike, content: str | bytes, *, expect: int | None = None) -> FileInfo:
-        return writing.append(self._session, _path(path), _bytes(content), expect=expect)
+        return writes.append(self._session, _path(path), _bytes(content), expect=expect)
 
     def edit(self, path: PathLike, old: str, new: str, *, expect: int | None = None) -> FileInfo:
         """Replace the one occurrence of `old`, atomically."""
-        return editing.edit(self._session, _path(path), old, new, expect=expect)
+        return edits.edit(self._session, _path(path), old, new, expect=expect)
 
     def delete(self, path: PathLike, *, expect: int | str | None = None, recursive: bool = False) -> FileInfo:
-        return writing.delete(self._session, _path(path), expect=expect, recursive=recursive)
+        return writes.delete(self._session, _path(path), expect=expect, recursive=recursive)
 
     def move(
         self,
@@ -342,8 +343,8 @@ class Actor:
         update_links: bool = False,
     ) -> MoveInfo:
         """With `update_links`, the same commit rewrites links, and the result's `links` says where."""
-        links: moving.LinkCare = "update" if update_links else "ignore"
-        return moving.move(
+        links: moves.LinkCare = "update" if update_links else "ignore"
+        return moves.move(
             self._session, _path(path), _path(to), overwrite=overwrite, expect=expect, links=links
         )
 
@@ -355,10 +356,10 @@ class Actor:
         limit: int = 10,
         mode: Literal["hybrid", "keyword", "semantic"] | None = None,
     ) -> SearchAnswer:
-        from sharedosfs.gateway.ops import finding
+        from sharedosfs.gateway.ops import searches
 
         self._store._keep_indexed()
-        return finding.search(self._session, _path(path), query, limit=limit, mode=mode)
+        return searches.search(self._session, _path(path), query, limit=limit, mode=mode)
 
     def grep(
         self,
@@ -377,9 +378,9 @@ class Actor:
         )
 
     def links(self, path: PathLike) -> LinksAnswer:
-        from sharedosfs.gateway.ops import finding
+        from sharedosfs.gateway.ops import searches
 
-        return finding.links(self._session, _path(path))
+        return searches.links(self._session, _path(path))
 
     def context(
         self,
@@ -409,7 +410,7 @@ class Actor:
         return revisions.log(self._session, _path(path))
 
     def restore(self, path: PathLike, revision: int, *, expect: int | None = None) -> FileInfo:
-        return restoring.restore(self._session, _path(path), revision, expect=expect)
+        return restore.restore(self._session, _path(path), revision, expect=expect)
 
     def snapshot_create(self, path: PathLike, label: str | None = None) -> SnapshotInfo:
         return snapshots.create(self._session, _path(path), label)

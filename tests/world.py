@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from sharedosfs.admin import fsck, granting
+from sharedosfs.admin.access import grants
+from sharedosfs.admin.upkeep import fsck
 from sharedosfs.fuse.process import kernel
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.history import recoverable, revisions
-from sharedosfs.gateway.ops import reading, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import reads, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import parse_actions
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import parse_path
@@ -182,10 +183,10 @@ class World:
 
     def grant(self, actor, path, actions, *, exclude=(), **options):
         parsed = (parse_address(actor), parse_path(path), parse_actions(actions))
-        return granting.issue(self.store, *parsed, exclude=tuple(map(parse_path, exclude)), **options).id
+        return grants.issue(self.store, *parsed, exclude=tuple(map(parse_path, exclude)), **options).id
 
     def revoke(self, grant_id):
-        return granting.revoke(self.store, grant_id)
+        return grants.revoke(self.store, grant_id)
 
     def mount(self, actor="human:owner", options="", *, at=None, **how):
         point = at or self.folder / f"mount{len(self.mounts)}"
@@ -204,17 +205,17 @@ class World:
         """Save a file as the owner, without a mount."""
         data = content.encode() if isinstance(content, str) else content
         self.owner.refresh()
-        save = writing.replace if waiting.find(self.owner, parse_path(path)) else writing.create
+        save = writes.replace if barriers.find(self.owner, parse_path(path)) else writes.create
         return save(self.owner, parse_path(path), data)
 
     def read(self, path):
-        return reading.read(self.owner, parse_path(path))[1].decode()
+        return reads.read(self.owner, parse_path(path))[1].decode()
 
     def stat(self, path):
-        return reading.stat(self.owner, parse_path(path))
+        return reads.stat(self.owner, parse_path(path))
 
     def names(self, path):
-        return [info.path.rpartition("/")[2] for info in reading.list_folder(self.owner, parse_path(path))]
+        return [info.path.rpartition("/")[2] for info in reads.list_folder(self.owner, parse_path(path))]
 
     def log(self, path):
         """Oldest first."""
@@ -222,7 +223,7 @@ class World:
 
     def recoverable(self):
         """What `recover` would return, as (path, bytes)."""
-        waiting.wait_for_saves(self.owner, (), EVERYTHING)
+        barriers.wait_for_saves(self.owner, (), EVERYTHING)
         found = []
         for item in recoverable.list_recoverable(self.owner):
             with recoverable.open_recoverable(self.owner, item.id) as content:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from sharedosfs.admin import indexing, review
-from sharedosfs.admin.activity import Tally
+from sharedosfs.admin import review
+from sharedosfs.admin.audit.activity import Tally
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.engine import Watch
 from sharedosfs.store.store import Store
@@ -40,14 +41,14 @@ class Desk:
 
     def __enter__(self) -> Self:
         self._watch = self.store.engine.tree.watch()
-        indexing.start(self.store)
+        indexes.start(self.store)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._thread.join()
-        indexing.stop(self.store)
+        indexes.stop(self.store)
         if self._watch:
             self._watch.close()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from sharedosfs.text.diff import diff
+from sharedosfs.text.changes.diff import diff
 from sharedosfs.text.invisible import reveal
 
 _HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")

@@ -19,7 +19,7 @@ from sharedosfs.admin.review import BlameLine
 from sharedosfs.console.pages import friendly_name, hue_of, url
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.text.decoding import suffix_of
-from sharedosfs.text.frontmatter import split_frontmatter
+from sharedosfs.text.formats.frontmatter import split_frontmatter
 from sharedosfs.text.invisible import reveal
 from sharedosfs.text.links import WIKILINK, local_target, wikilink_target
 

@@ -23,7 +23,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from sharedosfs.console import admission
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import render
-from sharedosfs.console.routing import Screen, routes_of, unexpected_failure
+from sharedosfs.console.routes import Screen, routes_of, unexpected_failure
 from sharedosfs.console.screens import access, activity, notes, review, sharing
 from sharedosfs.errors import SharedOSError
 from sharedosfs.store.store import Store

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway.guard import GUARDS, default_guard
+from sharedosfs.gateway.session.guard import GUARDS, default_guard
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import OWNER, Address, parse_address
 

@@ -10,15 +10,15 @@ from contextlib import ExitStack, closing, suppress
 
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.gateway.commit.mutations import by_others
-from sharedosfs.gateway.commit.preserving import keep_for_undo
+from sharedosfs.gateway.commit.preservation import keep_for_undo
 from sharedosfs.gateway.handles.saves import Save
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.platform.files import sync_data_in_steps
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store import blobs
-from sharedosfs.store.drafts import Draft
-from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.drafts import Draft
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.records import FILE, Entry
 
 Work = Callable[[], None]

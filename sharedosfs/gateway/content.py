@@ -4,10 +4,10 @@ import codecs
 from contextlib import closing
 
 from sharedosfs.errors import Denied
-from sharedosfs.gateway.permits import Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, is_within, show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import Change, Entry
 from sharedosfs.store.store import Readable
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import format_path, printable
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.records import Change, Operation

@@ -4,7 +4,7 @@ Nothing here authorizes. It is for operations that have a permit, and is closed 
 """
 
 from sharedosfs.errors import IsAFolder, IsALink
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import FOLDER, LINK, Entry
 

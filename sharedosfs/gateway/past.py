@@ -1,8 +1,8 @@
 """Which old revisions an actor may know of, and read."""
 
 from sharedosfs.errors import NotFound
-from sharedosfs.gateway.needs import OLD_CONTENT
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.needs import OLD_CONTENT
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.catalog import Catalog

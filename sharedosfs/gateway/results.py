@@ -3,8 +3,8 @@
 import hashlib
 from typing import Any, NamedTuple, Self, TypedDict
 
-from sharedosfs.gateway.calls import Call
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.calls import Call
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import format_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.records import FOLDER, Entry, pack

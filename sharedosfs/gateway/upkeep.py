@@ -5,7 +5,7 @@ import threading
 from collections.abc import Container
 
 from sharedosfs.gateway.commit import recovery
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 
 _FLUSH_SECONDS = 0.5
 _log = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, NoReturn
 
-from sharedosfs.gateway import content, lookup, waiting
-from sharedosfs.gateway.audit_buffer import Outcome
+from sharedosfs.gateway import barriers, content, lookup
 from sharedosfs.gateway.commit.claims import claims_near
 from sharedosfs.gateway.lookup import as_file
-from sharedosfs.gateway.permits import Need, Permit
 from sharedosfs.gateway.results import FileInfo, describe
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.audit_buffer import Outcome
+from sharedosfs.gateway.session.permits import Need, Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.access import Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, Action
 from sharedosfs.policy.exclusions import selectors_of
@@ -132,14 +132,14 @@ class View:
         access = session.access
         if not access.at(path).visible:
             return None
-        entry = waiting.find(session, path)
+        entry = barriers.find(session, path)
         # Recording an outside edit may have hidden it.
         return entry if session.access is access or self.is_visible(path) else None
 
     def require(self, path: StorePath) -> Entry:
         """Like `find`, but raises."""
         self.require_visible(path)
-        entry = waiting.require(self._session, path)
+        entry = barriers.require(self._session, path)
         self.require_visible(path)
         return entry
 
@@ -221,7 +221,7 @@ class View:
     def waiter_for_saves(self, path: StorePath, depth: int = 0) -> Callable[[], None] | None:
         """A function that blocks until the saves closed there are published. None if there are none."""
         claims = claims_near(self._session, path, depth)
-        return (lambda: waiting.wait_for_claims(self._session, claims)) if claims else None
+        return (lambda: barriers.wait_for_claims(self._session, claims)) if claims else None
 
     # What the actor may do
 

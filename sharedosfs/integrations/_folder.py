@@ -10,9 +10,9 @@ from typing import NamedTuple
 from sharedosfs.api import Actor
 from sharedosfs.errors import AlreadyExists, Denied, InvalidInput, NotFound, NotPermitted, TooLarge
 from sharedosfs.gateway.answers import GrepAnswer
-from sharedosfs.gateway.ops import editing, notes, reading, writing
+from sharedosfs.gateway.ops import edits, notes, reads, writes
 from sharedosfs.gateway.results import FileInfo
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, check_path, parse_path, show_path
 from sharedosfs.store.records import FILE, FOLDER
@@ -78,7 +78,7 @@ class Folder:
 
     def open(self, path: StorePath) -> Opened:
         whole = self._whole(path)
-        with self._session() as session, reading.opened_in_part(session, whole) as file:
+        with self._session() as session, reads.opened_in_part(session, whole) as file:
             if file.content.size > MAX_READ_BYTES:
                 raise TooLarge(f"only files of up to {MAX_READ_BYTES >> 20} MiB can be read this way")
             return Opened(whole, file.content.read(0, file.content.size), file.count_as_read)
@@ -116,7 +116,7 @@ class Folder:
             return change(text).encode(encoding)
 
         with self._session() as session:
-            editing.rewrite(session, whole, change_bytes)
+            edits.rewrite(session, whole, change_bytes)
 
     def delete(self, path: StorePath) -> None:
         if not path:
@@ -134,7 +134,7 @@ class Folder:
                     raise
                 for folder in (target[:depth] for depth in range(1, len(target))):
                     if self.kind(folder) is None:
-                        writing.create_folder(session, self._whole(folder))
+                        writes.create_folder(session, self._whole(folder))
                 self._actor.move(self._whole(source), self._whole(target))
 
     def within(self, path: str) -> StorePath:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.platform.mounting import checked, libc
+from sharedosfs.platform.mount_calls import checked, libc
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 1, 0x1000, 0x4000, 0x40000, 2

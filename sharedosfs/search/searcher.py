@@ -14,22 +14,22 @@ from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError
+from sharedosfs.search.index.entry_records import read_links_record, read_record
 from sharedosfs.search.index.published import IndexReader
-from sharedosfs.search.index.reading import read_links_record, read_record
 from sharedosfs.search.index.record import LabelKind, Record, label, note_name
 from sharedosfs.search.index.scope import MEMORY_BIT, Scope, Selection
 from sharedosfs.search.index.segment import Segment
-from sharedosfs.search.query import matching
+from sharedosfs.search.query import matcher
 from sharedosfs.search.query.example import Example
 from sharedosfs.search.query.graph import Edge, Graph
+from sharedosfs.search.query.link_targets import Vault, vault_around
 from sharedosfs.search.query.moves import BrokenLink, PlannedMove
-from sharedosfs.search.query.parsing import chunks_of, parse_query
+from sharedosfs.search.query.parser import chunks_of, parse_query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
-from sharedosfs.search.query.resolving import Vault, vault_around
 from sharedosfs.search.resources import Resources
 from sharedosfs.store.records import FILE
 from sharedosfs.text.document import is_slow_to_read, may_hold_links
-from sharedosfs.text.office import SOFT_HYPHEN
+from sharedosfs.text.formats.office import SOFT_HYPHEN
 
 if TYPE_CHECKING:
     from sharedosfs.search.git.commits import CommitHit, CommitSearch
@@ -143,12 +143,12 @@ class Searcher:
 
         return self._answer(selection, answer)
 
-    def may_match(self, selection: Selection, pattern: matching.Pattern) -> list[StorePath]:
+    def may_match(self, selection: Selection, pattern: matcher.Pattern) -> list[StorePath]:
         """The files in scope, less those whose indexed text shows that they cannot match."""
 
         def answer(covered: _Covered, _: object) -> list[StorePath]:
             corpus = covered.ranker.corpus
-            keys = {*corpus.missing.tolist(), *matching.candidates(corpus, pattern)}
+            keys = {*corpus.missing.tolist(), *matcher.candidates(corpus, pattern)}
             files = covered.scope.files.items() if keys else ()
             return sorted(tuple(path.split("/")) for path, key in files if key in keys)
 

@@ -17,13 +17,14 @@ from sharedosfs.errors import AlreadyExists, Busy, Damaged, InvalidInput, TooLar
 from sharedosfs.platform.files import sync_disk
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, format_path, show_path
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit
 from sharedosfs.store.catalog import Catalog, entry_key
-from sharedosfs.store.collection import in_batches, is_collection_row, keeping_content
-from sharedosfs.store.drafts import Draft
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.collection import in_batches, is_collection_row, keeping_content
+from sharedosfs.store.content.drafts import Draft
+from sharedosfs.store.content.open_files import OpenFile, data_of
 from sharedosfs.store.engine import TABLES, Engine, Reader, Step
 from sharedosfs.store.grants import load_grants
-from sharedosfs.store.open_files import OpenFile, data_of
 from sharedosfs.store.records import FILE, FOLDER, Entry, number_key, pack
 from sharedosfs.store.settings import (
     LOCAL_ENGINE,

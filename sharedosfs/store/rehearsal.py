@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store.blobs import COLLECTION
 from sharedosfs.store.catalog import Catalog, entry_key, path_key
+from sharedosfs.store.content.blobs import COLLECTION
 from sharedosfs.store.engine import Engine, Reader, Step
 from sharedosfs.store.records import Change, Entry, number_key, pack, unpack
 from sharedosfs.store.transaction import Transaction

@@ -11,7 +11,7 @@ from sharedosfs.policy.addresses import EXTERNAL, OWNER
 from sharedosfs.policy.paths import StorePath, name_to_bytes
 from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.engine import Reader, Writer
-from sharedosfs.store.held import HeldFile
+from sharedosfs.store.held.held_files import HeldFile
 from sharedosfs.store.records import Change, Entry, number_key, pack, unpack
 
 #: Whose changes need no review.

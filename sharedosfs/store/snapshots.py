@@ -2,8 +2,8 @@
 
 from sharedosfs.errors import NotFound
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import Snapshot, unpack
 from sharedosfs.store.store import Store
 

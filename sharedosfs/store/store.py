@@ -17,15 +17,17 @@ from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.times import format_instant
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit
 from sharedosfs.store.audit_spool import AuditSpool
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
-from sharedosfs.store.drafts import Draft, Drafts
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.drafts import Draft, Drafts
+from sharedosfs.store.content.open_files import OpenFile, PlainRevision
+from sharedosfs.store.content.space import LAST_SPARE_BYTES
 from sharedosfs.store.engine import EVERYTHING, Engine, Reader
 from sharedosfs.store.grants import StoredGrant
 from sharedosfs.store.hiding.contents import read_ahead
-from sharedosfs.store.open_files import OpenFile, PlainRevision
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
 from sharedosfs.store.roots import served_roots
 from sharedosfs.store.roots import share_settings as share_settings
@@ -43,7 +45,6 @@ from sharedosfs.store.settings import (
     save_settings,
     settings_file,
 )
-from sharedosfs.store.space import LAST_SPARE_BYTES
 from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
 from sharedosfs.store.upgrade import UNFINISHED_COPY as UNFINISHED_COPY
 from sharedosfs.store.upgrade import format_of, judge_again_if_outdated, upgrade_catalog

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes
-from sharedosfs.store import audit, blobs, held, reviews
+from sharedosfs.store import audit, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
+from sharedosfs.store.held import held_files
 from sharedosfs.store.hiding.tracker import Tracker
 from sharedosfs.store.records import (
     DEFAULT_MODES,
@@ -207,14 +209,14 @@ class Transaction(Catalog):
         self.writer.delete("claims", claim.draft.encode())
         self._counters = self._counters._replace(claims=self._counters.claims + 1)
 
-    def put_held(self, file: held.HeldFile) -> None:
+    def put_held(self, file: held_files.HeldFile) -> None:
         self._is_worth_telling = True
-        held.put_held(self.writer, file)
+        held_files.put_held(self.writer, file)
         reviews.advance_version(self.writer)
 
-    def drop_held(self, file: held.HeldFile) -> None:
+    def drop_held(self, file: held_files.HeldFile) -> None:
         self._is_worth_telling = True
-        held.drop_held(self.writer, file)
+        held_files.drop_held(self.writer, file)
         reviews.advance_version(self.writer)
 
     def put_rescue(self, rescue: Rescue) -> None:

@@ -15,7 +15,7 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine, Reader
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding.book import Source, read_book
-from sharedosfs.store.hiding.preparing import prepare
+from sharedosfs.store.hiding.preparation import prepare
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
 from sharedosfs.store.transaction import transacting

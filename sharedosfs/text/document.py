@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from sharedosfs.text import dates, formats, office
+from sharedosfs.text import dates
 from sharedosfs.text.decoding import UnreadableError, decode, is_media, suffix_of
 from sharedosfs.text.encoded import without_encoded_data
-from sharedosfs.text.frontmatter import split_frontmatter
+from sharedosfs.text.formats import office, structured
+from sharedosfs.text.formats.frontmatter import split_frontmatter
+from sharedosfs.text.formats.markup import CUT_SHORT, NOTE_SUFFIXES, Markup, read_markup
 from sharedosfs.text.links import MAX_LINKS, Link
-from sharedosfs.text.markup import CUT_SHORT, NOTE_SUFFIXES, Markup, read_markup
 from sharedosfs.text.passages import MAX_HEADING_CHARACTERS, MAX_PASSAGES, Layout, Passage, cut
 
 MAX_TEXT_BYTES = 2 * 2**20
@@ -125,7 +126,7 @@ def _read_office(suffix: str, content: bytes) -> Document:
 
 
 def _read_mail(content: bytes) -> Document:
-    from sharedosfs.text.mail import Mail
+    from sharedosfs.text.formats.mail import Mail
 
     problems = []
 
@@ -143,18 +144,18 @@ def _read_mail(content: bytes) -> Document:
 
 
 def _read_other(suffix: str, source: str) -> Document:
-    title, extract = "", formats.Extract(source, links=[], tags=[])
+    title, extract = "", structured.Extract(source, links=[], tags=[])
     if suffix in PAGE_SUFFIXES:
-        page = formats.Page(source)
-        title, extract = page.title, formats.Extract(page.text, page.links, tags=[])
+        page = structured.Page(source)
+        title, extract = page.title, structured.Extract(page.text, page.links, tags=[])
     elif suffix == "canvas":
-        extract = formats.read_canvas(source)
+        extract = structured.read_canvas(source)
     elif suffix == "ipynb":
-        extract = formats.read_notebook(source)
+        extract = structured.read_notebook(source)
     elif suffix == "excalidraw":
-        extract = extract._replace(text=formats.read_drawing(source))
+        extract = extract._replace(text=structured.read_drawing(source))
     elif suffix in ("json", "jsonl"):
-        extract = extract._replace(text=formats.unescape_json(source))
+        extract = extract._replace(text=structured.unescape_json(source))
     document = _of_text(extract.text)
     document.title, document.links, document.tags = title, extract.links, extract.tags
     document.passages = cut(document.text)

@@ -38,7 +38,7 @@ _remembered: dict[tuple[bytes, str, frozenset[str]], NoteLabels] = {}
 
 def labels_version() -> tuple[int, int]:
     """What an earlier version has judged is judged again. Raise the second part for a change made here."""
-    from sharedosfs.text.markup import PARSER_VERSION
+    from sharedosfs.text.formats.markup import PARSER_VERSION
 
     return PARSER_VERSION, 2
 
@@ -50,7 +50,7 @@ def is_note(name: str) -> bool:
 
 @cache
 def _note_suffixes() -> frozenset[str]:
-    from sharedosfs.text.markup import NOTE_SUFFIXES
+    from sharedosfs.text.formats.markup import NOTE_SUFFIXES
 
     return NOTE_SUFFIXES | {"txt", "canvas"}
 
@@ -90,9 +90,9 @@ def _text_of(content: bytes) -> str:
 
 
 def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
-    from sharedosfs.text.frontmatter import split_frontmatter
-    from sharedosfs.text.markdown import MAX_PARSED_CHARACTERS, TAG
-    from sharedosfs.text.markup import read_markup
+    from sharedosfs.text.formats.frontmatter import split_frontmatter
+    from sharedosfs.text.formats.markdown import MAX_PARSED_CHARACTERS, TAG
+    from sharedosfs.text.formats.markup import read_markup
 
     folded = _fold(text)
     present = _words_in(folded, words)
@@ -123,7 +123,7 @@ def _read(suffix: str, text: str, words: frozenset[str]) -> NoteLabels:
 
 
 def _read_canvas(text: str, present: frozenset[str]) -> NoteLabels:
-    from sharedosfs.text.formats import read_canvas
+    from sharedosfs.text.formats.structured import read_canvas
 
     try:
         return NoteLabels(tuple(read_canvas(text).tags)) if present or "\\u" in text else NO_LABELS

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
-from sharedosfs.text import org
+from sharedosfs.text.formats import org
 
 MAX_PASSAGES = 10_000
 TARGET_CHARACTERS = 400

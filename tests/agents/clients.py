@@ -12,7 +12,7 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from sharedosfs.admin import tokens
+from sharedosfs.admin.access import tokens
 from sharedosfs.policy.addresses import parse_address
 
 

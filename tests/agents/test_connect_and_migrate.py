@@ -6,7 +6,7 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters
 
-from sharedosfs.admin import granting
+from sharedosfs.admin.access.grants import list_grants
 from sharedosfs.agents.memory import migration
 from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.wire import grant_from_json
@@ -19,7 +19,7 @@ OTHER_TOML = (
 
 
 def granted(world):
-    return [each.grant for each in granting.list_grants(world.store)][1:]
+    return [each.grant for each in list_grants(world.store)][1:]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import trio
 from mcp import types
 
-from sharedosfs.admin import tokens
+from sharedosfs.admin.access import tokens
 from tests.agents.clients import call, http_client, http_server, mountctl, new_token
 from tests.world import World, eventually, sh
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from sharedosfs.admin import granting
+from sharedosfs.admin.access import grants
 from sharedosfs.agents.sandbox import sign_ins
 from sharedosfs.fuse.process.kernel import missing_requirements
 from tests.agents.clients import call, command_line, mcp_client, mountctl
@@ -57,7 +57,7 @@ def inside(world, script, *options, **how):
 
 
 def live(world):
-    return [each.grant.id for each in granting.list_grants(world.store)[1:] if each.state == "live"]
+    return [each.grant.id for each in grants.list_grants(world.store)[1:] if each.state == "live"]
 
 
 def test_claude_code_is_given_its_server_folders_and_memory(user):

@@ -12,7 +12,7 @@ from sharedosfs.agents.memory.compaction import compact
 from sharedosfs.agents.memory.context import gather
 from sharedosfs.agents.memory.repeats import drop_repeats
 from sharedosfs.errors import Conflict, Denied, SharedOSError
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from sharedosfs.gateway.ops.digests import Note
 from tests.agents.clients import command_line, mountctl
 
@@ -63,7 +63,7 @@ def test_context_keeps_to_its_budget_and_a_part_does_not_clear_the_guard(notes, 
         if piece.path.endswith("01-04.md"):
             assert piece.text.startswith(f"event {piece.line}\n") and piece.text.endswith("event 5000")
     with pytest.raises(Conflict):
-        writing.replace(session, ("Memory", "MEMORY.md"), b"only what I saw")
+        writes.replace(session, ("Memory", "MEMORY.md"), b"only what I saw")
 
 
 def test_context_needs_read_and_tells_no_name_that_cannot_be_listed(notes):

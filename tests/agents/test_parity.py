@@ -8,7 +8,7 @@ import pytest
 import trio
 
 import sharedosfs
-from sharedosfs.admin import auditing
+from sharedosfs.admin.audit import audit_log
 from sharedosfs.policy.addresses import parse_address
 from tests.agents.clients import call, http_client, http_server, mcp_client, mountctl, new_token
 
@@ -124,7 +124,7 @@ def test_same_decisions_and_audit_records(local_world, adapter):
                 each["outcome"],
                 each.get("grantId") or each["reason"],
             )
-            for each in auditing.events(world.store, actor=parse_address(ACTOR))
+            for each in audit_log.events(world.store, actor=parse_address(ACTOR))
             if each["type"] in types
         ]
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from sharedosfs.admin import tokens
+from sharedosfs.admin.access import tokens
 from sharedosfs.errors import TooLarge
 from sharedosfs.policy.addresses import parse_address
 from tests.agents.clients import mountctl

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 import sharedosfs
-from sharedosfs.admin import auditing
+from sharedosfs.admin.audit import audit_log
 from sharedosfs.agents.tools.toolbox import TOOLS, Toolbox
 from sharedosfs.policy.addresses import parse_address
 from tests.world import eventually
@@ -138,7 +138,7 @@ def test_a_call_is_tested_in_sharedos_order_and_audited(local_world, store):
     assert [result["error"]["code"] for result in codes] == wanted
     assert [result["status"] for result in codes] == ["denied", "denied", "failed", "denied"]
     eventually(lambda: len(local_world.audit("agent:narrow")) == 4, 5)
-    events = auditing.events(local_world.store, actor=parse_address("agent:narrow"))
+    events = audit_log.events(local_world.store, actor=parse_address("agent:narrow"))
     assert [event["reason"] for event in events if event["type"] == "tool.invoked"] == wanted
     assert [event["type"] for event in events].count("authorization.checked") == 1
     assert (events[-1]["tool"], events[-1]["operationId"]) == ("files.stat", "c4")

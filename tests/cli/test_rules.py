@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from sharedosfs.admin import overview
-from sharedosfs.admin import rules as ruling
+from sharedosfs.admin.access import overview
+from sharedosfs.admin.access import rules as ruling
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.store.store import Store
 

@@ -4,7 +4,7 @@ import pytest
 from selenium.webdriver import Keys
 
 from sharedosfs import Denied
-from sharedosfs.admin import tokens
+from sharedosfs.admin.access import tokens
 from tests.console.rig import saved
 
 

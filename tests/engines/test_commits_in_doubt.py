@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from sharedosfs.admin import fsck
+from sharedosfs.admin.upkeep import fsck
 from sharedosfs.store.store import Store
 from tests.world import World, eventually, fails
 

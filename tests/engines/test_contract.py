@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Message
 from sharedosfs.store.local.peers import LocalPeers
 from sharedosfs.store.settings import new_settings
@@ -218,22 +219,22 @@ def test_threads_take_turns(ours):
 WRITER = """
 import sys
 from sharedosfs.gateway.ops import writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.store import Store
 with Store.open(sys.argv[1]) as store, Session(store, OWNER) as session:
     for number in range(30):
-        writing.append(session, ("Raw", "log"), f"{sys.argv[2]} {number}\\n".encode())
+        writes.append(session, ("Raw", "log"), f"{sys.argv[2]} {number}\\n".encode())
 """
 
 
 def test_a_follower_of_the_feed_misses_nothing_while_processes_write(tmp_path, address):
-    from sharedosfs.gateway.ops import reading, writing
-    from sharedosfs.gateway.session import Session
+    from sharedosfs.gateway.ops import reads, writes
+    from sharedosfs.gateway.session.session import Session
     from sharedosfs.policy.addresses import OWNER
 
     with Store.create(tmp_path / "store", engine=address) as store, Session(store, OWNER) as session:
-        writing.create(session, ("Raw", "log"), b"")
+        writes.create(session, ("Raw", "log"), b"")
         writers = [subprocess.Popen([sys.executable, "-c", WRITER, store.folder, name]) for name in "abc"]
         seen, running = [], True
         while running:
@@ -244,7 +245,7 @@ def test_a_follower_of_the_feed_misses_nothing_while_processes_write(tmp_path, a
             time.sleep(0.005)
         assert [writer.returncode for writer in writers] == [0, 0, 0]
         assert [change.seq for change in seen] == list(range(1, len(seen) + 1))
-        lines = reading.read(session, ("Raw", "log"))[1].decode().splitlines()
+        lines = reads.read(session, ("Raw", "log"))[1].decode().splitlines()
         assert sorted(lines) == sorted(f"{name} {number}" for name in "abc" for number in range(30))
         with store.read() as catalog:
             assert audit.verify(catalog.reader)[0] > 90

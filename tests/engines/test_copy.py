@@ -9,13 +9,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from sharedosfs.admin import copying, granting, maintenance
+from sharedosfs.admin.access import grants
+from sharedosfs.admin.upkeep import maintenance, store_copy
 from sharedosfs.errors import AlreadyExists, Busy, Damaged, Denied, InvalidInput, SharedOSError
 from sharedosfs.gateway.handles.attributes import change_attributes, permit_attributes
-from sharedosfs.gateway.ops import reading, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import reads, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
-from sharedosfs.store import blobs, copy
+from sharedosfs.store import copy
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import TABLES
 from sharedosfs.store.store import Store
 from tests import postgres_server
@@ -38,20 +40,20 @@ def source(tmp_path):
     (vault / "empty").mkdir(parents=True)
     with Store.create(tmp_path / "source", {"Vault": vault}) as store:
         with Session(store, OWNER) as session:
-            writing.create(session, NOTE, b"one\n")
-            writing.replace(session, NOTE, b"two\n")
-            writing.append(session, NOTE, b"three\n")
+            writes.create(session, NOTE, b"one\n")
+            writes.replace(session, NOTE, b"two\n")
+            writes.append(session, NOTE, b"three\n")
             permit = permit_attributes(session, NOTE)
             change_attributes(session, permit, NOTE, {"mode": 0o600, "xattrs": ((b"user.a", b"b"),)})
-            writing.create(session, UNVERSIONED, b"ref: main\n")
-            writing.create(session, ("Raw", "large"), LARGE)
-            writing.make_link(session, ("Vault", "link"), "deep")
-            writing.create(session, GONE, b"once\n")
-            writing.delete(session, GONE)
-        granting.revoke(store, granting.issue(store, SCOUT, (), ("read",)).id)
-        granting.issue(store, SCOUT, ("Vault",), ("read",), max_uses=2)
+            writes.create(session, UNVERSIONED, b"ref: main\n")
+            writes.create(session, ("Raw", "large"), LARGE)
+            writes.make_link(session, ("Vault", "link"), "deep")
+            writes.create(session, GONE, b"once\n")
+            writes.delete(session, GONE)
+        grants.revoke(store, grants.issue(store, SCOUT, (), ("read",)).id)
+        grants.issue(store, SCOUT, ("Vault",), ("read",), max_uses=2)
         with Session(store, SCOUT) as session:
-            reading.read(session, NOTE)
+            reads.read(session, NOTE)
         (vault / "outside.md").write_bytes(b"not yet noticed\n")
         yield store
 
@@ -82,35 +84,35 @@ def test_a_store_goes_to_postgres_and_back_with_all_that_it_holds(source, url, t
             assert copied.entry(NOTE)._replace(stamp=()) == original.entry(NOTE)._replace(stamp=())
             assert blobs.Blob(store.engine, copied.revision(GONE, 1).blob).read(0, 9) == b"once\n"
             with Session(store, SCOUT) as scout:
-                assert reading.read(scout, NOTE)[1] == b"two\nthree\n"
+                assert reads.read(scout, NOTE)[1] == b"two\nthree\n"
                 with pytest.raises(Denied, match="used up"):
-                    reading.read(scout, NOTE)
+                    reads.read(scout, NOTE)
             with Session(store, OWNER) as owner:
-                assert writing.replace(owner, NOTE, b"four\n").revision == 4
-                assert writing.create(owner, GONE, b"again\n").revision == 2
+                assert writes.replace(owner, NOTE, b"four\n").revision == 4
+                assert writes.create(owner, GONE, b"again\n").revision == 2
 
 
 def test_a_used_or_mounted_target_is_left_alone(source, tmp_path, mount, engine):
     address = engine if engine == "local" else postgres_server.new_database()
     with Store.create(tmp_path / "target", engine=address) as target, Session(target, OWNER) as session:
-        writing.create(session, ("Raw", "mine"), b"mine")
+        writes.create(session, ("Raw", "mine"), b"mine")
     with pytest.raises(AlreadyExists, match="has been used"):
-        copying.copy(source, tmp_path / "target")
+        store_copy.copy(source, tmp_path / "target")
     with Store.open(tmp_path / "target") as target, Session(target, OWNER) as session:
-        assert reading.read(session, ("Raw", "mine"))[1] == b"mine"
+        assert reads.read(session, ("Raw", "mine"))[1] == b"mine"
         if engine == "postgres":
             mount(target.engine)
             with pytest.raises(Busy, match="is mounted"):
-                copying.copy(source, tmp_path / "target")
+                store_copy.copy(source, tmp_path / "target")
 
 
 def test_a_store_is_never_copied_onto_or_into_itself(source, url, tmp_path):
     with pytest.raises(InvalidInput, match="same store"):
-        copying.copy(source, source.folder)
+        store_copy.copy(source, source.folder)
     with pytest.raises(InvalidInput, match="inside the source's root"):
-        copying.copy(source, tmp_path / "vault" / "copy")
+        store_copy.copy(source, tmp_path / "vault" / "copy")
     with Store.create(tmp_path / "one", engine=url) as one, pytest.raises(InvalidInput, match="same store"):
-        copying.copy(one, tmp_path / "two", url)
+        store_copy.copy(one, tmp_path / "two", url)
     assert "--engine URL" in mountctl("store", "copy", source.folder, url).stderr
 
 
@@ -125,12 +127,12 @@ def test_a_copy_that_differs_is_not_served_and_can_be_repeated(source, url, tmp_
 
     with monkeypatch.context() as patch, pytest.raises(Damaged, match="the table uses"):
         patch.setattr(copy, "_copy_tables", lose_a_row)
-        copying.copy(source, tmp_path / "team", url)
+        store_copy.copy(source, tmp_path / "team", url)
     with pytest.raises(SharedOSError, match="unfinished"):
         Store.open(tmp_path / "team")
     with pytest.raises(SharedOSError, match="unfinished"):
         Store.create(tmp_path / "joined", engine=url)
-    assert copying.copy(source, tmp_path / "team", url).files == 4
+    assert store_copy.copy(source, tmp_path / "team", url).files == 4
 
 
 def opened_copy(folder):
@@ -144,18 +146,18 @@ def test_a_store_with_an_exclusion_is_copied_and_still_hides(world, revoked):
     grant = world.grant("agent:scout", "Wiki", "reader", exclude=["Wiki/Diary"])
     if revoked:
         world.revoke(grant)
-    assert copying.copy(world.store, world.folder / "backup").files == 2
+    assert store_copy.copy(world.store, world.folder / "backup").files == 2
     with opened_copy(world.folder / "backup") as backup:
         assert backup.read("Wiki/Diary/a.md") == "secret"
         with pytest.raises(Denied):
-            reading.read(backup.session("agent:scout"), ("Wiki", "Diary", "a.md"))
+            reads.read(backup.session("agent:scout"), ("Wiki", "Diary", "a.md"))
 
 
 def test_every_table_is_copied(local_world):
     with local_world.store.engine.write() as writer:
         writer.put("tokens", b"key", b"value")
     assert set(TABLES) - set(copy._COPIED_AS_THEY_ARE) == {"meta", "entries", "claims"}
-    copying.copy(local_world.store, local_world.folder / "backup")
+    store_copy.copy(local_world.store, local_world.folder / "backup")
     with Store.open(local_world.folder / "backup") as backup, backup.engine.read() as reader:
         assert reader.get("tokens", b"key") == b"value"
 
@@ -164,24 +166,24 @@ def test_every_table_is_copied(local_world):
 def test_a_failed_copy_into_plain_folders_can_be_tried_again(source, tmp_path, monkeypatch, stage):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(copy, stage, Mock(side_effect=KeyboardInterrupt))
-        copying.copy(source, tmp_path / "backup")
+        store_copy.copy(source, tmp_path / "backup")
     with Session(source, OWNER) as session:
-        writing.delete(session, ("Raw", "large"))
+        writes.delete(session, ("Raw", "large"))
     maintenance.purge(source, ("Raw", "large"))
-    assert copying.copy(source, tmp_path / "backup").files == 3
+    assert store_copy.copy(source, tmp_path / "backup").files == 3
     assert os.listdir(tmp_path / "backup/Raw") == []
     assert not any(LARGE[:99] in file.read_bytes() for file in (tmp_path / "backup").rglob("*.pack"))
     with opened_copy(tmp_path / "backup") as backup:
-        assert reading.read(backup.owner, NOTE)[1] == b"two\nthree\n"
+        assert reads.read(backup.owner, NOTE)[1] == b"two\nthree\n"
 
 
 def test_trying_again_removes_nothing_that_someone_put_in_the_failed_copy(source, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(copy, "_verify", Mock(side_effect=KeyboardInterrupt))
-        copying.copy(source, tmp_path / "backup")
+        store_copy.copy(source, tmp_path / "backup")
     (tmp_path / "backup/Vault/outside.md").write_text("edited in the backup")
     with pytest.raises(AlreadyExists):
-        copying.copy(source, tmp_path / "backup")
+        store_copy.copy(source, tmp_path / "backup")
     assert (tmp_path / "backup/Vault/outside.md").read_text() == "edited in the backup"
 
 
@@ -198,7 +200,7 @@ def test_files_that_change_during_the_copy_do_not_fail_it(local_world, monkeypat
         return copy_tables(*arguments)
 
     monkeypatch.setattr(copy, "_copy_tables", change_after_the_snapshot)
-    assert copying.copy(world.store, world.folder / "backup").unsettled == ("Wiki/.git/gone",)
+    assert store_copy.copy(world.store, world.folder / "backup").unsettled == ("Wiki/.git/gone",)
     with opened_copy(world.folder / "backup") as backup:
         assert backup.names("Wiki/.git") == ["grown", "replaced"]
         found = [backup.read(f"Wiki/{name}") for name in ("a.md", ".git/grown", ".git/replaced")]
@@ -210,7 +212,7 @@ def test_a_huge_sparse_file_costs_only_its_data(local_world):
         file.seek(1 << 39)
         file.write(b"middle")
         file.truncate(1 << 40)
-    copying.copy(local_world.store, local_world.folder / "backup")
+    store_copy.copy(local_world.store, local_world.folder / "backup")
     with (local_world.folder / "backup/Raw/disk.img").open("rb") as file:
         assert os.pread(file.fileno(), 7, 1 << 39) == b"middle\0"
         assert (status := os.fstat(file.fileno())).st_size == 1 << 40

@@ -11,7 +11,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sharedosfs.admin import indexing, tokens
+from sharedosfs.admin.access import tokens
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.store.store import Store
 from tests import postgres_server
 from tests.cli.conftest import Cli
@@ -30,14 +31,14 @@ class Site:
         self._folder, self._moves = folder, itertools.count()
         self._open = ExitStack()
         self._use(Store.create(folder / "first"))
-        indexing.set_model(self.store, "none")
+        indexes.set_model(self.store, "none")
         #: The secret and id of each token, oldest first.
         self.tokens = []
 
     def _use(self, store):
         self.close()
         self.store, self.cli = self._open.enter_context(store), Cli(store.folder)
-        self._open.callback(indexing.stop, store)
+        self._open.callback(indexes.stop, store)
 
     def close(self):
         self._open.close()

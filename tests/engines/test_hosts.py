@@ -9,8 +9,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from sharedosfs.gateway.ops import reading
-from sharedosfs.store import audit, blobs
+from sharedosfs.gateway.ops import reads
+from sharedosfs.store import audit
+from sharedosfs.store.content import blobs
 from sharedosfs.store.store import Store
 from tests import postgres_server
 from tests.world import Mounted, World, eventually, require
@@ -153,7 +154,7 @@ def test_nothing_is_lost_across_a_crash_and_a_partition(tmp_path):
         for agent in agents:
             assert [line for line in lines if line in agent.lines] == agent.lines
             assert (agent.mounted / "Memory/log.md").read_text().splitlines() == lines
-        last = reading.stat(world.owner, ("Memory", "count")).revision
+        last = reads.stat(world.owner, ("Memory", "count")).revision
         with admin.read() as catalog:
             revisions = [catalog.revision(("Memory", "count"), number + 1) for number in range(last)]
             audit.verify(catalog.reader)

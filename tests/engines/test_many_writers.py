@@ -8,11 +8,11 @@ import pytest
 
 from sharedosfs.errors import Unavailable
 from sharedosfs.gateway.history import snapshots
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.ops import moves, writes
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.store import held
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Message
+from sharedosfs.store.held import held_files
 from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import transacting
@@ -56,9 +56,9 @@ def test_a_change_is_told_to_those_whose_grants_reach_it(world, told):
 
     assert after(lambda: world.put("Wiki/a/n.md", "second")) == {"agent:a", "human:owner"}
     assert after(lambda: world.put("Memory/n.md", "first")) == {"human:owner"}
-    assert after(lambda: moving.move(owner, a, b)) == {"agent:a", "agent:b", "human:owner"}
+    assert after(lambda: moves.move(owner, a, b)) == {"agent:a", "agent:b", "human:owner"}
     on_the_way = parse_path("Wiki/c")
-    assert after(lambda: writing.delete(owner, on_the_way, recursive=True)) == {"agent:deep", "human:owner"}
+    assert after(lambda: writes.delete(owner, on_the_way, recursive=True)) == {"agent:deep", "human:owner"}
     assert after(lambda: (world.read("Memory/n.md"), owner.audit.flush())) == set()
 
     world.revoke(grants["a"])
@@ -73,8 +73,10 @@ def test_a_held_change_is_told_to_its_authors_mounts(world, told):
 
     def hold_a_folder():
         with world.store.transaction("agent:a") as transaction:
-            entry = held.renumbered(transaction.writer, "agent:a", transaction.blank(("Wiki", "new"), FOLDER))
-            transaction.put_held(held.HeldFile("agent:a", entry.id, None, entry, "group", 1, 0, 0))
+            entry = held_files.renumbered(
+                transaction.writer, "agent:a", transaction.blank(("Wiki", "new"), FOLDER)
+            )
+            transaction.put_held(held_files.HeldFile("agent:a", entry.id, None, entry, "group", 1, 0, 0))
 
     assert after(hold_a_folder) == {"agent:a"}
 
@@ -146,7 +148,7 @@ def test_an_unused_mount_rests_and_then_shows_all_that_it_was_not_told(world):
         assert (log.read(), (reader / "Wiki/note.md").read_text()) == (b"old\n", "old")
         assert not (reader / "Wiki/new.md").exists() and not is_resting()
         eventually(is_resting)
-        writing.append(world.owner, ("Wiki", "log.md"), b"new\n")
+        writes.append(world.owner, ("Wiki", "log.md"), b"new\n")
         world.put("Wiki/note.md", "new")
         world.put("Wiki/new.md", "new")
         assert log.read() == b"new\n"

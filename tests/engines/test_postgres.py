@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.errors import InvalidInput, SharedOSError, Unavailable
-from sharedosfs.gateway.ops import finding, reading, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import reads, searches, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.engine import Message
 from sharedosfs.store.store import Store
@@ -54,9 +54,9 @@ def eventually(check):
 
 def test_a_second_machine_joins_and_keeps_no_content(tmp_path, url):
     with Store.create(tmp_path / "a", engine=url) as first, Session(first, OWNER) as session:
-        made = writing.create(session, ("Memory", "note.md"), b"walrus")
+        made = writes.create(session, ("Memory", "note.md"), b"walrus")
     with Store.create(tmp_path / "b", engine=url) as second, Session(second, OWNER) as session:
-        assert reading.read(session, ("Memory", "note.md")) == (made, b"walrus")
+        assert reads.read(session, ("Memory", "note.md")) == (made, b"walrus")
         assert second.roots["Memory"].role == "memory"
     assert not any(b"walrus" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
@@ -100,7 +100,7 @@ def test_passwords_and_the_documented_rights(tmp_path, server, url, monkeypatch)
     server.execute("GRANT USAGE ON SCHEMA sharedosfs TO member", url)
     server.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sharedosfs TO member", url)
     with Store.create(tmp_path / "member", engine=as_member) as store, Session(store, OWNER) as session:
-        assert writing.create(session, ("Raw", "a"), b"a").revision == 1
+        assert writes.create(session, ("Raw", "a"), b"a").revision == 1
         store.engine.reclaim()
     assert "right one" not in (tmp_path / "member/.sharedosfs/settings.json").read_text()
 
@@ -134,11 +134,11 @@ def test_a_new_machine_searches_by_meaning_without_embedding_the_notes(tmp_path,
     for machine in ("first", "second"):
         with Store.create(tmp_path / machine, engine=url) as store, Session(store, OWNER) as session:
             if machine == "first":
-                writing.create(session, ("Memory", "pets.md"), b"Our dog is called Biscuit.")
+                writes.create(session, ("Memory", "pets.md"), b"Our dog is called Biscuit.")
             embedded.clear()
-            indexing.update(store, wait=True)
-            answer = finding.search(session, (), "puppy", mode="semantic")
-            indexing.stop(store)
+            indexes.update(store, wait=True)
+            answer = searches.search(session, (), "puppy", mode="semantic")
+            indexes.stop(store)
         assert [result["path"] for result in answer.results] == ["Memory/pets.md"]
         assert any("Biscuit" in text for text in embedded) == (machine == "first")
 
@@ -205,11 +205,11 @@ def test_a_cache_does_not_outlive_a_restore_from_backup(connect, server, url):
 def test_a_commit_whose_request_or_reply_is_lost_is_applied_once(tmp_path, relay, deliver):
     log = ("Raw", "log")
     with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store, OWNER) as session:
-        writing.create(session, log, b"")
+        writes.create(session, log, b"")
         relay.cut_at(b"one line", deliver=deliver)
-        assert writing.append(session, log, b"one line\n").revision == 2
+        assert writes.append(session, log, b"one line\n").revision == 2
         assert relay.has_cut
-        info, content = reading.read(session, log)
+        info, content = reads.read(session, log)
         assert (info.revision, content) == (2, b"one line\n")
 
 
@@ -231,8 +231,8 @@ def test_a_save_survives_a_broken_connection_and_another_writer(tmp_path, connec
     note, other = ("Raw", "note"), connect(url)
     with Store.create(tmp_path / "store", engine=relay.url) as store, Session(store, OWNER) as session:
         relay.cut_at(b"my work", deliver=False, then=lambda: put(other, b"k", b"in between"))
-        assert writing.create(session, note, b"my work").revision == 1
-        assert relay.has_cut and reading.read(session, note)[1] == b"my work"
+        assert writes.create(session, note, b"my work").revision == 1
+        assert relay.has_cut and reads.read(session, note)[1] == b"my work"
 
 
 def test_a_partitioned_mount_denies_fails_fast_and_resumes(connect, url, relay, mount):

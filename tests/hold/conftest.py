@@ -1,8 +1,8 @@
 import pytest
 
-from sharedosfs.admin import rules
+from sharedosfs.admin.access import rules
 from sharedosfs.policy.rules import RuleKind
-from sharedosfs.store.held import held_files
+from sharedosfs.store.held.held_files import held_files
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import sharedosfs
-from sharedosfs.admin import rules
+from sharedosfs.admin.access import rules
 from sharedosfs.policy.rules import RuleKind
 from tests.agents.clients import command_line
 from tests.world import eventually, fails, sh

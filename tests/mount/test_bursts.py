@@ -6,9 +6,10 @@ import time
 
 import pytest
 
-from sharedosfs.admin import copying, granting, maintenance
+from sharedosfs.admin.access import grants
+from sharedosfs.admin.upkeep import maintenance, store_copy
 from sharedosfs.errors import NotEmpty
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.ops import moves, writes
 from tests.proof import patient
 from tests.world import eventually, fails, sh
 
@@ -118,14 +119,14 @@ def test_they_outlive_a_crash_with_their_modes_times_and_xattrs(world):
 
 
 def test_revoking_lets_them_land_first(world, waiting, monkeypatch):
-    monkeypatch.setattr(granting, "LAST_SAVES_WAIT", 30)
+    monkeypatch.setattr(grants, "LAST_SAVES_WAIT", 30)
     world.revoke(world.agents_grant)
     assert (commits(world), world.recoverable()) == ([NAMES], [])
 
 
 def test_none_is_published_after_its_grant_is_revoked_and_none_is_lost(world, waiting, monkeypatch):
     # As for a mount that does not answer in time.
-    monkeypatch.setattr(granting, "wait_for_closed_saves", lambda *_: None)
+    monkeypatch.setattr(grants, "wait_for_closed_saves", lambda *_: None)
     world.revoke(world.agents_grant)
     assert sorted(world.recoverable()) == [(f"Wiki/d/{name}", f"walrus {name}".encode()) for name in NAMES]
     assert commits(world) == []
@@ -192,7 +193,7 @@ def test_unasked_they_are_published_all_the_same(world):
 
 
 def test_a_copy_of_the_store_has_them(world, waiting, tmp_path):
-    copying.copy(world.store, tmp_path / "copy")
+    store_copy.copy(world.store, tmp_path / "copy")
     assert sorted(os.listdir(tmp_path / "copy/Wiki/d")) == NAMES
 
 
@@ -205,12 +206,12 @@ def test_purge_finds_a_copy_among_them(world, waiting):
 @pytest.mark.parametrize("how", ["delete", "move over"])
 def test_a_folder_that_holds_one_is_not_empty(world, how):
     for name in "de":
-        writing.make_folder(world.owner, ("Wiki", name))
+        writes.make_folder(world.owner, ("Wiki", name))
     (world.mount(options="guard=off", prefix=patient.PREFIX) / "Wiki/d/a.md").write_text("closed")
     with pytest.raises(NotEmpty):
         if how == "delete":
-            writing.delete(world.owner, ("Wiki", "d"))
-        moving.move(world.owner, ("Wiki", "e"), ("Wiki", "d"), overwrite=True)
+            writes.delete(world.owner, ("Wiki", "d"))
+        moves.move(world.owner, ("Wiki", "e"), ("Wiki", "d"), overwrite=True)
     assert world.read("Wiki/d/a.md") == "closed"
 
 

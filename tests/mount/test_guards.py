@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sharedosfs.errors import Conflict
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from tests.world import fails
 
 
@@ -81,7 +81,7 @@ def test_an_open_save_reserves_the_path_and_appends_land_after_it(world):
             with fails("ESTALE"):
                 refused()
         with pytest.raises(Conflict):
-            writing.replace(world.owner, ("Wiki", "f"), b"x")
+            writes.replace(world.owner, ("Wiki", "f"), b"x")
         with (b / "Wiki/f").open("a") as log:
             log.write("appended\n")
     assert (b / "Wiki/f").read_text() == "new\nappended\n"

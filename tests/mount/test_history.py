@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from sharedosfs.admin import maintenance
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import Conflict, Denied, InvalidInput, NotFound
-from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.history import restore, revisions, snapshots, undo
+from sharedosfs.gateway.ops import moves, writes
 from tests.world import fails, sh
 
 TREE = "find Wiki -mindepth 1 -printf '%p %y %m %l\\n' | sort; find Wiki -type f | sort | xargs cksum"
@@ -21,7 +21,7 @@ def test_old_revisions_need_snapshot_list(world):
     reader, historian = world.agent("r", "Wiki", "reader"), world.agent("h", "Wiki", "reader,snapshot:list")
     with fails("EACCES"):
         (reader / "Wiki/.revisions/a.md/1").read_text()
-    writing.delete(world.owner, NOTE)
+    writes.delete(world.owner, NOTE)
     assert historian.sh("cd Wiki/.revisions/a.md; ls; cat 1 2").stdout == "1\n2\nonetwo"
     with fails("EPERM"):
         (historian / "Wiki/.revisions/a.md/1").write_text("x")
@@ -34,7 +34,7 @@ def test_old_revisions_need_snapshot_list(world):
 def test_sharing_a_note_does_not_share_its_past(world):
     for content in ("secret", "clean"):
         world.put("Raw/private.md", content)
-    moving.move(world.owner, ("Raw", "private.md"), NOTE)
+    moves.move(world.owner, ("Raw", "private.md"), NOTE)
     scout = world.agent("scout", "Wiki", "reader,snapshot:list")
     assert scout.sh("cat Wiki/.revisions/a.md/*").stdout == "clean"
     assert "private" not in (scout / ".changes").read_text()
@@ -64,16 +64,16 @@ def test_one_undo_brings_back_every_byte_and_leaves_later_work(world):
     rogue.sh("cd Wiki; rm -r d; echo x > over.md; echo y >> over.md; echo z > shared.md; mv moved gone")
     rogue.sh("mkdir Wiki/n; : > Wiki/n/f")
     second.sh("echo later >> Wiki/shared.md")
-    planned = undoing.undo(world.owner, "agent:rogue", start, dry_run=True)
+    planned = undo.undo(world.owner, "agent:rogue", start, dry_run=True)
     assert world.read("Wiki/over.md") == "x\ny\n"
-    done = undoing.undo(world.owner, "agent:rogue", start)
+    done = undo.undo(world.owner, "agent:rogue", start)
     assert planned == done
     assert done.skipped == {
         "Wiki/shared.md": "agent:second has changed it since; "
         "`undo --merge` takes out the actor's lines and keeps the rest"
     }
     assert world.read("Wiki/shared.md") == "z\nlater\n"
-    restoring.restore(world.owner, ("Wiki", "shared.md"), 1)
+    restore.restore(world.owner, ("Wiki", "shared.md"), 1)
     assert owner.sh(TREE).stdout == before
     assert world.stat("Wiki/d/a.md").id == first_id
 
@@ -84,10 +84,10 @@ def test_restore_and_diff(world):
     assert revisions.diff(world.owner, NOTE).endswith(" a\n-b\n+c\n\\ No newline at end of file\n")
     world.grant("agent:scout", "Wiki", "editor,snapshot:restore")
     with pytest.raises(Denied):
-        restoring.restore(world.session("agent:scout"), NOTE, 1)
+        restore.restore(world.session("agent:scout"), NOTE, 1)
     with pytest.raises(Conflict):
-        restoring.restore(world.owner, NOTE, 1, expect=1)
-    assert restoring.restore(world.owner, NOTE, 1).revision == 3
+        restore.restore(world.owner, NOTE, 1, expect=1)
+    assert restore.restore(world.owner, NOTE, 1).revision == 3
     assert world.read("Wiki/a.md") == "a\nb\n"
 
 
@@ -133,7 +133,7 @@ def test_gc_keeps_what_is_recent_current_or_held(world):
         world.put("Wiki/a.md", f"revision {number}")
         if number == 2:
             snapshots.create(world.owner, ("Wiki",))
-    writing.append(world.owner, NOTE, b" and more")
+    writes.append(world.owner, NOTE, b" and more")
     assert maintenance.gc(world.store).revisions == 0
     assert maintenance.gc(world.store, keep_days=0, dry_run=True).revisions == 3
     assert kept(world, "Wiki/a.md") == [1, 2, 3, 4, 5]
@@ -167,7 +167,7 @@ def test_every_revision_of_a_long_log_reads_back(world):
     rng, states = random.Random(5), [b""]
     for number in range(600):
         tail = rng.randbytes(1_200_000 if number == 300 else rng.randrange(1, 200))
-        writing.append(world.owner, NOTE, tail)
+        writes.append(world.owner, NOTE, tail)
         states.append(states[-1] + tail)
     for revision in (2, 256, 257, 258, 301, 302, 303, 558, 559, 601):
         blob = revisions.open_revision(world.owner, NOTE, revision)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from tests.world import World, eventually, fails, sh
 
 
@@ -112,7 +112,7 @@ def test_links_in_a_root_are_never_followed(local_world):
             os.open("a.md", flags, dir_fd=folder)
     os.close(folder)
     assert (outside / "a.md").read_text() == "secret"
-    assert [info.kind for info in reading.list_folder(local_world.owner, ("Wiki",))] == ["link"]
+    assert [info.kind for info in reads.list_folder(local_world.owner, ("Wiki",))] == ["link"]
 
 
 @pytest.mark.parametrize("leaves_mount_point", [False, True])

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from sharedosfs.admin import maintenance
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import Denied, Hidden, NotFound
-from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
-from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.history import restore, revisions, snapshots, undo
+from sharedosfs.gateway.ops import reads, writes
 from tests.world import eventually, fails, sh
 
 pytestmark = pytest.mark.keywords_only
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.keywords_only
 NOTE = ("Wiki", "a.md")
 
 
-@pytest.mark.parametrize("call", [writing.replace, writing.append])
+@pytest.mark.parametrize("call", [writes.replace, writes.append])
 def test_a_revocation_while_content_arrives_stops_the_commit(world, call):
     world.put("Wiki/a.md", "old")
     grant = world.grant("agent:scout", "Wiki", "editor")
@@ -32,7 +32,7 @@ def test_a_revocation_while_content_arrives_stops_the_commit(world, call):
 def test_a_streamed_read_ends_with_its_grant(world):
     world.put("Wiki/a.md", "old")
     grant = world.grant("agent:scout", "Wiki", "read")
-    with reading.opened(world.session("agent:scout"), NOTE) as (_, content):
+    with reads.opened(world.session("agent:scout"), NOTE) as (_, content):
         world.revoke(grant)
         with pytest.raises(Denied):
             content.read(0, 9)
@@ -43,7 +43,7 @@ def test_an_exclusion_holds_on_the_first_call_after_an_outside_rename(local_worl
     local_world.grant("agent:scout", "Wiki", "*", exclude=["Wiki/Diary"])
     scout, old = local_world.session("agent:scout"), "Diary"
     for number, call in enumerate(
-        [reading.read, revisions.diff, lambda s, path: writing.replace(s, path, b"x")]
+        [reads.read, revisions.diff, lambda s, path: writes.replace(s, path, b"x")]
     ):
         local_world.plain(f"Wiki/{old}").rename(local_world.plain(f"Wiki/{number}"))
         old = str(number)
@@ -77,7 +77,7 @@ def test_a_revoked_agent_cannot_keep_a_path_reserved_and_its_refusals_are_logged
 def test_appends_survive_a_save_that_was_opened_before_them(world):
     world.put("Wiki/a.md", "one\n")
     with (world.mount() / "Wiki/a.md").open("r+b", buffering=0) as file:
-        writing.append(world.owner, NOTE, b"theirs\n")
+        writes.append(world.owner, NOTE, b"theirs\n")
         os.fstat(file.fileno())
         file.truncate(0)
         file.write(b"ONE\n")
@@ -111,9 +111,9 @@ def test_undo_never_leaves_a_moved_file_at_neither_name(world):
     start, rogue = world.store.now_ms(), world.agent("rogue", "Wiki", "editor", "guard=off")
     rogue.sh("cd Wiki; mv a.md b.md; mv x.db z.db; mv p q; rm -r q; echo 1 > m.md; echo 2 >> y.db; rm y.db")
     world.put("Wiki/a.md", "new")
-    writing.append(world.owner, ("Wiki", "m.md"), b"owner\n")
+    writes.append(world.owner, ("Wiki", "m.md"), b"owner\n")
     rogue.sh("echo 3 >> Wiki/m.md")
-    done = undoing.undo(world.owner, "agent:rogue", start)
+    done = undo.undo(world.owner, "agent:rogue", start)
     assert sorted(done.skipped) == ["Wiki/a.md", "Wiki/b.md", "Wiki/m.md"]
     found = {name: world.read(f"Wiki/{name}") for name in ("b.md", "x.db", "y.db", "p/.git/HEAD")}
     assert found == {"b.md": "a.md", "x.db": "x.db", "y.db": "y.db2\n", "p/.git/HEAD": "p/.git/HEAD"}
@@ -126,7 +126,7 @@ def test_a_note_that_leaves_a_folder_without_history_gains_one_before_it_is_over
     with fails("ESTALE"):
         (scout / "Wiki/notes/a.md").write_text("blind")
     scout.sh("cat Wiki/notes/a.md; echo new > Wiki/notes/a.md")
-    restoring.restore(world.owner, ("Wiki", "notes", "a.md"), 1)
+    restore.restore(world.owner, ("Wiki", "notes", "a.md"), 1)
     assert world.read("Wiki/notes/a.md") == "kept"
 
 
@@ -140,13 +140,13 @@ def test_purge_spares_notes_from_the_same_template_and_reaches_recovery(world):
     scout = world.agent("scout", "Wiki/a.md", "read,replace")
     for name in ("a.md", "b.md"):
         world.put(f"Wiki/{name}", "# Log\n")
-        writing.append(world.owner, ("Wiki", name), name.encode())
-    writing.delete(world.owner, ("Wiki", "b.md"))
+        writes.append(world.owner, ("Wiki", name), name.encode())
+    writes.delete(world.owner, ("Wiki", "b.md"))
     scout.sh("cd Wiki; echo secret > a.md.tmp; ! mv a.md.tmp a.md; echo secret > .a.md.swp")
     scout.unmount()
     assert maintenance.purge(world.store, NOTE).grown_from_copies == ["Wiki/b.md"]
     assert world.recoverable() == []
-    restoring.restore(world.owner, ("Wiki", "b.md"), 2)
+    restore.restore(world.owner, ("Wiki", "b.md"), 2)
     assert world.read("Wiki/b.md") == "# Log\nb.md"
 
 

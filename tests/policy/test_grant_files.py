@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sharedosfs.admin import granting
-from sharedosfs.admin.grant_files import MAX_FILE_BYTES, export_grants, import_grants, parse_grant_file
+from sharedosfs.admin.access import grants as admin_grants
+from sharedosfs.admin.access.grant_files import MAX_FILE_BYTES, export_grants, import_grants, parse_grant_file
 from sharedosfs.errors import Denied, InvalidInput, TooLarge
-from sharedosfs.gateway.ops import reading
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import reads
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.exclusions import exclusions_of
 from sharedosfs.policy.wire import grant_to_json
@@ -49,7 +49,7 @@ def load(store, value):
 def can_list(store, actor):
     with Session(store, actor) as session:
         try:
-            return reading.list_folder(session, ("Wiki",)) == []
+            return reads.list_folder(session, ("Wiki",)) == []
         except Denied:
             return False
 
@@ -131,7 +131,7 @@ def test_import_gives_back_no_use_and_no_revoked_grant(store):
     assert can_list(store, AIDE)
     load(store, [PARENT, CHILD])
     assert not can_list(store, AIDE)
-    granting.revoke(store, "parent")
+    admin_grants.revoke(store, "parent")
     assert load(store, [PARENT]).unchanged == ["parent"]
     load(store, [PARENT | {"revokedAt": "2998-01-01T00:00:00Z"}])
     assert not can_list(store, LEAD)
@@ -148,14 +148,14 @@ def test_import_only_narrows_a_known_grant(store):
 
 
 def test_the_limit_counts_live_grants(store, monkeypatch):
-    monkeypatch.setattr(granting, "MAX_GRANTS", 2)
+    monkeypatch.setattr(admin_grants, "MAX_GRANTS", 2)
     with pytest.raises(TooLarge):
         load(store, [PARENT, CHILD])
-    first = granting.issue(store, LEAD, ("Wiki",), ("list",))
+    first = admin_grants.issue(store, LEAD, ("Wiki",), ("list",))
     with pytest.raises(TooLarge):
-        granting.issue(store, AIDE, ("Wiki",), ("list",))
-    granting.revoke(store, first.id)
-    granting.issue(store, AIDE, ("Wiki",), ("list",))
+        admin_grants.issue(store, AIDE, ("Wiki",), ("list",))
+    admin_grants.revoke(store, first.id)
+    admin_grants.issue(store, AIDE, ("Wiki",), ("list",))
     assert can_list(store, AIDE)
 
 

@@ -4,10 +4,11 @@ import itertools
 from collections import Counter
 from contextlib import nullcontext
 
-from sharedosfs.gateway import waiting
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway import barriers
+from sharedosfs.gateway.ops import writes
 from sharedosfs.policy.paths import format_path, parse_path
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
@@ -33,7 +34,7 @@ class Trial:
         self._ids, self._contents = {}, {}
         self._logged, self._foreseen = Counter(), Counter()
         self.has_plain_files = self.store.roots["Memory"].folder is not None
-        writing.make_folder(real.world.owner, parse_path(self.top))
+        writes.make_folder(real.world.owner, parse_path(self.top))
         self._skip_earlier_audit()
 
     @property
@@ -87,7 +88,7 @@ class Trial:
                 self._check_history(backup)
 
     def _settle(self):
-        waiting.wait_for_saves(self.real.world.owner, parse_path(self.top), EVERYTHING)
+        barriers.wait_for_saves(self.real.world.owner, parse_path(self.top), EVERYTHING)
 
     def check(self):
         self._settle()
@@ -105,7 +106,7 @@ class Trial:
         self.step("waiting")
         self._check_recovery_and_audit()
         self._check_history(self.store)
-        writing.delete(self.real.world.owner, parse_path(self.top), recursive=True)
+        writes.delete(self.real.world.owner, parse_path(self.top), recursive=True)
 
     def _check_recovery_and_audit(self):
         self.check()

@@ -7,10 +7,12 @@ import shutil
 import stat
 from contextlib import ExitStack, closing, suppress
 
-from sharedosfs.admin import copying, fsck, granting, indexing, maintenance, review, rules
+from sharedosfs.admin import review
+from sharedosfs.admin.access import grants, rules
+from sharedosfs.admin.upkeep import fsck, indexes, maintenance, store_copy
 from sharedosfs.errors import Denied, InvalidInput
 from sharedosfs.gateway.history import snapshots
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.policy.rules import RuleKind
@@ -53,8 +55,8 @@ class Real:
 
     def __enter__(self):
         self.world = world = self._current_world.enter_context(World.on(self._kind, self._folder))
-        indexing.set_model(world.store, "none")
-        writing.make_folder(world.owner, ("Memory", "marks"))
+        indexes.set_model(world.store, "none")
+        writes.make_folder(world.owner, ("Memory", "marks"))
         for actor in (*GUARDS, HOLDER):
             world.grant(actor, "Memory/marks", "create")
         self._mount_all()
@@ -199,7 +201,7 @@ class Real:
         if self.backup:
             shutil.rmtree(self.backup)
         self.backup = self._folder / "backup"
-        copying.copy(self.world.store, self.backup)
+        store_copy.copy(self.world.store, self.backup)
         with Store.open(self.backup) as copy:
             return fsck.check(copy) or None
 
@@ -209,12 +211,12 @@ class Real:
         folder.mkdir()
         if self._kind == "postgres":
             with Store.open(self.backup) as backup:
-                copying.copy(backup, folder / "store", new_database())
+                store_copy.copy(backup, folder / "store", new_database())
         else:
             self.backup.rename(folder / "store")
             self.backup = None
         self.world = self._current_world.enter_context(World(folder, Store.open(folder / "store")))
-        indexing.update(self.world.store)
+        indexes.update(self.world.store)
         self._mount_all()
 
     def snapshot(self, actor, folder, label):
@@ -235,12 +237,10 @@ class Real:
         what = (parse_address(actor), parse_path(path), tuple(actions.split(",")))
         how = {"exact": exact, "exclude": tuple(map(parse_path, excluded)), "delegable": delegable}
         if source is None:
-            self.grant_ids[label] = granting.issue(self.world.store, *what, **how).id
+            self.grant_ids[label] = grants.issue(self.world.store, *what, **how).id
             return None
         try:
-            self.grant_ids[label] = granting.delegate(
-                self.world.store, self.grant_ids[source], *what, **how
-            ).id
+            self.grant_ids[label] = grants.delegate(self.world.store, self.grant_ids[source], *what, **how).id
         except (Denied, InvalidInput):
             return "refused"
         return None
@@ -285,7 +285,7 @@ class Real:
 
     def owner_writes(self, path, content):
         if content is None:
-            writing.make_folder(self.world.owner, parse_path(path))
+            writes.make_folder(self.world.owner, parse_path(path))
         else:
             self.world.put(path, content)
 
@@ -317,7 +317,7 @@ class Real:
     def outside_renames_while_nothing_runs(self, renames):
         for mounted in self._mounts.values():
             mounted.unmount()
-        indexing.stop(self.world.store)
+        indexes.stop(self.world.store)
         for source, target in renames:
             self.world.plain(source).rename(self.world.plain(target))
         self._mount_all()

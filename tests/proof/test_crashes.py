@@ -17,10 +17,10 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.admin import fsck, indexing, maintenance
-from sharedosfs.gateway.history import feed, restoring, revisions, snapshots
-from sharedosfs.gateway.ops import finding, moving, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.admin.upkeep import fsck, indexes, maintenance
+from sharedosfs.gateway.history import feed, restore, revisions, snapshots
+from sharedosfs.gateway.ops import moves, searches, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.store import Store
@@ -33,20 +33,20 @@ BEFORE = {"d/a.md": "second walrus", "d/b.md": "other"}
 
 
 def index(session):
-    indexing.update(session.store, rebuild=True)
+    indexes.update(session.store, rebuild=True)
 
 
 OPERATIONS = {
-    "create": (lambda s: writing.create(s, ("Wiki", "n", "c.md"), b"new"), BEFORE | {"n/c.md": "new"}),
-    "replace": (lambda s: writing.replace(s, NOTE, b"third"), BEFORE | {"d/a.md": "third"}),
-    "append": (lambda s: writing.append(s, NOTE, b"!"), BEFORE | {"d/a.md": "second walrus!"}),
-    "rename over": (lambda s: moving.move(s, (*FOLDER, "b.md"), NOTE, overwrite=True), {"d/a.md": "other"}),
+    "create": (lambda s: writes.create(s, ("Wiki", "n", "c.md"), b"new"), BEFORE | {"n/c.md": "new"}),
+    "replace": (lambda s: writes.replace(s, NOTE, b"third"), BEFORE | {"d/a.md": "third"}),
+    "append": (lambda s: writes.append(s, NOTE, b"!"), BEFORE | {"d/a.md": "second walrus!"}),
+    "rename over": (lambda s: moves.move(s, (*FOLDER, "b.md"), NOTE, overwrite=True), {"d/a.md": "other"}),
     "rename folder": (
-        lambda s: moving.move(s, FOLDER, ("Wiki", "e")),
+        lambda s: moves.move(s, FOLDER, ("Wiki", "e")),
         {"e/a.md": "second walrus", "e/b.md": "other"},
     ),
-    "delete folder": (lambda s: writing.delete(s, FOLDER, recursive=True), {}),
-    "restore": (lambda s: restoring.restore(s, NOTE, 1), BEFORE | {"d/a.md": "first"}),
+    "delete folder": (lambda s: writes.delete(s, FOLDER, recursive=True), {}),
+    "restore": (lambda s: restore.restore(s, NOTE, 1), BEFORE | {"d/a.md": "first"}),
     "snapshot restore": (
         lambda s: snapshots.restore(s, ("Wiki",), "then"),
         {"d/a.md": "first", "old/x": "x"},
@@ -66,12 +66,12 @@ def run_until_step(folder, operation, step):
 
 def make_store(folder):
     with World.on("local", folder) as world:
-        indexing.set_model(world.store, "none")
+        indexes.set_model(world.store, "none")
         world.put("Wiki/d/a.md", "first")
         world.put("Wiki/old/x", "x")
         snapshots.create(world.owner, ("Wiki",), "then")
         world.put("Wiki/old/x", "garbage")
-        writing.delete(world.owner, ("Wiki", "old"), recursive=True)
+        writes.delete(world.owner, ("Wiki", "old"), recursive=True)
         for path, content in BEFORE.items():
             world.put(f"Wiki/{path}", content)
         return world.store.folder
@@ -104,10 +104,10 @@ def test_a_command_killed_at_each_step_leaves_all_or_nothing(tmp_path, forks, op
             assert feed.changes(session, ("Wiki",), by="service:external") == [], f"step {step}"
             assert revisions.open_revision(session, NOTE, 2).read(0, 99) == b"second walrus"
             if operation in ("index publish", "purge"):
-                assert [hit["path"] for hit in finding.search(session, (), "walrus").results] == [
+                assert [hit["path"] for hit in searches.search(session, (), "walrus").results] == [
                     "Wiki/d/a.md"
                 ]
-                indexing.stop(store)
+                indexes.stop(store)
         if victim.exitcode == 0:
             break
         shutil.rmtree(folder)
@@ -137,7 +137,7 @@ def test_a_command_killed_inside_the_catalogs_commit_beside_a_live_peer(tmp_path
             victim.start()
             victim.join(60)
             assert victim.exitcode in (0, -signal.SIGTERM)
-            writing.create(peer, ("Raw", "next"), b"the commit after")
+            writes.create(peer, ("Raw", "next"), b"the commit after")
             assert plain_files(folder / "Wiki") in (BEFORE, OPERATIONS[operation][1]), f"call {count}"
             assert fsck.check(store) == [], f"call {count}"
             store.engine.tree.notice((), EVERYTHING)
@@ -288,8 +288,8 @@ class Writer:
 
 
 COMMANDS = {
-    "command": "while True: writing.replace(Session(store, OWNER), ('Raw', 'cli'), os.urandom(999))",
-    "worker": "indexing.run_worker(store)",
+    "command": "while True: writes.replace(Session(store, OWNER), ('Raw', 'cli'), os.urandom(999))",
+    "worker": "indexes.run_worker(store)",
 }
 
 
@@ -298,7 +298,7 @@ def start_process(world, kind):
         import os, sys
         from sharedosfs.admin import indexing
         from sharedosfs.gateway.ops import writing
-        from sharedosfs.gateway.session import Session
+        from sharedosfs.gateway.session.session import Session
         from sharedosfs.policy.addresses import OWNER
         from sharedosfs.store.store import Store
         store = Store.open(sys.argv[1])
@@ -313,7 +313,7 @@ def start_process(world, kind):
 @pytest.mark.parametrize("seed", range(20 if LONG else 1))
 def test_kills_at_random_under_load(local_world, seed):
     world, rng = local_world, random.Random(seed)
-    indexing.set_model(world.store, "none")
+    indexes.set_model(world.store, "none")
     world.put("Wiki/log", "")
     world.put("Raw/cli", "")
     writers = [Writer(name) for name in "ab"]
@@ -384,5 +384,5 @@ def test_a_draft_from_before_a_restart_is_kept_and_not_published(local_world, mo
     mounted.kill()
     with suppress(OSError):
         os.close(descriptor)
-    monkeypatch.setattr("sharedosfs.store.drafts._boot", lambda: "another")
+    monkeypatch.setattr("sharedosfs.store.content.drafts._boot", lambda: "another")
     assert (local_world.read("Wiki/f"), local_world.recoverable()) == ("old", [("Wiki/f", b"new")])

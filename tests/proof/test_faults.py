@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.admin import copying, fsck
+from sharedosfs.admin.upkeep import fsck, store_copy
 from sharedosfs.errors import Damaged, Denied, NotFound, ReadOnly, SharedOSError
 from sharedosfs.gateway.history import revisions
-from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.ops import reads, writes
 from sharedosfs.store import audit
 from sharedosfs.store.records import number_key, pack, unpack
 from sharedosfs.store.store import Store
@@ -162,7 +162,7 @@ def test_a_clock_set_back_revives_no_grant(local_world, monkeypatch):
 
     def read_at(seconds):
         monkeypatch.setattr(world.store.engine, "now_ns", lambda: start + seconds * 10**9)
-        return reading.read(world.session("agent:scout"), NOTE)[1]
+        return reads.read(world.session("agent:scout"), NOTE)[1]
 
     world.grant("agent:scout", "Wiki", "read", expires_ms=start // 10**6 + 3_600_000)
     revoked = world.grant("agent:scout", "Wiki", "read")
@@ -195,11 +195,9 @@ def test_a_folder_swapped_for_a_link_in_mid_call_leads_nowhere(local_world):
         try:
             for number in range(300):
                 with suppress(SharedOSError):
-                    seen.add(reading.read(world.owner, note)[1])
+                    seen.add(reads.read(world.owner, note)[1])
                 with suppress(SharedOSError):
-                    (writing.replace if number % 2 else writing.append)(
-                        world.owner, note, b"public%d" % number
-                    )
+                    (writes.replace if number % 2 else writes.append)(world.owner, note, b"public%d" % number)
         finally:
             stop.set()
         swapping.result()
@@ -243,7 +241,7 @@ def test_a_live_store_can_be_backed_up_and_the_backup_used(world):
         working = pool.submit(work)
         try:
             eventually(lambda: world.stat("Wiki/log").revision > 20)
-            copying.copy(world.store, world.folder / "backup")
+            store_copy.copy(world.store, world.folder / "backup")
         finally:
             stop.set()
         working.result()

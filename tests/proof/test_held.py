@@ -10,10 +10,12 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from sharedosfs.admin import fsck, indexing, review, rules
+from sharedosfs.admin import review
+from sharedosfs.admin.access import rules
+from sharedosfs.admin.upkeep import fsck, indexes
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway.ops import moving, reading, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import moves, reads, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.policy.rules import RuleKind
@@ -57,7 +59,7 @@ class HeldBench:
     _numbers = itertools.count()
 
     def __init__(self, world):
-        indexing.set_model(world.store, "none")
+        indexes.set_model(world.store, "none")
         hold_everything(world)
         self._world, self._owner = world, world.mount(options="guard=off")
         self._writers = [
@@ -119,12 +121,12 @@ def change_something(session, twin, dice):
     text = note(dice).encode()
     dice.choice(
         [
-            lambda: writing.create(session, path, text),
-            lambda: writing.replace(session, path, text),
-            lambda: writing.append(session, path, text),
-            lambda: writing.delete(session, path),
-            lambda: moving.move(session, path, other, overwrite=True),
-            lambda: writing.make_folder(session, (*path[:-1], "made")),
+            lambda: writes.create(session, path, text),
+            lambda: writes.replace(session, path, text),
+            lambda: writes.append(session, path, text),
+            lambda: writes.delete(session, path),
+            lambda: moves.move(session, path, other, overwrite=True),
+            lambda: writes.make_folder(session, (*path[:-1], "made")),
         ]
     )()
 
@@ -161,8 +163,8 @@ def test_another_actors_held_changes_change_no_answer(engine, tmp_path):
 A, B = ("Wiki", "d", "a.md"), ("Wiki", "d", "b.md")
 BEFORE = {"a.md": b"one", "b.md": b"two"}
 HELD_OPERATIONS = {
-    "replace": (lambda s: writing.replace(s, A, b"new"), BEFORE | {"a.md": b"new"}),
-    "rename over": (lambda s: moving.move(s, B, A, overwrite=True), {"a.md": b"two"}),
+    "replace": (lambda s: writes.replace(s, A, b"new"), BEFORE | {"a.md": b"new"}),
+    "rename over": (lambda s: moves.move(s, B, A, overwrite=True), {"a.md": b"two"}),
 }
 
 
@@ -186,8 +188,8 @@ def test_a_held_change_killed_at_each_step_is_all_or_nothing(tmp_path, operation
             victim.join(60)
             assert victim.exitcode in (0, -signal.SIGKILL) and fsck.check(world.store) == []
             author, after = world.session(str(WRITER)), HELD_OPERATIONS[operation][1]
-            names = [info.path.rpartition("/")[2] for info in reading.list_folder(author, A[:-1])]
-            seen = {name: reading.read(author, (*A[:-1], name))[1] for name in names}
+            names = [info.path.rpartition("/")[2] for info in reads.list_folder(author, A[:-1])]
+            seen = {name: reads.read(author, (*A[:-1], name))[1] for name in names}
             assert seen in ([after] if victim.exitcode == 0 else [BEFORE, after]), f"step {step}"
             assert {file.name: file.read_bytes() for file in world.plain("Wiki/d").iterdir()} == BEFORE
         if victim.exitcode == 0:

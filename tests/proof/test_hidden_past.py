@@ -6,8 +6,8 @@ import time
 import pytest
 
 from sharedosfs.errors import NotFound
-from sharedosfs.gateway.history import restoring, revisions, snapshots, undoing
-from sharedosfs.gateway.ops import moving
+from sharedosfs.gateway.history import restore, revisions, snapshots, undo
+from sharedosfs.gateway.ops import moves
 from tests.world import fails
 
 WIKI, SECRET = ("Wiki",), ("Wiki", "secret.md")
@@ -26,14 +26,14 @@ def test_the_temporary_copy_of_a_hidden_file_shares_its_secrecy(world):
     world.put("Wiki/d/draft.md", "walrus")
     snapshots.create(world.owner, folder, "then")
     since = now(world)
-    moving.move(world.owner, temporary, SECRET, overwrite=True)
+    moves.move(world.owner, temporary, SECRET, overwrite=True)
     mounted = world.agent("scout", "Wiki/d", "*")
     with world.session("agent:scout") as scout:
-        for way in (revisions.open_revision, restoring.restore):
+        for way in (revisions.open_revision, restore.restore):
             with pytest.raises(NotFound):
                 way(scout, temporary, 1)
         for undone in (
-            undoing.undo(scout, "human:owner", since, folder),
+            undo.undo(scout, "human:owner", since, folder),
             snapshots.restore(scout, folder, "then"),
         ):
             assert (undone.restored, list(undone.skipped)) == ([], ["Wiki/d/draft.md"])
@@ -52,6 +52,6 @@ def test_undo_does_not_follow_a_file_without_history_into_a_hidden_folder(world)
     keeper.sh("rm Raw/notes.md")
     world.grant("agent:scout", "Wiki", "*")
     with world.session("agent:scout") as scout:
-        undone = undoing.undo(scout, "agent:keeper", since, WIKI)
+        undone = undo.undo(scout, "agent:keeper", since, WIKI)
     assert (undone.restored, list(undone.skipped), world.names("Wiki")) == ([], ["Wiki/notes.db"], [])
-    assert undoing.undo(world.owner, "agent:keeper", since).restored == ["Wiki/notes.db"]
+    assert undo.undo(world.owner, "agent:keeper", since).restored == ["Wiki/notes.db"]

@@ -10,7 +10,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sharedosfs.admin import granting, indexing
+from sharedosfs.admin.access import grants
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.policy.wire import grant_to_json
 from tests.proof.sequences import outcome
 from tests.world import fails, sh
@@ -21,7 +22,7 @@ CAPPED = ("prlimit", f"--data={400 << 20}", "--cpu=30", "env", "OPENBLAS_NUM_THR
 
 @pytest.fixture
 def world(local_world):
-    indexing.set_model(local_world.store, "none")
+    indexes.set_model(local_world.store, "none")
     return local_world
 
 
@@ -104,7 +105,7 @@ def test_open_query_files(world):
 
 
 def test_grants(world, tmp_path):
-    (owners,) = granting.list_grants(world.store)
+    (owners,) = grants.list_grants(world.store)
     many = [grant_to_json(owners.grant) | {"id": f"g{number}"} for number in range(20_000)]
     (tmp_path / "many").write_text(json.dumps(many))
     (tmp_path / "deep").write_text("[" * 5_000_000)
@@ -113,7 +114,7 @@ def test_grants(world, tmp_path):
     for name, cause in {"many": "at most 20,000", "deep": "nested more than 32", "huge": "32 MiB"}.items():
         done = mountctl(world, "grants", "import", tmp_path / name)
         assert done.returncode in (1, 2) and cause in done.stderr, done.stderr
-    assert granting.list_grants(world.store) == [owners]
+    assert grants.list_grants(world.store) == [owners]
 
 
 def test_audit_growth(world):

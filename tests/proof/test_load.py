@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from tests.proof.sequences import LONG
 
 MOUNTS, SECONDS, PERIODS = (16, 600, 10) if LONG else (4, 6, 3)
@@ -67,7 +67,7 @@ class Agent:
 
 def test_mounts_under_load(local_world):
     world = local_world
-    indexing.set_model(world.store, "none")
+    indexes.set_model(world.store, "none")
     world.put("Wiki/log", "")
     world.put("Wiki/counter", "0")
     agents, usage = [Agent(world, number) for number in range(MOUNTS)], []

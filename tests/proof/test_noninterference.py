@@ -9,8 +9,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from sharedosfs.admin import indexing
-from sharedosfs.gateway import waiting
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway import barriers
 from sharedosfs.store.engine import EVERYTHING
 from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent
@@ -141,9 +141,9 @@ class Pair:
         call, *arguments = step
         world = observer.twin.world
         # Timing is not hidden, so each call waits for the saves and the indexing that came before it.
-        waiting.wait_for_saves(world.owner, (), EVERYTHING)
+        barriers.wait_for_saves(world.owner, (), EVERYTHING)
         if asks_the_index(step):
-            indexing.update(world.store, wait=True)
+            indexes.update(world.store, wait=True)
         doer = observer.twin if call in OWNERS_CALLS else observer
         return observer.comparable(outcome(getattr(doer, call), *arguments))
 
@@ -152,9 +152,9 @@ def make_pair(cleanup, engine, folder, with_model):
     portal, observers = cleanup.enter_context(start_blocking_portal("trio")), []
     for busy in (False, True):
         world = cleanup.enter_context(World.on(engine, folder / ("busy" if busy else "quiet")))
-        cleanup.callback(indexing.stop, world.store)
+        cleanup.callback(indexes.stop, world.store)
         if not with_model:
-            indexing.set_model(world.store, "none")
+            indexes.set_model(world.store, "none")
         client = cleanup.enter_context(portal.wrap_async_context_manager(mcp_client(world, SCOUT)))
         observers.append(Observer(Twin(world, busy), world.mount(SCOUT), portal, client))
     return Pair(observers, world.mount())

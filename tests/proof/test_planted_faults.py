@@ -23,19 +23,19 @@ FAULTS = {
     ),
     "stale saves are let through": (
         "model",
-        "gateway/guard.py",
+        "gateway/session/guard.py",
         "return seen == entry.seq or is_same",
         "return True",
     ),
     "open files outlive a revocation": (
         "model",
-        "gateway/session.py",
+        "gateway/session/session.py",
         "if not self.holds(permit):",
         "if False:",
     ),
     "denials are not audited": (
         "model",
-        "gateway/session.py",
+        "gateway/session/session.py",
         'self.audit.add(self.audit.record("denied", action, path, reason=reason))',
         "pass",
     ),
@@ -53,7 +53,7 @@ FAULTS = {
     ),
     "rmdir tells of hidden files": (
         "noninterference",
-        "gateway/ops/writing.py",
+        "gateway/ops/writes.py",
         "(recursive or not permissions.lists_everything)",
         "recursive",
     ),
@@ -65,7 +65,7 @@ FAULTS = {
     ),
     "a tag that is taken away goes on hiding": (
         "model",
-        "store/hiding/marking.py",
+        "store/hiding/marks.py",
         "book.put_mark(source, Mark(path, Reason.PAST))",
         "pass",
     ),
@@ -77,13 +77,13 @@ FAULTS = {
     ),
     "a held change lands": (
         "model",
-        "gateway/commit/holding.py",
+        "gateway/commit/hold_check.py",
         "if not any(self._is_held(catalog, mutation) for mutation in mutations):",
         "if True:",
     ),
     "an author misses what others add to its held file": (
         "model",
-        "gateway/held_work.py",
+        "gateway/session/held_work.py",
         "        if needs_work:",
         "        if False:",
     ),
@@ -95,7 +95,7 @@ FAULTS = {
     ),
     "a tagged note differs from a missing one": (
         "noninterference",
-        "gateway/session.py",
+        "gateway/session/session.py",
         "not (self.waits_for_peers and self.access.may_hide_by_content(path))",
         "True",
     ),

@@ -6,7 +6,7 @@ import random
 import shutil
 from contextlib import ExitStack
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from tests.proof import patient
 from tests.proof.posix_calls import Folder, tree
 from tests.proof.sequences import LONG, SEED, Mismatch, compare, fail_with_shortest, outcome, untimed_if_long
@@ -85,7 +85,7 @@ _numbers = itertools.count()
 
 class Bench:
     def __init__(self, world, prefix=()):
-        indexing.set_model(world.store, "none")
+        indexes.set_model(world.store, "none")
         self._world = world
         self._mount, self._witness = world.mount(prefix=prefix), world.mount(options="ro")
         #: The last replay's steps, without those that both sides refused.

@@ -8,7 +8,7 @@ import pytest
 
 from sharedosfs.fuse.state import caches
 from sharedosfs.gateway.history import snapshots
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.ops import moves, writes
 from tests.proof.test_posix import Bench
 from tests.rules.vault import hide
 from tests.world import fails
@@ -225,9 +225,9 @@ def test_an_append_is_logged_as_one_after_its_file_is_renamed(world):
 def test_two_restores_never_give_two_files_one_id(world):
     top, inner = ("Memory",), ("Memory", "d")
     first = world.put("Memory/a.md", "one").id
-    writing.make_folder(world.owner, inner)
+    writes.make_folder(world.owner, inner)
     snapshots.create(world.owner, top, "before")
-    moving.move(world.owner, (*top, "a.md"), (*inner, "a.md"))
+    moves.move(world.owner, (*top, "a.md"), (*inner, "a.md"))
     snapshots.create(world.owner, inner, "after")
     snapshots.restore(world.owner, top, "before")
     snapshots.restore(world.owner, inner, "after")
@@ -250,7 +250,7 @@ def test_an_exclusion_that_follows_a_rename_ends_reads_of_what_it_now_hides(worl
         world.put(f"Memory/{number}a.md", f"open{number}")
         with open(scout / f"Memory/{number}a.md", "rb", buffering=0) as file:
             assert (file.read(2), file.read(1)) == (b"op", b"e")
-            moving.move(world.owner, ("Memory", name), ("Memory", name := f"{number}A.md"))
+            moves.move(world.owner, ("Memory", name), ("Memory", name := f"{number}A.md"))
             with fails("EACCES"):
                 file.read(1)
 

@@ -8,7 +8,8 @@ import signal
 
 import pytest
 
-from sharedosfs.admin import fsck, review
+from sharedosfs.admin import review
+from sharedosfs.admin.upkeep import fsck
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
 from tests.proof import tripwire

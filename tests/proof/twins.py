@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.history import snapshots
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.ops import moves, writes
 from sharedosfs.policy.paths import parse_path
 from tests.proof.model_grants import EVERY_ACTION, READER
 from tests.rules.vault import hide, secret
@@ -86,7 +86,7 @@ class Twin:
             self._put(path, note(dice))
         for path in FOLDERS:
             self._put(f"{path}/gone", "")
-            writing.delete(self.world.owner, self._path(f"{path}/gone"))
+            writes.delete(self.world.owner, self._path(f"{path}/gone"))
         for path in SIZED:
             self._put(path, self._secret(40))
         for path in NAMED:
@@ -119,12 +119,12 @@ class Twin:
         changes = [
             lambda: self._put(path, note(dice)),
             lambda: self._put(dice.choice(NAMED), note(dice)),
-            lambda: writing.append(owner, self._path(path), note(dice).encode()),
-            lambda: writing.delete(owner, self._path(path)),
-            lambda: moving.move(owner, (*private, "a.md"), self._path(other)),
+            lambda: writes.append(owner, self._path(path), note(dice).encode()),
+            lambda: writes.delete(owner, self._path(path)),
+            lambda: moves.move(owner, (*private, "a.md"), self._path(other)),
             lambda: snapshots.create(owner, private, "first"),
             lambda: self._put_labelled(dice.choice(LABELLED), dice),
-            lambda: writing.delete(owner, self._path(dice.choice(LABELLED))),
+            lambda: writes.delete(owner, self._path(dice.choice(LABELLED))),
             lambda: self.world.grant("agent:rival", self.full(path), "editor"),
         ]
         with suppress(SharedOSError):
@@ -137,13 +137,13 @@ class Twin:
             self._put(source, "an earlier version")
         self._put(source, note(random.Random(seed)))
         with suppress(SharedOSError):
-            moving.move(self.world.owner, self._path(source), self._path(path), overwrite=True)
+            moves.move(self.world.owner, self._path(source), self._path(path), overwrite=True)
 
     def take_out(self, path):
         with suppress(SharedOSError):
             self.world.put(self.full("private/kept"), "")
             target = self._path(f"private/{self._secret(9)}.md")
-            moving.move(self.world.owner, self._path(path), target, overwrite=True)
+            moves.move(self.world.owner, self._path(path), target, overwrite=True)
 
     def tag_and_untag(self, seed):
         """A visible note is private for one revision, whose text differs between the twins."""

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.admin import indexing
-from sharedosfs.gateway.ops import writing
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import writes
 from sharedosfs.search.index.directory import try_lock
 from tests.search.notebook import Notebook
 from tests.world import eventually
@@ -20,7 +20,7 @@ QUESTION = "pet food intolerance"
 READER = """
 import json, sys
 from sharedosfs.gateway.ops import finding
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.indexer.launcher import Launcher
@@ -81,7 +81,7 @@ def test_new_files_are_found_by_reconciliation_even_while_the_writer_is_stuck(no
     assert paths(ask_elsewhere("heron")[0]) == []
     with try_lock(notes.state / "memory.lock") as is_ours:
         assert is_ours
-        writing.create(notes.owner, ("Memory", "inside.md"), b"I saw a heron.")
+        writes.create(notes.owner, ("Memory", "inside.md"), b"I saw a heron.")
         notes.put({"Memory/outside.md": "Another heron."})
         assert sorted(paths(ask_elsewhere("heron")[0])) == ["Memory/inside.md", "Memory/outside.md"]
 
@@ -93,10 +93,10 @@ def test_another_process_takes_over_when_the_writer_dies(notes):
     command = [sys.executable, "-c", hold, notes.state / "memory.lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        indexing.start(notes.store)
-        assert indexing.status(notes.store)["memory"]["pending"] == 2
+        indexes.start(notes.store)
+        assert indexes.status(notes.store)["memory"]["pending"] == 2
         writer.kill()
-    eventually(lambda: indexing.status(notes.store)["memory"]["pending"] == 0)
+    eventually(lambda: indexes.status(notes.store)["memory"]["pending"] == 0)
 
 
 def test_publishing_damaging_or_deleting_document_snapshots_leaves_memory_alone(notes, ask_elsewhere):

@@ -1,8 +1,9 @@
 """An owner with two agents, a and b, who may do anything in Wiki and Memory."""
 
 from sharedosfs import Store
-from sharedosfs.admin import review, rules
-from sharedosfs.gateway.ops import reading
+from sharedosfs.admin import review
+from sharedosfs.admin.access import rules
+from sharedosfs.gateway.ops import reads
 from sharedosfs.policy.paths import format_path, parse_path
 from sharedosfs.policy.rules import RuleKind
 
@@ -65,7 +66,7 @@ class Desk:
 
     def tree(self):
         """Everything in the store: a file's bytes, a link's target, or None for a folder."""
-        reading.list_folder(self.world.owner, ("Wiki",))
+        reads.list_folder(self.world.owner, ("Wiki",))
         with self.store.read() as catalog:
             entries = [entry for entry in catalog.walk(()) if len(entry.path) > 1]
         return {

@@ -4,7 +4,9 @@ import os
 
 import pytest
 
-from sharedosfs.admin import maintenance, review, rules
+from sharedosfs.admin import review
+from sharedosfs.admin.access import rules
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import Conflict, InvalidInput, NotFound
 from sharedosfs.policy.rules import RuleKind
 from tests.proof.sequences import LONG

@@ -4,10 +4,11 @@ from datetime import date
 
 import pytest
 
-from sharedosfs.admin import fsck, maintenance, review
+from sharedosfs.admin import review
+from sharedosfs.admin.upkeep import fsck, maintenance
 from sharedosfs.agents.memory.compaction import compact
 from sharedosfs.errors import NotFound, SharedOSError
-from sharedosfs.gateway.history import undoing
+from sharedosfs.gateway.history import undo
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import history_key
 from tests.review.desk import numbered
@@ -65,10 +66,10 @@ def test_undo_with_merge_keeps_later_lines(desk):
     desk.a.create("Wiki/made.md", "poison\n")
     desk.owner.append("Wiki/made.md", "later\n")
     before = desk.tree()
-    assert "--merge" in undoing.undo(desk.world.owner, "agent:a", 0, dry_run=True).skipped[NOTE]
-    planned = undoing.undo(desk.world.owner, "agent:a", 0, merge=True, dry_run=True)
+    assert "--merge" in undo.undo(desk.world.owner, "agent:a", 0, dry_run=True).skipped[NOTE]
+    planned = undo.undo(desk.world.owner, "agent:a", 0, merge=True, dry_run=True)
     assert desk.tree() == before
-    done = undoing.undo(desk.world.owner, "agent:a", 0, merge=True)
+    done = undo.undo(desk.world.owner, "agent:a", 0, merge=True)
     assert done == planned and list(done.skipped) == ["Wiki/clash.md"]
     assert desk.tree() == {
         NOTE: b"one\nlater\n",

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from sharedosfs.admin import maintenance, review
+from sharedosfs.admin import review
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import SharedOSError
 from tests.proof.sequences import LONG
 from tests.review.desk import Desk

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from sharedosfs.errors import Hidden
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from sharedosfs.store.settings import settings_file
 from sharedosfs.store.store import Store
 from tests.rules.vault import AGENT, SECRET, prose, secret
@@ -124,7 +124,7 @@ def test_a_root_deleted_from_the_settings(vault):
     with Store.open(vault.store.folder):
         for actor in (AGENT, "human:owner"):
             with vault.world.session(actor) as session, pytest.raises(Hidden):
-                reading.read(session, ("V", "Public.md"))
+                reads.read(session, ("V", "Public.md"))
 
 
 @either_way
@@ -176,6 +176,6 @@ def test_a_file_moved_out_of_a_hidden_folder_or_over_a_visible_file(vault):
     vault.write("Diary/b.md", secret("new"))
     vault.sh("mv Diary/b.md Other.md")
     with vault.world.session(AGENT) as session, pytest.raises(Hidden):
-        reading.read(session, ("V", "Other.md"))
+        reads.read(session, ("V", "Other.md"))
     vault.sh(f"echo {SECRET} > Diary/a.md; mv Diary/a.md a.md")
     assert (vault.leaks(), vault.visible()) == ([], ["Public.md"])

@@ -4,9 +4,10 @@ import random
 
 import pytest
 
-from sharedosfs.admin import maintenance, rules
+from sharedosfs.admin.access import rules
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway.ops import moving, writing
+from sharedosfs.gateway.ops import moves, writes
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.local.scan import Scan
 from tests.rules.vault import AGENT, files_of, hide, prose, secret
@@ -61,9 +62,9 @@ def test_an_agents_writes_are_never_compared(world):
     world.grant(AGENT, "Wiki", "editor")
     hide(world.store, "Wiki/Diary")
     with world.session(AGENT) as agent:
-        writing.create(agent, ("Wiki", "guess.md"), secret("a").encode())
-        moving.move(agent, ("Wiki", "guess.md"), ("Wiki", "moved.md"))
-        moving.move(world.owner, ("Wiki", "moved.md"), ("Wiki", "again.md"))
+        writes.create(agent, ("Wiki", "guess.md"), secret("a").encode())
+        moves.move(agent, ("Wiki", "guess.md"), ("Wiki", "moved.md"))
+        moves.move(world.owner, ("Wiki", "moved.md"), ("Wiki", "again.md"))
         world.put("Wiki/again.md", secret("a") + "Seen.\n")
         assert list(files_of(agent)) == ["Wiki/again.md"]
 

@@ -5,13 +5,15 @@ import os
 import pytest
 
 import sharedosfs
-from sharedosfs.admin import copying, disclosures, granting, indexing, maintenance, roots, rules
-from sharedosfs.admin.selecting import read_exclusions
+from sharedosfs.admin.access import grants, rules
+from sharedosfs.admin.access.selectors import read_exclusions
+from sharedosfs.admin.audit import disclosures
+from sharedosfs.admin.upkeep import indexes, maintenance, roots, store_copy
 from sharedosfs.agents.memory import context
 from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.errors import Denied, Hidden, NotFound, NotPermitted
-from sharedosfs.gateway.history import feed, restoring, revisions, snapshots, undoing
-from sharedosfs.gateway.ops import finding, grep, moving, reading, writing
+from sharedosfs.gateway.history import feed, restore, revisions, snapshots, undo
+from sharedosfs.gateway.ops import grep, moves, reads, searches, writes
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.store.store import Store
@@ -56,7 +58,7 @@ def test_for_passes_on_and_unless_does_not(world):
     world.put("Wiki/for.md", "one")
     world.put("Wiki/unless.md", "two")
     lead = world.grant("agent:lead", "Wiki", "reader", delegable=1)
-    granting.delegate(world.store, lead, parse_address("agent:aide"), ("Wiki",), ("list", "read"))
+    grants.delegate(world.store, lead, parse_address("agent:aide"), ("Wiki",), ("list", "read"))
     world.grant("human:guest", "Wiki", "reader")
     hide(world.store, "Wiki/for.md", only=["agent:lead"])
     hide(world.store, "Wiki/unless.md", unless=["agent:lead"])
@@ -74,7 +76,7 @@ def test_for_passes_on_and_unless_does_not(world):
 
 def test_the_past_of_a_note_whose_tag_comes_and_goes(world, agent):
     world.put("Wiki/old.md", "first\n")
-    moving.move(world.owner, ("Wiki", "old.md"), NOTE)
+    moves.move(world.owner, ("Wiki", "old.md"), NOTE)
     world.put("Wiki/a.md", f"#private {SECRET}\n")
     snapshots.create(world.owner, ("Wiki",), "tagged")
     assert (past_of(agent), feed.changes(agent, ())) == ({}, [])
@@ -86,17 +88,17 @@ def test_the_past_of_a_note_whose_tag_comes_and_goes(world, agent):
         "Wiki/a.md@1": b"first\n",
         "Wiki/a.md@3": b"shared again\n",
     }
-    for attempt in (revisions.diff, lambda *where: restoring.restore(*where, 2)):
+    for attempt in (revisions.diff, lambda *where: restore.restore(*where, 2)):
         with pytest.raises(NotFound):
             attempt(agent, NOTE)
     assert list(snapshots.restore(agent, ("Wiki",), "tagged").skipped) == ["Wiki/a.md"]
-    assert list(undoing.undo(agent, "human:owner", 0, NOTE, dry_run=True).restored) == []
+    assert list(undo.undo(agent, "human:owner", 0, NOTE, dry_run=True).restored) == []
 
 
 def test_a_new_rule_covers_deleted_notes_and_old_revisions(world):
     world.put("Wiki/gone.md", "before the tag\n")
     world.put("Wiki/gone.md", "#private\n")
-    writing.delete(world.owner, ("Wiki", "gone.md"))
+    writes.delete(world.owner, ("Wiki", "gone.md"))
     world.put("Wiki/a.md", "#private\n")
     world.put("Wiki/a.md", "public\n")
     world.grant(AGENT, "Wiki", "*")
@@ -108,23 +110,23 @@ def test_a_new_rule_covers_deleted_notes_and_old_revisions(world):
 def test_an_agent_cannot_touch_a_hidden_note(world, agent):
     world.put("Wiki/a.md", "public at first\n")
     snapshots.create(agent, ("Wiki",), "early")
-    writing.create(agent, ("Wiki", "mine", "a.md"), b"mine\n")
-    writing.append(agent, NOTE, b"more\n")
+    writes.create(agent, ("Wiki", "mine", "a.md"), b"mine\n")
+    writes.append(agent, NOTE, b"more\n")
     world.put("Wiki/a.md", "#private\n")
     world.put("Wiki/gone/a.md", "#private\n")
-    writing.delete(world.owner, ("Wiki", "gone"), recursive=True)
+    writes.delete(world.owner, ("Wiki", "gone"), recursive=True)
     for attempt in (
-        lambda: writing.create(agent, NOTE, b"x"),
-        lambda: writing.create(agent, ("Wiki", "A.MD~"), b"x"),
-        lambda: moving.move(agent, ("Wiki", "mine", "a.md"), NOTE, overwrite=True),
-        lambda: moving.move(agent, ("Wiki", "mine"), ("Wiki", "gone")),
-        lambda: restoring.restore(agent, NOTE, 1),
-        lambda: writing.make_link(agent, ("Wiki", "link"), "."),
+        lambda: writes.create(agent, NOTE, b"x"),
+        lambda: writes.create(agent, ("Wiki", "A.MD~"), b"x"),
+        lambda: moves.move(agent, ("Wiki", "mine", "a.md"), NOTE, overwrite=True),
+        lambda: moves.move(agent, ("Wiki", "mine"), ("Wiki", "gone")),
+        lambda: restore.restore(agent, NOTE, 1),
+        lambda: writes.make_link(agent, ("Wiki", "link"), "."),
     ):
         with pytest.raises((Denied, NotPermitted)):
             attempt()
     assert snapshots.restore(agent, ("Wiki",), "early") == ([], ["Wiki/mine", "Wiki/mine/a.md"], {})
-    assert undoing.undo(agent, AGENT, 0).skipped == {}
+    assert undo.undo(agent, AGENT, 0).skipped == {}
     assert world.read("Wiki/a.md") == "#private\n"
 
 
@@ -136,15 +138,15 @@ def test_a_folder_moves_only_if_nothing_in_it_is_hidden_now(world, selector):
     with world.session(AGENT) as agent:
         attempts = [
             lambda: snapshots.create(agent, ("Wiki", "d")),
-            lambda: moving.move(agent, ("Wiki", "d"), ("Wiki", "f")),
-            lambda: writing.delete(
+            lambda: moves.move(agent, ("Wiki", "d"), ("Wiki", "f")),
+            lambda: writes.delete(
                 agent, ("Wiki", "f" if world.names("Wiki") == ["f"] else "d"), recursive=True
             ),
         ]
         for attempt in attempts:
             with pytest.raises(Denied):
                 attempt()
-        writing.delete(world.owner, parse_path("Wiki/d/e/a.key.md"))
+        writes.delete(world.owner, parse_path("Wiki/d/e/a.key.md"))
         for attempt in attempts:
             attempt()
     assert world.names("Wiki") == []
@@ -156,15 +158,15 @@ def test_a_pattern_for_folders(world):
     world.put("Wiki/a/Drafts/one.md", "one")
     world.put("Wiki/b/drafts", "a file")
     with world.session(AGENT) as agent:
-        assert (list(files_of(agent)), reading.list_folder(agent, ("Wiki", "a"))) == (["Wiki/b/drafts"], [])
+        assert (list(files_of(agent)), reads.list_folder(agent, ("Wiki", "a"))) == (["Wiki/b/drafts"], [])
         with pytest.raises(Denied):
-            writing.make_folder(agent, ("Wiki", "drafts"))
+            writes.make_folder(agent, ("Wiki", "drafts"))
 
 
 def test_an_agent_that_writes_the_tag_is_told(world, agent):
     answer = Toolbox(agent).call("files.create", {"path": ["Wiki", "a.md"], "content": "#private\n"})
     assert answer["output"]["hidden"] is True
-    assert not writing.create(agent, ("Wiki", "b.md"), b"one\n").hidden
+    assert not writes.create(agent, ("Wiki", "b.md"), b"one\n").hidden
     mount = world.mount(AGENT)
     mount.sh("echo one > Wiki/c.md; echo one > Wiki/d.md; cat Wiki/b.md")
     mount.sh("sed -i 's/$/ #private/' Wiki/b.md; echo '#private' >> Wiki/c.md; echo '#private' > Wiki/d.md")
@@ -177,13 +179,13 @@ def test_search_grep_links_and_context_leave_hidden_notes_out_and_log_what_they_
     world.put("Wiki/a.md", "The marmot. [[b]]\n")
     world.put("Wiki/b.md", "The marmot's pay. [[a]] #private\n")
     world.put("Wiki/c.md", "Nothing.\n")
-    assert [hit["path"] for hit in finding.search(agent, (), "marmot").results] == ["Wiki/a.md"]
+    assert [hit["path"] for hit in searches.search(agent, (), "marmot").results] == ["Wiki/a.md"]
     assert [match["path"] for match in grep.grep(agent, (), "marmot").matches] == ["Wiki/a.md"]
-    links = finding.links(agent, NOTE)
+    links = searches.links(agent, NOTE)
     assert (links.incoming, links.outgoing[0]["path"]) == ([], None)
     assert [piece.path for piece in context.gather(agent, "marmot").pieces] == ["Wiki/a.md"]
-    moving.move(agent, ("Wiki", "c.md"), ("Wiki", "d.md"))
-    reading.read(agent, NOTE)
+    moves.move(agent, ("Wiki", "c.md"), ("Wiki", "d.md"))
+    reads.read(agent, NOTE)
     agent.flush()
     (item,) = disclosures.seen(world.store, actor=agent.actor)
     assert (item["path"], item["how"], item["count"]) == (
@@ -196,7 +198,7 @@ def test_search_grep_links_and_context_leave_hidden_notes_out_and_log_what_they_
 def test_a_limited_grant_is_not_used_for_free_beside_one_with_an_exclusion(world):
     world.put("Wiki/a.md", "marmot #private")
     exclude = read_exclusions(world.store, ["tag:private"])
-    granting.issue(world.store, parse_address(AGENT), ("Wiki",), ("grep",), exclude=exclude)
+    grants.issue(world.store, parse_address(AGENT), ("Wiki",), ("grep",), exclude=exclude)
     world.grant(AGENT, "Wiki", "grep", max_uses=1)
     with world.session(AGENT) as agent:
         assert sum(len(grep.grep(agent, ("Wiki",), "marmot").matches) for _ in range(3)) <= 1
@@ -212,11 +214,11 @@ def test_git_stays_hidden_after_the_tag_has_gone(world, agent):
     )
     world.store.notice_outside_edits()
     world.put("Wiki/r/a.md", "public")
-    indexing.update(world.store, wait=True)
-    indexing.stop(world.store)
-    assert [each["repository"] for each in finding.commits(agent, (), "marmot").results] == ["Wiki/s"]
+    indexes.update(world.store, wait=True)
+    indexes.stop(world.store)
+    assert [each["repository"] for each in searches.commits(agent, (), "marmot").results] == ["Wiki/s"]
     with pytest.raises(Hidden):
-        reading.read(agent, parse_path("Wiki/r/.git/HEAD"))
+        reads.read(agent, parse_path("Wiki/r/.git/HEAD"))
 
 
 def test_notes_without_history(world, agent):
@@ -232,7 +234,7 @@ def test_rules_and_marks_survive_gc_and_a_backup(world, agent, tmp_path):
     world.put("Wiki/copy.md", secret("a"))
     world.put("Wiki/public.md", prose("public"))
     maintenance.gc(world.store, keep_days=0)
-    copying.copy(world.store, tmp_path / "backup")
+    store_copy.copy(world.store, tmp_path / "backup")
     with World(tmp_path, Store.open(tmp_path / "backup")) as restored, restored.session(AGENT) as session:
         restored.put("Wiki/another.md", secret("a"))
         assert list(files_of(session)) == ["Wiki/public.md"]
@@ -279,7 +281,7 @@ def test_roots_on_a_database_change_for_every_machine(tmp_path):
 def test_a_tag_that_arrives_in_pieces(world, agent):
     world.put("Wiki/a.md", "A log.\n" * 500)
     for piece in ("One more line.\n", "Été ", "#", "pri", "vat"):
-        writing.append(world.owner, NOTE, piece.encode())
+        writes.append(world.owner, NOTE, piece.encode())
         assert list(files_of(agent)) == ["Wiki/a.md"]
-    writing.append(world.owner, NOTE, b"e")
+    writes.append(world.owner, NOTE, b"e")
     assert files_of(agent) == {}

@@ -3,11 +3,11 @@
 import random
 from contextlib import suppress
 
-from sharedosfs.admin import granting, overview, rules
-from sharedosfs.admin.selecting import read_exclusions
+from sharedosfs.admin.access import grants, overview, rules
+from sharedosfs.admin.access.selectors import read_exclusions
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.history import feed, revisions
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.policy.rules import RuleKind
@@ -41,11 +41,11 @@ def hide(store, *selectors, only=(), unless=()):
 def files_of(session, path=()):
     """Every file that the actor finds by listing, with its content."""
     found = {}
-    for info in reading.list_folder(session, path):
+    for info in reads.list_folder(session, path):
         if info.kind == "folder":
             found |= files_of(session, parse_path(info.path))
         elif info.kind == "file":
-            found[info.path] = reading.read(session, parse_path(info.path))[1]
+            found[info.path] = reads.read(session, parse_path(info.path))[1]
     return found
 
 
@@ -86,7 +86,7 @@ class Vault:
         """Let the agent read V and its past, but for what the selectors cover."""
         exclude = read_exclusions(self.store, selectors if by == "exclusion" else ())
         actions = ("list", "stat", "read", "search", "grep", "snapshot:list")
-        granting.issue(self.store, parse_address(AGENT), ("V",), actions, exclude=exclude)
+        grants.issue(self.store, parse_address(AGENT), ("V",), actions, exclude=exclude)
         if by == "rule":
             hide(self.store, *selectors)
         if self._is_mounted:

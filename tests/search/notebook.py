@@ -1,8 +1,9 @@
 """A real store for search tests, with short ways to fill it and ask it."""
 
-from sharedosfs.admin import granting, indexing
-from sharedosfs.gateway.ops import finding, grep
-from sharedosfs.gateway.session import Session
+from sharedosfs.admin.access import grants
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import grep, searches
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import READER
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import parse_path
@@ -19,11 +20,11 @@ class Notebook:
         if model:
             require_model()
         else:
-            indexing.set_model(self.store, "none")
+            indexes.set_model(self.store, "none")
         self.owner = Session(self.store, OWNER)
 
     def close(self):
-        indexing.stop(self.store)
+        indexes.stop(self.store)
         self.store.close()
 
     def put(self, files):
@@ -33,17 +34,17 @@ class Notebook:
             (self.folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
 
     def index(self, **options):
-        return indexing.update(self.store, wait=True, **options)
+        return indexes.update(self.store, wait=True, **options)
 
     def agent(self, *paths, name="agent:scout", actions=READER, exclude=(), **options):
         actor = parse_address(name)
         for path in paths:
             excluded = [parse_path(each) for each in exclude]
-            granting.issue(self.store, actor, parse_path(path), tuple(actions), exclude=excluded, **options)
+            grants.issue(self.store, actor, parse_path(path), tuple(actions), exclude=excluded, **options)
         return Session(self.store, actor)
 
     def search(self, query, path="", session=None, **options):
-        return finding.search(session or self.owner, parse_path(path), query, **options)
+        return searches.search(session or self.owner, parse_path(path), query, **options)
 
     def paths(self, query, *args, **options):
         return [result["path"] for result in self.search(query, *args, **options).results]
@@ -52,7 +53,7 @@ class Notebook:
         return grep.grep(session or self.owner, parse_path(path), pattern, **options)
 
     def links(self, path, session=None):
-        return finding.links(session or self.owner, parse_path(path))
+        return searches.links(session or self.owner, parse_path(path))
 
     def skipped(self):
         return {each["path"]: each["reason"] for each in self.index()["skipped"]}

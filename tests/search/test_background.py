@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.admin import indexing
-from sharedosfs.gateway.ops import writing
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import writes
 from sharedosfs.search.indexer import sidecar
 from tests.search.notebook import Notebook
 from tests.world import eventually
@@ -38,23 +38,23 @@ def live(tmp_path, workers):
 
 
 def wait_until_embedded(notes, role, passages):
-    eventually(lambda: indexing.status(notes.store)[role]["passagesEmbedded"] == passages)
+    eventually(lambda: indexes.status(notes.store)[role]["passagesEmbedded"] == passages)
 
 
 def test_the_worker_starts_on_demand_comes_back_and_leaves_with_its_store(live, workers):
-    indexing.start(live.store)
-    writing.create(live.owner, ("Memory", "m.md"), b"a heron")
+    indexes.start(live.store)
+    writes.create(live.owner, ("Memory", "m.md"), b"a heron")
     wait_until_embedded(live, "memory", 1)
     assert workers == []
-    writing.create(live.owner, ("Wiki", "a.md"), b"a fern")
+    writes.create(live.owner, ("Wiki", "a.md"), b"a fern")
     wait_until_embedded(live, "documents", 1)
     workers[0].kill()
-    writing.create(live.owner, ("Wiki", "b.md"), b"an oak")
+    writes.create(live.owner, ("Wiki", "b.md"), b"an oak")
     wait_until_embedded(live, "documents", 2)
     (live.state / "documents").rename(live.folder.with_name("lost"))
     wait_until_embedded(live, "documents", 2)
     assert len(workers) >= 2
-    indexing.stop(live.store)
+    indexes.stop(live.store)
     live.folder.rename(live.folder.with_name("deleted"))
     eventually(lambda: all(worker.returncode is not None for worker in workers))
     assert not live.folder.exists()
@@ -64,7 +64,7 @@ def test_a_single_search_leaves_the_indexes_built_and_no_process_behind(live, wo
     live.put({"Wiki/a.md": "a fern", "Memory/m.md": "a fern"})
     assert len(live.paths("fern")) == 2
     eventually(lambda: workers[0].returncode == 0)
-    assert indexing.status(live.store)["pending"] == 0
+    assert indexes.status(live.store)["pending"] == 0
     live.search("fern")
     assert len(workers) == 1
 
@@ -80,9 +80,9 @@ from sharedosfs.search.indexer import sidecar
 from sharedosfs.store.store import Store
 sidecar._FIRST_LOOK_SECONDS = 0
 with Store.open(sys.argv[1]) as store:
-    indexing.start(store)
+    indexes.start(store)
     time.sleep(0.5)
-    indexing.stop(store)
+    indexes.stop(store)
 print({"numpy", "onnxruntime", "huggingface_hub"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program, hybrid.folder], text=True) == "set()\n"

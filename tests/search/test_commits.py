@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from sharedosfs.gateway.ops import finding
+from sharedosfs.gateway.ops import searches
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.search.git.repository import Repository
 
@@ -27,16 +27,16 @@ def commit(folder, *messages):
 def subjects(notes, query, path="", session=None):
     return [
         result["message"]
-        for result in finding.commits(session or notes.owner, parse_path(path), query).results
+        for result in searches.commits(session or notes.owner, parse_path(path), query).results
     ]
 
 
 def test_by_meaning_and_keyword_before_and_after_indexing(hybrid):
     commit(folder := hybrid.folder / "Workspace/app", "Fix the login timeout", "Draw the chart in colour")
-    before = finding.commits(hybrid.owner, (), "signing in is slow")
+    before = searches.commits(hybrid.owner, (), "signing in is slow")
     assert not (hybrid.state / "git_commits.db").exists()
     assert hybrid.index()["git"] == {"repositories": 1, "commits": 2, "embedded": 2}
-    assert finding.commits(hybrid.owner, (), "signing in is slow") == before
+    assert searches.commits(hybrid.owner, (), "signing in is slow") == before
     assert [(hit["repository"], hit["author"], hit["commit"]) for hit in before.results] == [
         ("Workspace/app", "Ada", git(folder, "rev-parse", "HEAD~").strip())
     ]

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway.ops import moving, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import moves, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.model import Model
 from sharedosfs.search.index import terms
@@ -27,7 +27,7 @@ SECTIONS = "# Log\n" + "".join(
 def test_a_write_is_in_the_very_next_search(hybrid, root):
     hybrid.put({f"{root}/log.md": SECTIONS})
     hybrid.index()
-    writing.append(hybrid.owner, (root, "log.md"), b"## Pets\nMy dog is allergic to chicken.\n")
+    writes.append(hybrid.owner, (root, "log.md"), b"## Pets\nMy dog is allergic to chicken.\n")
     answer = hybrid.search("pet food intolerance")
     assert (answer.mode, answer.pending, answer.results[0]["revision"], answer.results[0]["heading"]) == (
         "hybrid",
@@ -53,9 +53,9 @@ def test_a_passage_is_embedded_once(hybrid, embedded):
     hybrid.close()
     hybrid.store = type(hybrid.store).open(hybrid.folder)
     owner = Session(hybrid.store, OWNER)
-    writing.delete(owner, ("Wiki", "copy.md"))
-    moving.move(owner, ("Wiki", "a.md"), ("Raw", "b.md"))
-    writing.append(owner, ("Raw", "b.md"), b"## More\nAnd a vole.\n")
+    writes.delete(owner, ("Wiki", "copy.md"))
+    moves.move(owner, ("Wiki", "a.md"), ("Raw", "b.md"))
+    writes.append(owner, ("Raw", "b.md"), b"## More\nAnd a vole.\n")
     assert hybrid.index()["documents"]["passagesEmbedded"] == len(embedded) == 4
 
 
@@ -65,23 +65,23 @@ def test_two_machines_on_postgresql_embed_a_passage_once(tmp_path, no_worker, em
         closing(Notebook(tmp_path / "one", model=True, engine=url)) as one,
         closing(Notebook(tmp_path / "two", model=True, engine=url)) as two,
     ):
-        writing.create(one.owner, ("Wiki", "a.md"), SECTIONS.encode())
+        writes.create(one.owner, ("Wiki", "a.md"), SECTIONS.encode())
         assert one.index()["pending"] == two.index()["pending"] == 0
         assert len(embedded) == 3
         assert two.search("a wild dog") == one.search("a wild dog")
         assert [match["line"] for match in two.grep("fox").matches] == [5]
 
-        writing.create(one.owner, ("Wiki", "long.md"), b"long " * 300)
+        writes.create(one.owner, ("Wiki", "long.md"), b"long " * 300)
         assert two.index(rebuild=True)["pending"] == 0
-        writing.replace(one.owner, ("Wiki", "a.md"), b"nothing")
-        indexing.erase_old_content(one.store)
+        writes.replace(one.owner, ("Wiki", "a.md"), b"nothing")
+        indexes.erase_old_content(one.store)
         two.index()
         assert not any(b"The fox" in path.read_bytes() for path in two.index_files("documents"))
 
 
 def test_keywords_answer_while_vectors_are_pending(hybrid):
     hybrid.put({f"Wiki/{number}.md": f"fern number {number}" for number in range(70)})
-    assert indexing.update(hybrid.store)["pending"] == 70
+    assert indexes.update(hybrid.store)["pending"] == 70
     answer = hybrid.search("fern")
     assert (answer.mode, answer.pending, len(answer.results)) == ("keyword", 70, 10)
     hybrid.put({"Memory/dog.md": "My dog is allergic to chicken."})
@@ -117,7 +117,7 @@ def test_many_small_changes_answer_as_one_fresh_index_does(notes):
         )
         if chance.random() < 0.2:
             (notes.folder / path).unlink()
-        indexing.update(notes.store)
+        indexes.update(notes.store)
     assert len(notes.index_files("documents", "keyword")) < 8
     answers = [notes.search(query, limit=50) for query in ("fern oak", '"elm elm elm"', "tag:tree")]
     notes.index(rebuild=True)
@@ -144,7 +144,7 @@ def test_a_damaged_index_never_changes_an_answer_and_is_rebuilt(hybrid, role):
             )
             path.write_bytes(damage(path.read_bytes()))
             assert hybrid.search("a fox") == expected
-            assert (hybrid.index()["pending"], indexing.problems(hybrid.store)) == (0, [])
+            assert (hybrid.index()["pending"], indexes.problems(hybrid.store)) == (0, [])
 
 
 def test_doctor_names_a_damaged_file_and_status_counts_it_as_pending(notes):
@@ -152,17 +152,15 @@ def test_doctor_names_a_damaged_file_and_status_counts_it_as_pending(notes):
     notes.index()
     (path,) = notes.index_files("documents", "keyword")
     path.write_bytes(DAMAGE["cut"](path.read_bytes()))
-    assert indexing.problems(notes.store) == [
-        f"{path} is damaged or missing; `mountctl index` makes it again"
-    ]
-    assert indexing.status(notes.store)["pending"] == 1
+    assert indexes.problems(notes.store) == [f"{path} is damaged or missing; `mountctl index` makes it again"]
+    assert indexes.status(notes.store)["pending"] == 1
 
 
 @pytest.mark.parametrize("root", ["Memory", "Wiki"])
 def test_erasing_leaves_no_text_term_or_vector(hybrid, root):
     hybrid.put({f"{root}/kept.md": SECTIONS + "long " * 300, f"{root}/a.md": "swordfish"})
     hybrid.index()
-    vector = indexing.Service.of(hybrid.store).resources.embedder().passage("swordfish").tobytes()
+    vector = indexes.Service.of(hybrid.store).resources.embedder().passage("swordfish").tobytes()
     traces = [b"swordfish", terms.packed_terms("swordfish"), vector]
 
     def remaining():
@@ -171,12 +169,12 @@ def test_erasing_leaves_no_text_term_or_vector(hybrid, root):
         )
         return [trace in content for trace in traces]
 
-    writing.replace(hybrid.owner, (root, "a.md"), b"nothing")
+    writes.replace(hybrid.owner, (root, "a.md"), b"nothing")
     hybrid.index()
     assert remaining() == [True] * 3
-    indexing.erase_old_content(hybrid.store)
+    indexes.erase_old_content(hybrid.store)
     assert remaining() == [False] * 3
-    assert indexing.status(hybrid.store)["pending"] == 0
+    assert indexes.status(hybrid.store)["pending"] == 0
 
 
 @pytest.fixture
@@ -191,8 +189,8 @@ def test_changing_the_model_makes_every_vector_again(hybrid, model_folder, embed
     hybrid.put({"Wiki/a.md": SECTIONS})
     hybrid.index()
     before = hybrid.search("a wild dog", mode="semantic")
-    indexing.set_model(hybrid.store, str(model_folder), pooling="cls")
-    assert indexing.status(hybrid.store)["documents"]["passagesEmbedded"] == 0
+    indexes.set_model(hybrid.store, str(model_folder), pooling="cls")
+    assert indexes.status(hybrid.store)["documents"]["passagesEmbedded"] == 0
     at_once = hybrid.search("a wild dog", mode="semantic")
     assert hybrid.index()["documents"]["passagesEmbedded"] == 3
     assert hybrid.search("a wild dog", mode="semantic") == at_once != before
@@ -201,13 +199,13 @@ def test_changing_the_model_makes_every_vector_again(hybrid, model_folder, embed
 
 def test_a_cut_model_file_means_keyword_answers_and_doctor_names_it(hybrid, model_folder):
     hybrid.put({"Memory/a.md": "fern"})
-    indexing.set_model(hybrid.store, str(model_folder))
+    indexes.set_model(hybrid.store, str(model_folder))
     (weights := model_folder / "model.onnx").write_bytes(weights.read_bytes()[:1024])
     answer = hybrid.search("fern")
     assert (answer.mode, answer.pending, len(answer.results)) == ("keyword", 0, 1)
     assert "no embedding model" in answer.notice
     assert str(model_folder) not in answer.to_text()
-    assert str(weights) in indexing.problems(hybrid.store)[0]
+    assert str(weights) in indexes.problems(hybrid.store)[0]
     assert str(weights) in hybrid.index()["model"]["problem"]
 
 
@@ -225,8 +223,8 @@ def test_a_search_never_downloads(hybrid, tmp_path, monkeypatch):
 )
 def test_a_model_that_does_not_work_is_refused(notes, tmp_path, options, cause):
     with pytest.raises(InvalidInput, match=cause):
-        indexing.set_model(notes.store, str(tmp_path), **options)
-    assert indexing.status(notes.store)["model"]["name"] == "none"
+        indexes.set_model(notes.store, str(tmp_path), **options)
+    assert indexes.status(notes.store)["model"]["name"] == "none"
 
 
 @pytest.mark.parametrize("root", ["Memory", "Wiki"])
@@ -234,7 +232,7 @@ def test_an_index_of_an_earlier_format_is_made_again_by_itself(notes, root):
     notes.put({f"{root}/a.md": "heron"})
     notes.index()
     resources, role = (
-        indexing.Service.of(notes.store).resources,
+        indexes.Service.of(notes.store).resources,
         "memory" if root == "Memory" else "documents",
     )
     assert not Backlog(resources).exists(role)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.search.embedding.model import PRESETS, Model
 from sharedosfs.text.languages import LANGUAGES, stretches_of
 
@@ -95,10 +95,10 @@ def test_status_suggests_the_multilingual_model_when_many_notes_need_it(hybrid):
 
 def test_the_multilingual_model_is_fetched_from_its_publisher(notes, monkeypatch):
     tried = []
-    monkeypatch.setattr(indexing, "_try_out", tried.append)
-    indexing.set_model(notes.store, "multilingual", max_tokens=128)
+    monkeypatch.setattr(indexes, "_try_out", tried.append)
+    indexes.set_model(notes.store, "multilingual", max_tokens=128)
     assert tried == [Model(**PRESETS["multilingual"], max_tokens=128)]
-    assert indexing.status(notes.store)["model"]["name"].startswith("ibm-granite/")
+    assert indexes.status(notes.store)["model"]["name"].startswith("ibm-granite/")
 
 
 def test_every_language_has_a_stemmer_and_a_code_that_the_detector_gives():

@@ -8,15 +8,15 @@ from contextlib import closing
 import pytest
 
 from sharedosfs.errors import AlreadyExists, Conflict
-from sharedosfs.gateway.commit.writes import Write
-from sharedosfs.gateway.ops import moving
+from sharedosfs.gateway.commit.content_writes import Write
+from sharedosfs.gateway.ops import moves
 from sharedosfs.policy.actions import EDITOR
 from sharedosfs.policy.paths import parse_path
 from tests.search.notebook import Notebook
 
 
 def move(notes, source, target, session=None, links="update", **options):
-    return moving.move(session or notes.owner, parse_path(source), parse_path(target), links=links, **options)
+    return moves.move(session or notes.owner, parse_path(source), parse_path(target), links=links, **options)
 
 
 def content(notes, path):
@@ -205,5 +205,5 @@ def test_on_each_engine_and_through_a_mount(world):
     world.put("Wiki/a.md", "[[Elm]]")
     mount = world.agent("scout", "Wiki", "editor")
     assert (mount / "Wiki/a.md").read_text() == "[[Elm]]"
-    moving.move(world.session("agent:scout"), ("Wiki", "Elm.md"), ("Wiki", "Oak.md"), links="update")
+    moves.move(world.session("agent:scout"), ("Wiki", "Elm.md"), ("Wiki", "Oak.md"), links="update")
     assert [(mount / f"Wiki/{name}.md").read_text() for name in ("a", "Oak")] == ["[[Oak]]", "[me](Oak.md)"]

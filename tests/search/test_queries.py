@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sharedosfs.errors import InvalidInput, NotFound
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 
 
 def test_the_answer_in_both_forms(notes):
@@ -80,7 +80,7 @@ def test_words_in_many_scripts_and_forms(notes, text, query, near_miss):
 
 def test_phrases_exclusions_tags_and_authors(notes):
     notes.put({"Wiki/1.md": "the red\nfox #wild/north", "Wiki/2.md": "a fox, red and tame `#wild` --force"})
-    writing.create(
+    writes.create(
         notes.agent("Wiki", actions=["create"]), ("Wiki", "3.md"), b"---\ntags: Wild, old\n---\nfox"
     )
     expected = {

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from sharedosfs.text import document, office
+from sharedosfs.text import document
+from sharedosfs.text.formats import office
 from tests.search.documents import pdf_saying
 
 NOTE = (

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sharedosfs.admin import granting
+from sharedosfs.admin.access import grants
 from sharedosfs.errors import Denied, Hidden
 
 WORDS = ["fern", "heron", "river", "stone", "winter", "train", "the", "of", "#wild", "[[n1]]", "[[n7]]"]
@@ -133,7 +133,7 @@ def test_revoked_and_used_up_grants_drop_out(notes):
     scout = notes.agent("Wiki", "Memory")
     assert len(notes.paths("fern", "", scout)) == 3
     assert notes.paths("fern", "", scout) == ["Memory/a.md", "Wiki/a.md"]
-    granting.revoke(notes.store, scout.access.grants[-1].id)
+    grants.revoke(notes.store, scout.access.grants[-1].id)
     assert notes.paths("fern", "", scout) == ["Wiki/a.md"]
 
 

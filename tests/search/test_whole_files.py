@@ -8,7 +8,7 @@ from email.message import EmailMessage
 
 import pytest
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.errors import InvalidInput
 from sharedosfs.search.embedding.model import Model
 from sharedosfs.text.document import read_document
@@ -209,7 +209,7 @@ def test_other_tools_copies_and_packages_are_not_searched(notes):
 def test_doctor_names_an_obsidian_exclusion_that_cannot_run(notes):
     notes.put({"Wiki/.obsidian/app.json": json.dumps({"userIgnoreFilters": ["Old/", "/^(?!keep)/"]})})
     notes.index()
-    (problem,) = indexing.problems(notes.store)
+    (problem,) = indexes.problems(notes.store)
     assert "'/^(?!keep)/' in Wiki" in problem and "RE2" in problem
 
 
@@ -223,8 +223,8 @@ def test_the_older_variable_for_hugging_faces_cache(hybrid, monkeypatch, tmp_pat
 
 def test_more_tokens_than_the_model_can_read_are_refused(hybrid):
     with pytest.raises(InvalidInput, match="cannot read 1,024 tokens"):
-        indexing.set_model(hybrid.store, max_tokens=1024)
-    assert indexing.set_model(hybrid.store, max_tokens=512)["max_tokens"] == 512
+        indexes.set_model(hybrid.store, max_tokens=1024)
+    assert indexes.set_model(hybrid.store, max_tokens=512)["max_tokens"] == 512
 
 
 @pytest.mark.parametrize(

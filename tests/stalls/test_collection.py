@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from sharedosfs.admin import fsck, maintenance
+from sharedosfs.admin.upkeep import fsck, maintenance
 from sharedosfs.gateway.history import revisions
-from sharedosfs.gateway.ops import writing
-from sharedosfs.store import blobs
-from sharedosfs.store.collection import Collection
+from sharedosfs.gateway.ops import writes
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.collection import Collection
 
 LARGE = random.Random(1).randbytes(2 * blobs.PIECE + 5)
 
@@ -57,8 +57,8 @@ def test_fsck_holds_no_lock_and_finds_no_fault_in_what_changes_meanwhile(local_w
 
     def change_after_the_snapshot(*arguments):
         assert world.store.engine._lock._depth == 0
-        writing.append(world.owner, ("Wiki", "a"), b"more")
-        writing.delete(world.owner, ("Wiki", "b"))
+        writes.append(world.owner, ("Wiki", "a"), b"more")
+        writes.delete(world.owner, ("Wiki", "b"))
         world.plain("Wiki/c").write_text("d")
         return check_content(*arguments)
 

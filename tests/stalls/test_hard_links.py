@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from tests.world import sh
 
 
@@ -45,5 +45,5 @@ def test_an_append_to_one_of_two_linked_notes_leaves_the_other(local_world):
     world = local_world
     world.put("Wiki/a.md", "one\n")
     os.link(world.plain("Wiki/a.md"), world.plain("Wiki/b.md"))
-    writing.append(world.owner, ("Wiki", "b.md"), b"two\n")
+    writes.append(world.owner, ("Wiki", "b.md"), b"two\n")
     assert (world.read("Wiki/a.md"), world.read("Wiki/b.md")) == ("one\n", "one\ntwo\n")

@@ -10,17 +10,18 @@ from functools import partial
 
 import pytest
 
-from sharedosfs.admin import copying, fsck, maintenance, review
-from sharedosfs.admin.snapshots import delete_snapshot
+from sharedosfs.admin import review
+from sharedosfs.admin.upkeep import fsck, maintenance, store_copy
+from sharedosfs.admin.upkeep.snapshots import delete_snapshot
 from sharedosfs.errors import Busy, Conflict, Denied
-from sharedosfs.gateway.commit import rehearsing
-from sharedosfs.gateway.history import feed, snapshots, undoing
-from sharedosfs.gateway.ops import moving, reading, writing
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.commit import large_commits
+from sharedosfs.gateway.history import feed, snapshots, undo
+from sharedosfs.gateway.ops import moves, reads, writes
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store import rehearsal
-from sharedosfs.store.local import changing
 from sharedosfs.store.local import plain as plain_files
+from sharedosfs.store.local import plain_changes
 from sharedosfs.store.rehearsal import Rehearsal
 from sharedosfs.store.store import Store
 from tests.proof import tripwire
@@ -31,11 +32,11 @@ NOTES = ("Wiki", "notes")
 OLD = {"notes/a": "old a", "notes/b": "old b", "notes/gone/c": "old c", "notes/kind": "a file"}
 NEW = {"notes/a": "new a", "notes/b": "new b", "notes/added/d": "d", "notes/kind/e": "e"}
 OPERATIONS = {
-    "undo": (lambda session: undoing.undo(session, "agent:vandal", 0), OLD),
+    "undo": (lambda session: undo.undo(session, "agent:vandal", 0), OLD),
     "restore": (lambda session: snapshots.restore(session, NOTES, "then"), OLD),
-    "delete": (lambda session: writing.delete(session, NOTES, recursive=True), {}),
+    "delete": (lambda session: writes.delete(session, NOTES, recursive=True), {}),
     "move": (
-        lambda session: moving.move(session, NOTES, ("Wiki", "moved")),
+        lambda session: moves.move(session, NOTES, ("Wiki", "moved")),
         {name.replace("notes", "moved"): text for name, text in NEW.items()},
     ),
 }
@@ -43,7 +44,7 @@ OPERATIONS = {
 
 @pytest.fixture(autouse=True)
 def every_change_is_large(monkeypatch):
-    monkeypatch.setattr(rehearsing, "LARGE", 2)
+    monkeypatch.setattr(large_commits, "LARGE", 2)
 
 
 def vandalise(world):
@@ -53,9 +54,9 @@ def vandalise(world):
     world.grant("agent:vandal", "Wiki", "editor")
     with world.session("agent:vandal") as vandal:
         for name in ("gone", "kind"):
-            writing.delete(vandal, (*NOTES, name), recursive=True)
+            writes.delete(vandal, (*NOTES, name), recursive=True)
         for name, text in NEW.items():
-            (writing.replace if name in OLD else writing.create)(
+            (writes.replace if name in OLD else writes.create)(
                 vandal, ("Wiki", *name.split("/")), text.encode()
             )
 
@@ -63,7 +64,7 @@ def vandalise(world):
 def served(world):
     with world.store.read() as catalog:
         paths = [entry.path for entry in catalog.walk(("Wiki",)) if entry.kind == "file"]
-    return {"/".join(path[1:]): reading.read(world.owner, path)[1].decode() for path in paths}
+    return {"/".join(path[1:]): reads.read(world.owner, path)[1].decode() for path in paths}
 
 
 def plain(root):
@@ -89,14 +90,14 @@ def once_after_the_rehearsal(monkeypatch, work):
 
 
 def once_after_the_commit(monkeypatch, work):
-    finish = changing.ChangingTree.finish
+    finish = plain_changes.ChangingTree.finish
 
     def work_and_finish(*arguments):
-        monkeypatch.setattr(changing.ChangingTree, "finish", finish)
+        monkeypatch.setattr(plain_changes.ChangingTree, "finish", finish)
         work()
         return finish(*arguments)
 
-    monkeypatch.setattr(changing.ChangingTree, "finish", work_and_finish)
+    monkeypatch.setattr(plain_changes.ChangingTree, "finish", work_and_finish)
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
@@ -113,11 +114,11 @@ def test_saves_elsewhere_and_a_revoke_come_in_between(world, monkeypatch, operat
     rehearsals = once_after_the_rehearsal(monkeypatch, elsewhere)
     work, expected = OPERATIONS[operation]
     with world.session("human:owner", guard="strict") as session:
-        reading.read(session, (*NOTES, "a"))
+        reads.read(session, (*NOTES, "a"))
         work(session)
         assert (served(world), len(rehearsals), outside_edits(world.owner)) == (expected, 1, [])
         if operation == "move":
-            writing.replace(session, ("Wiki", "moved", "a"), b"the guard has followed it")
+            writes.replace(session, ("Wiki", "moved", "a"), b"the guard has followed it")
 
 
 @pytest.mark.parametrize("operation", ["undo", "restore"])
@@ -132,7 +133,7 @@ def test_a_save_to_one_of_the_files_stops_all_of_it(world, monkeypatch, operatio
 def test_a_file_made_in_a_folder_that_is_being_deleted_goes_with_it(world, monkeypatch):
     vandalise(world)
     once_after_the_rehearsal(monkeypatch, lambda: world.put("Wiki/notes/added/late", "late"))
-    writing.delete(world.owner, NOTES, recursive=True)
+    writes.delete(world.owner, NOTES, recursive=True)
     assert served(world) == {}
 
 
@@ -141,7 +142,7 @@ def test_a_file_opened_meanwhile_keeps_its_reservation(world, monkeypatch):
     mounted, opened = world.mount(), []
     once_after_the_rehearsal(monkeypatch, lambda: opened.append((mounted / "Wiki/notes/a").open("r+")))
     with pytest.raises(Conflict, match="being saved"):
-        writing.delete(world.owner, NOTES, recursive=True)
+        writes.delete(world.owner, NOTES, recursive=True)
     opened[0].close()
     assert served(world) == NEW
 
@@ -151,7 +152,7 @@ def test_a_revoke_that_comes_first_wins(world, monkeypatch):
     grant = world.grant("agent:cleaner", "Wiki", "editor")
     once_after_the_rehearsal(monkeypatch, lambda: world.revoke(grant))
     with pytest.raises(Denied):
-        writing.delete(world.session("agent:cleaner"), NOTES, recursive=True)
+        writes.delete(world.session("agent:cleaner"), NOTES, recursive=True)
     assert served(world) == NEW
 
 
@@ -161,7 +162,7 @@ def test_content_that_gc_drops_meanwhile_is_not_restored(world, monkeypatch):
     review.accept(world.store, (), everything=True)
     once_after_the_rehearsal(monkeypatch, lambda: maintenance.gc(world.store, keep_days=0))
     with pytest.raises(Busy, match="`gc` removed content"):
-        undoing.undo(world.owner, "agent:vandal", 0)
+        undo.undo(world.owner, "agent:vandal", 0)
     assert served(world) == NEW
 
 
@@ -175,7 +176,7 @@ def test_until_the_plain_files_follow_everyone_sees_the_commit(local_world, monk
         assert plain(world.plain("Wiki")) == NEW
         assert plain(mounted / "Wiki") == served(world) == expected
         assert fsck.check(world.store) == []
-        copying.copy(world.store, world.folder / "backup")
+        store_copy.copy(world.store, world.folder / "backup")
         (mounted / "Raw/elsewhere").write_text("saved")
         assert world.read("Raw/elsewhere") == "saved"
         assert plain(world.plain("Wiki")) == NEW
@@ -196,7 +197,7 @@ def test_saves_among_the_lagging_files_land_after_the_commit(local_world, monkey
     def save():
         for name in rng.choices(["notes/a", "notes/gone/c", "notes/added/d", "notes/gone/x"], k=4):
             if name in expected and rng.random() < 0.5:
-                writing.delete(world.owner, ("Wiki", *name.split("/")))
+                writes.delete(world.owner, ("Wiki", *name.split("/")))
                 del expected[name]
             else:
                 expected[name] = f"saved {rng.random()}"
@@ -222,14 +223,14 @@ def test_an_outside_edit_of_a_lagging_file_is_never_lost(local_world, monkeypatc
 
     once_after_the_commit(monkeypatch, edit_outside)
     with pytest.raises(Conflict, match="changed outside"):
-        undoing.undo(world.owner, "agent:vandal", 0)
+        undo.undo(world.owner, "agent:vandal", 0)
     moved = {name.replace("notes", "mine"): text for name, text in NEW.items()}
     expected = OLD | {"notes/a": "typed just now"} if edit == "write" else moved
     assert plain(world.plain("Wiki")) == served(world) == expected
 
 
 def run_until_step(folder, operation, step):
-    rehearsing.LARGE = 2
+    large_commits.LARGE = 2
     with Store.open(folder) as store, Session(store, OWNER) as session:
         tripwire.arm(step)
         OPERATIONS[operation][0](session)
@@ -266,7 +267,7 @@ def test_plain_files_that_follow_late_are_not_taken_for_outside_edits(local_worl
     monkeypatch.setattr(plain_files, "_STEP_NS", 0)
     monkeypatch.setattr(rehearsal, "_LONGEST_DELAY_A_FILE_NS", 10**10)
     once_after_the_commit(monkeypatch, lambda: time.sleep(0.05))
-    undoing.undo(world.owner, "agent:vandal", 0)
+    undo.undo(world.owner, "agent:vandal", 0)
     with world.store.read() as catalog:
         assert world.store.engine.tree.is_current((*NOTES, "a"), catalog.entry((*NOTES, "a")))
 
@@ -281,7 +282,7 @@ def outcome_of(operation, folder, monkeypatch, *, rehearsed):
         save = partial(world.put, "Raw/elsewhere", "saved")
         rehearsals = once_after_the_rehearsal(patch, save)
         if not rehearsed:
-            patch.setattr(rehearsing, "LARGE", 1000)
+            patch.setattr(large_commits, "LARGE", 1000)
             save()
         OPERATIONS[operation][0](world.owner)
         assert len(rehearsals) == (1 if rehearsed else 0)

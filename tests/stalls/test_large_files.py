@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from sharedosfs.errors import TooLarge
-from sharedosfs.gateway.ops import writing
-from sharedosfs.store import blobs
+from sharedosfs.gateway.ops import writes
+from sharedosfs.store.content import blobs
 from sharedosfs.store.settings import MAX_FILE_SIZE
 from tests.world import eventually, fails, sh
 
@@ -57,7 +57,7 @@ def test_appending_to_a_sparse_file_copies_only_its_data_and_outside_the_lock(lo
 
     with monkeypatch.context() as patch, world.session("agent:scout") as session:
         patch.setattr(os, "pread", noting)
-        writing.append(session, ("Workspace", "x"), LARGE[: 2 << 20])
+        writes.append(session, ("Workspace", "x"), LARGE[: 2 << 20])
     assert sum(reads) < 16 << 20
     assert world.plain("Workspace/x").stat().st_blocks * 512 < 4 << 20
     assert (
@@ -75,7 +75,7 @@ def test_a_huge_file_from_outside_can_be_examined_and_cut_but_not_grown(local_wo
     with fails("ENODATA"):
         mounted.xattr("Raw/disk.img", "sha256")
     with pytest.raises(TooLarge):
-        writing.append(world.owner, ("Raw", "disk.img"), b"more")
+        writes.append(world.owner, ("Raw", "disk.img"), b"more")
     mounted.sh("truncate -s 3 Raw/disk.img")
     assert world.read("Raw/disk.img") == "\0\0\0"
 

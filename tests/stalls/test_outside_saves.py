@@ -1,6 +1,6 @@
 import os
 
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from tests.world import World
 
 
@@ -19,5 +19,5 @@ def test_under_an_exclusion_a_save_by_rename_costs_one_file(tmp_path, monkeypatc
                 patched.setattr(
                     os, name, lambda *a, real=real, **k: looks.append(real.__name__) or real(*a, **k)
                 )
-            assert reading.read(scout, ("V", "7.md"))[1] == b"saved by an editor\n"
+            assert reads.read(scout, ("V", "7.md"))[1] == b"saved by an editor\n"
         assert 0 < len(looks) < 100 and "scandir" not in looks

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 import sharedosfs
-from sharedosfs.admin import auditing, copying
-from sharedosfs.gateway.ops import reading
+from sharedosfs.admin.audit import audit_log
+from sharedosfs.admin.upkeep import store_copy
+from sharedosfs.gateway.ops import reads
 from sharedosfs.store.audit_spool import AuditSpool
 from sharedosfs.store.store import Store
 from tests.world import World, eventually, sh
@@ -41,8 +42,8 @@ def lock_held(world, by="commit"):
 
 
 def reads_in_the_log(store):
-    auditing.verify(store)
-    records = (logged.link.record for logged in auditing.Log(store).more())
+    audit_log.verify(store)
+    records = (logged.link.record for logged in audit_log.Log(store).more())
     return Counter(record.actor for record in records if record.action == "read")
 
 
@@ -69,7 +70,7 @@ def test_an_actor_of_the_api_reads_and_closes(noted):
     with lock_held(noted), sharedosfs.Store(noted.store.folder) as store:
         scout = store.as_actor("agent:scout")
         assert {scout.read("Wiki/a.md") for _ in range(MANY)} == {b"oak"}
-    copying.copy(noted.store, noted.folder / "backup")
+    store_copy.copy(noted.store, noted.folder / "backup")
     with World(noted.folder, Store.open(noted.folder / "backup")) as backup:
         assert reads_in_the_log(backup.store) == reads_in_the_log(noted.store) == {"agent:scout": MANY}
 
@@ -85,7 +86,7 @@ def test_a_command_starts_reads_and_ends(noted, engine):
 
 def test_records_are_not_repeated_when_their_file_outlives_their_commit(noted, monkeypatch):
     with lock_held(noted), noted.session("agent:scout") as session:
-        reading.read(session, NOTE)
+        reads.read(session, NOTE)
     with monkeypatch.context() as patch:
         patch.setattr(AuditSpool, "remove", lambda *_: None)
         for name in "bc":

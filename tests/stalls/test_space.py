@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from sharedosfs.admin import maintenance
+from sharedosfs.admin.upkeep import maintenance
 from sharedosfs.errors import NoSpace
-from sharedosfs.gateway.commit import rehearsing
-from sharedosfs.gateway.history import undoing
-from sharedosfs.gateway.ops import writing
-from sharedosfs.store.space import free_bytes
+from sharedosfs.gateway.commit import large_commits
+from sharedosfs.gateway.history import undo
+from sharedosfs.gateway.ops import writes
+from sharedosfs.store.content.space import free_bytes
 from tests.world import World, sh
 
 
@@ -59,10 +59,10 @@ def test_an_agents_writes_stop_before_the_owners_room_is_gone(tmp_path, small_di
         else:
             with pytest.raises(NoSpace), world.session("agent:scout") as session:
                 for number in range(1000):
-                    writing.replace(session, ("Wiki", "log"), noise(30_000, number))
+                    writes.replace(session, ("Wiki", "log"), noise(30_000, number))
         assert free_bytes(disk) > 300_000
         assert {revision.author for revision in world.log("Wiki/log")} == {"human:owner", "agent:scout"}
-        writing.delete(world.owner, ("Wiki", "log"))
+        writes.delete(world.owner, ("Wiki", "log"))
         maintenance.gc(world.store, keep_days=0)
         assert free_bytes(disk) > 4 << 20
 
@@ -73,14 +73,14 @@ def test_a_refused_commit_gives_back_the_room_that_it_took(tmp_path, small_disk)
         world.put("Wiki/log", "")
         # The next append stores all of these again, as one piece.
         for number in range(255):
-            writing.append(world.owner, ("Wiki", "log"), noise(4000, number))
+            writes.append(world.owner, ("Wiki", "log"), noise(4000, number))
         fill(disk, 1_300_000)
         with pytest.raises(NoSpace):
-            writing.append(world.owner, ("Wiki", "log"), b"last")
+            writes.append(world.owner, ("Wiki", "log"), b"last")
         assert free_bytes(disk) > 1_000_000
         world.put("Wiki/a.md", "there is still room for this")
         (disk / "filler").unlink()
-        writing.append(world.owner, ("Wiki", "log"), b"last")
+        writes.append(world.owner, ("Wiki", "log"), b"last")
         assert world.plain("Wiki/log").read_bytes() == b"".join(noise(4000, n) for n in range(255)) + b"last"
 
 
@@ -149,7 +149,7 @@ def test_a_file_that_just_fits_on_a_roots_own_disk_is_saved(tmp_path, small_disk
 
 @pytest.mark.parametrize("large", [2, 200])
 def test_calls_that_would_fill_a_roots_own_disk_change_nothing(tmp_path, small_disk, monkeypatch, large):
-    monkeypatch.setattr(rehearsing, "LARGE", large)
+    monkeypatch.setattr(large_commits, "LARGE", large)
     disk, note = small_disk("4m"), ("V", "a")
     (disk / "vault").mkdir()
     with World.on("local", tmp_path, {"V": disk / "vault"}) as world:
@@ -157,12 +157,12 @@ def test_calls_that_would_fill_a_roots_own_disk_change_nothing(tmp_path, small_d
         with world.session("agent:scout") as scout:
             for name in "abc":
                 world.put(f"V/{name}", noise(100_000))
-                writing.replace(scout, ("V", name), b"short")
+                writes.replace(scout, ("V", name), b"short")
         fill(disk, 150_000)
         for call in (
-            lambda: writing.replace(world.owner, note, noise(200_000)),
-            lambda: writing.append(world.owner, note, noise(200_000)),
-            lambda: undoing.undo(world.owner, "agent:scout", 0),
+            lambda: writes.replace(world.owner, note, noise(200_000)),
+            lambda: writes.append(world.owner, note, noise(200_000)),
+            lambda: undo.undo(world.owner, "agent:scout", 0),
         ):
             with pytest.raises(NoSpace, match="the disk that holds V"):
                 call()

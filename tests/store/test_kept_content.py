@@ -4,14 +4,14 @@ import os
 
 import pytest
 
-from sharedosfs.gateway.history import undoing
-from sharedosfs.gateway.ops import digests, editing, moving, writing
+from sharedosfs.gateway.history import undo
+from sharedosfs.gateway.ops import digests, edits, moves, writes
 
 NOTE = ("Wiki", "notes", "e.md")
 CHANGES = {
-    "replace": lambda world, scout: writing.replace(scout, NOTE, b"changed\n"),
-    "edit": lambda world, scout: editing.edit(scout, NOTE, "original", "changed"),
-    "append": lambda world, scout: writing.append(scout, NOTE, b"more\n"),
+    "replace": lambda world, scout: writes.replace(scout, NOTE, b"changed\n"),
+    "edit": lambda world, scout: edits.edit(scout, NOTE, "original", "changed"),
+    "append": lambda world, scout: writes.append(scout, NOTE, b"more\n"),
     "digest": lambda world, scout: digests.add_to_digest(
         scout, [("Wiki", "log.md")], NOTE, lambda *_: "more"
     ),
@@ -26,10 +26,10 @@ CHANGES = {
 def test_after_its_folder_left_node_modules(world, how):
     world.put("Wiki/log.md", "log\n")
     world.put("Wiki/node_modules/e.md", "original\n")
-    moving.move(world.owner, ("Wiki", "node_modules"), ("Wiki", "notes"))
+    moves.move(world.owner, ("Wiki", "node_modules"), ("Wiki", "notes"))
     world.grant("agent:scout", "Wiki", "editor")
     with world.session("agent:scout") as scout:
         CHANGES[how](world, scout)
     assert world.read("Wiki/notes/e.md") != "original\n"
-    assert undoing.undo(world.owner, "agent:scout", 0).skipped == {}
+    assert undo.undo(world.owner, "agent:scout", 0).skipped == {}
     assert world.read("Wiki/notes/e.md") == "original\n"

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from sharedosfs.admin import copying
+from sharedosfs.admin.upkeep import store_copy
 from sharedosfs.errors import Denied
 from sharedosfs.gateway.history import revisions, snapshots
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.store import audit, blobs
+from sharedosfs.store import audit
+from sharedosfs.store.content import blobs
 from sharedosfs.store.grants import load_grants
 from sharedosfs.store.store import Store
 from tests.postgres_server import new_database
@@ -55,7 +56,7 @@ def test_format_1(tmp_path, engine):
     folder = tmp_path / "store"
     if engine == "postgres":
         with Store.open(folder) as source:
-            copying.copy(source, folder := tmp_path / "copy", new_database())
+            store_copy.copy(source, folder := tmp_path / "copy", new_database())
     with World(tmp_path, Store.open(folder)) as world:
         world.store.notice_outside_edits()
         expected = json.loads(gzip.decompress((FIXTURES / "format-1.json.gz").read_bytes()))
@@ -67,8 +68,8 @@ def test_format_1(tmp_path, engine):
             world.mount("agent:aide").sh("grep -r . Wiki/oak.md; ls Wiki").stdout
             == "the oak\noak.md\nto-oak\n"
         )
-        assert reading.read(world.session("agent:twice"), parse_path("Wiki/oak.md"))[1] == b"the oak\n"
+        assert reads.read(world.session("agent:twice"), parse_path("Wiki/oak.md"))[1] == b"the oak\n"
         for actor in ("agent:twice", "agent:gone"):
             with pytest.raises(Denied):
-                reading.read(world.session(actor), parse_path("Wiki/oak.md"))
+                reads.read(world.session(actor), parse_path("Wiki/oak.md"))
         assert world.put("Wiki/oak.md", "later").revision == 3

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sharedosfs.admin import copying, fsck
+from sharedosfs.admin.upkeep import fsck, store_copy
 from sharedosfs.errors import Busy
 from sharedosfs.store import upgrade
 from sharedosfs.store.engine import NEW_TABLES, Peer
@@ -80,7 +80,7 @@ def old_store(tmp_path, engine):
     folder = unpacked(tmp_path)
     if engine == "postgres":
         with Store.open(folder, upgrade=False) as source:
-            copying.copy(source, folder := tmp_path / "copy", new_database())
+            store_copy.copy(source, folder := tmp_path / "copy", new_database())
         as_format_1(folder)
     return folder
 

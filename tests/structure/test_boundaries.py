@@ -47,7 +47,7 @@ def test_no_module_imports_itself_by_any_route():
 
 
 def test_only_a_session_makes_permits_and_calls():
-    assert calls_of(["Permit", "Call"], ".", but=("gateway/session.py",)) == []
+    assert calls_of(["Permit", "Call"], ".", but=("gateway/session/session.py",)) == []
     assert calls_of(["Permit"], "gateway") != []
 
 
@@ -62,7 +62,16 @@ def test_operations_reach_content_only_through_a_permit():
 def test_files_change_only_in_a_change_set():
     changing = ["write", "append", "make_folder", "make_link", "remove", "move", "set_attributes"]
     names = [f"transaction.{name}" for name in changing]
-    assert calls_of(names, "gateway", "admin", *ADAPTERS, but=("gateway/commit/", "admin/roots.py")) == []
+    assert (
+        calls_of(
+            names,
+            "gateway",
+            "admin",
+            *ADAPTERS,
+            but=("gateway/commit/", "gateway/revert/", "admin/upkeep/roots.py"),
+        )
+        == []
+    )
     assert calls_of(names, "gateway/commit") != []
 
 

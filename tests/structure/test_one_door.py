@@ -12,14 +12,14 @@ from contextlib import AbstractContextManager, suppress
 import pytest
 
 from sharedosfs.errors import Denied, NotFound, ReadOnly, SharedOSError
-from sharedosfs.gateway import content, waiting
-from sharedosfs.gateway.audit_buffer import THIS_PROCESS
+from sharedosfs.gateway import barriers, content
 from sharedosfs.gateway.commit import recovery
-from sharedosfs.gateway.handles.opening import Use
+from sharedosfs.gateway.handles.opens import Use
 from sharedosfs.gateway.handles.saves import Save
 from sharedosfs.gateway.history import feed, recoverable, snapshots
-from sharedosfs.gateway.ops import reading, writing
-from sharedosfs.gateway.permits import Need
+from sharedosfs.gateway.ops import reads, writes
+from sharedosfs.gateway.session.audit_buffer import THIS_PROCESS
+from sharedosfs.gateway.session.permits import Need
 from sharedosfs.gateway.view import View
 from sharedosfs.store.records import Claim
 from tests.world import World
@@ -30,7 +30,7 @@ FOLDER, FILE, NEW = ("Wiki", "d"), ("Wiki", "d", "a.md"), ("Wiki", "d", "new.md"
 
 def operations():
     """The public functions, class methods and constructors that take a session first."""
-    for name in ("ops", "history", "handles"):
+    for name in ("ops", "history", "handles", "held"):
         package = importlib.import_module(f"sharedosfs.gateway.{name}")
         for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             module = importlib.import_module(found.name)
@@ -48,15 +48,15 @@ OPERATIONS = dict(operations())
 
 #: Where the usual value of a parameter would make the call fail for another reason than the grants.
 UNUSUAL = {
-    "writing.create": {"path": NEW},
-    "writing.create_folder": {"path": NEW},
-    "writing.make_folder": {"path": NEW},
-    "writing.make_link": {"path": NEW, "target": "a.md"},
-    "opening.for_creating": {"path": NEW},
-    "reading.open_listing": {"path": FOLDER},
-    "reading.list_folder": {"path": FOLDER},
+    "writes.create": {"path": NEW},
+    "writes.create_folder": {"path": NEW},
+    "writes.make_folder": {"path": NEW},
+    "writes.make_link": {"path": NEW, "target": "a.md"},
+    "opens.for_creating": {"path": NEW},
+    "reads.open_listing": {"path": FOLDER},
+    "reads.list_folder": {"path": FOLDER},
     "attributes.check_xattr": {"name": b"user.sharedos.id"},
-    "editing.rewrite": {"change": bytes.upper},
+    "edits.rewrite": {"change": bytes.upper},
     "revisions.diff": {"old": 1, "new": 2},
 }
 
@@ -67,10 +67,10 @@ ANSWERS_ANYONE = {
     "revisions.diff_of": lambda scene, result: result == "",
     "snapshots.may_browse": lambda scene, result: result is False,
     "recoverable.list_recoverable": lambda scene, result: result == [],
-    "opening.start_history": lambda scene, result: result == scene.entry,
-    "opening.to_read_back": lambda scene, result: not scene.session.holds(result),
-    "opening.to_read_renamed": lambda scene, result: not scene.session.holds(result),
-    "opening.to_write_renamed": lambda scene, result: not scene.session.holds(result),
+    "opens.start_history": lambda scene, result: result == scene.entry,
+    "opens.to_read_back": lambda scene, result: not scene.session.holds(result),
+    "opens.to_read_renamed": lambda scene, result: not scene.session.holds(result),
+    "opens.to_write_renamed": lambda scene, result: not scene.session.holds(result),
     # What these hold is never shown: it starts a draft that is never published, or drops caches.
     "saves.UnlinkedBase": lambda scene, result: [name for name in dir(result) if name[0] != "_"] == ["close"],
     "saves.Save.of_unlinked": lambda scene, result: result.orphaned,
@@ -96,11 +96,11 @@ class Scene:
         self.world = world
         grant = world.grant("agent:scout", "/", "*")
         earlier = world.session("agent:scout")
-        writing.create(earlier, FILE, f"the {SECRET} is old\n".encode())
+        writes.create(earlier, FILE, f"the {SECRET} is old\n".encode())
         self.snapshot = snapshots.create(earlier, FILE, "then")
         world.put("Wiki/d/a.md", f"the {SECRET} is new\n")
-        writing.append(earlier, FILE, b"more\n")
-        self.entry = waiting.require(earlier, FILE)
+        writes.append(earlier, FILE, b"more\n")
+        self.entry = barriers.require(earlier, FILE)
         self.event = feed.changes(earlier, FILE)[-1]
         self.permits = {
             need.action: earlier.authorize(need)[0]
@@ -186,7 +186,7 @@ class Scene:
 @pytest.fixture
 def scene(tmp_path, monkeypatch):
     monkeypatch.setattr("sharedosfs.search.indexer.launcher.Launcher.launch", lambda self, linger: None)
-    monkeypatch.setattr("sharedosfs.gateway.ops.finding.MODES", ("keyword",))
+    monkeypatch.setattr("sharedosfs.gateway.ops.searches.MODES", ("keyword",))
     worlds = []
 
     def make(**how):
@@ -199,7 +199,7 @@ def scene(tmp_path, monkeypatch):
 
 
 def test_the_operations_are_found():
-    assert {"writing.replace", "undoing.undo", "finding.search", "saves.Save.over", "feed.Feed"} <= set(
+    assert {"writes.replace", "undo.undo", "searches.search", "saves.Save.over", "feed.Feed"} <= set(
         OPERATIONS
     )
     assert {*UNUSUAL, *ANSWERS_ANYONE, *USES} <= set(OPERATIONS)
@@ -237,7 +237,7 @@ def test_what_would_change_anything_is_refused_read_only(scene, name):
 
 def test_content_opens_only_with_a_permit_to_read_that_very_file(scene):
     here = scene()
-    other = writing.create(here.session, NEW, b"other") and waiting.require(here.session, NEW)
+    other = writes.create(here.session, NEW, b"other") and barriers.require(here.session, NEW)
     assert content.read_content(here.session, here.permits["read"], here.entry).startswith(b"the ")
     for permit, entry in ((here.permits["read"], other), (here.permits["replace"], here.entry)):
         with pytest.raises(Denied):
@@ -249,7 +249,7 @@ def test_a_view_shows_nothing_without_a_grant(scene):
     view = View(stranger.session)
     assert view.find(FILE) is view.last_recorded(FILE) is view.describe(FILE) is None
     assert view.entries_in(FOLDER)("a.md") is None and view.roots() == []
-    assert reading.list_folder(stranger.session, ()) == []
+    assert reads.list_folder(stranger.session, ()) == []
     for refused in (lambda: view.require(FILE), lambda: view.open(stranger.permits["read"], stranger.entry)):
         with pytest.raises(Denied):
             refused()

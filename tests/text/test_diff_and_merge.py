@@ -7,12 +7,12 @@ import subprocess
 
 import pytest
 
-from sharedosfs.text.authorship import Authorship, Credit
-from sharedosfs.text.diff import diff
-from sharedosfs.text.hunks import Comparison
+from sharedosfs.text.changes.authorship import Authorship, Credit
+from sharedosfs.text.changes.diff import diff
+from sharedosfs.text.changes.hunks import Comparison
+from sharedosfs.text.changes.merge import merge
 from sharedosfs.text.invisible import has_invisible, reveal
 from sharedosfs.text.lines import MAX_DIFF_BYTES
-from sharedosfs.text.merge import merge
 
 FORMS = {
     "lf": lambda text: text.encode(),

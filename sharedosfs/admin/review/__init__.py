@@ -1,7 +1,7 @@
 """The owner's review of what others have changed. Only the administrator reaches it."""
 
-from sharedosfs.admin.review.deciding import accept, reject
-from sharedosfs.admin.review.listing import (
+from sharedosfs.admin.review.decisions import accept, reject
+from sharedosfs.admin.review.lists import (
     backlog,
     blame,
     changes,
@@ -11,7 +11,7 @@ from sharedosfs.admin.review.listing import (
     show,
     version,
 )
-from sharedosfs.admin.review.reopening import reopen
+from sharedosfs.admin.review.reopen import reopen
 from sharedosfs.admin.review.results import (
     Backlog,
     ChangeInfo,
@@ -23,7 +23,7 @@ from sharedosfs.admin.review.results import (
 )
 from sharedosfs.admin.review.terms import ReviewConflict
 from sharedosfs.admin.review.worklist import Worklist
-from sharedosfs.gateway.history.blaming import BlameLine
+from sharedosfs.gateway.history.blame import BlameLine
 
 __all__ = [
     "Backlog",

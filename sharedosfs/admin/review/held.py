@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sharedosfs.admin.granting import state_of
+from sharedosfs.admin.access.grants import state_of
 from sharedosfs.gateway.authorship.net_changes import Track
 from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
 from sharedosfs.gateway.commit.mutations import Attributes
@@ -13,7 +13,7 @@ from sharedosfs.policy.actions import READER
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.grants import load_grants
-from sharedosfs.store.held import HeldFile, held_files
+from sharedosfs.store.held.held_files import HeldFile, held_files
 from sharedosfs.store.records import FILE, FOLDER, Entry, pack
 from sharedosfs.store.reviews import Effect, Version
 from sharedosfs.store.store import Store

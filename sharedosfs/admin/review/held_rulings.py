@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sharedosfs.admin.review.describing import held_clashes, kind_of
+from sharedosfs.admin.review.decision_commit import Recording, Ruling
+from sharedosfs.admin.review.descriptions import held_clashes, kind_of
 from sharedosfs.admin.review.held import HeldChange, HeldChanges, changed_attributes, folders_above
-from sharedosfs.admin.review.recording import Recording, Ruling
 from sharedosfs.admin.review.results import SkippedInfo
 from sharedosfs.admin.review.terms import ReviewConflict, Terms, split_by_hunks
 from sharedosfs.errors import InvalidInput, NotFound
-from sharedosfs.gateway.authorship.planned import PlannedCatalog
-from sharedosfs.gateway.authorship.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.authorship.versions import NotKept, Reverted
 from sharedosfs.gateway.commit.mutations import Attributes
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.revert.planned import PlannedCatalog
+from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FILE, Entry, pack

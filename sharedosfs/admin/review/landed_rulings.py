@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sharedosfs.admin.review.choosing import implied_folders
-from sharedosfs.admin.review.describing import NO_HISTORY, PURGED, kind_of, landed_clashes
+from sharedosfs.admin.review.decision_commit import Recording, Ruling
+from sharedosfs.admin.review.descriptions import NO_HISTORY, PURGED, kind_of, landed_clashes
 from sharedosfs.admin.review.landed import (
     FileChange,
     FolderWrites,
@@ -12,18 +12,18 @@ from sharedosfs.admin.review.landed import (
     folders_above,
     make_id,
 )
-from sharedosfs.admin.review.recording import Recording, Ruling
+from sharedosfs.admin.review.queue import implied_folders
 from sharedosfs.admin.review.results import SkippedInfo
 from sharedosfs.admin.review.terms import ReviewConflict, Terms, split_by_hunks
 from sharedosfs.errors import InvalidInput, SharedOSError
 from sharedosfs.gateway.authorship.net_changes import Track
-from sharedosfs.gateway.authorship.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import format_path, show_path
 from sharedosfs.store.records import FILE, Operation
 from sharedosfs.store.reviews import Decision, Effect, StatusChange, Verdict, key_of
-from sharedosfs.text.merge import Clash
+from sharedosfs.text.changes.merge import Clash
 
 
 class LandedRulings:

@@ -14,12 +14,12 @@ from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.collection import in_batches, note_erasure
+from sharedosfs.store.content.collection import in_batches, note_erasure
 from sharedosfs.store.records import Change, Operation
 from sharedosfs.store.reviews import Decision, Run, Status, Verdict, Version, key_of
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction
-from sharedosfs.text.authorship import Authorship
+from sharedosfs.text.changes.authorship import Authorship
 
 
 class Retention:

@@ -3,9 +3,9 @@
 from itertools import islice
 from typing import NamedTuple
 
-from sharedosfs.admin.review.choosing import Queue, current_queue, depends_on_others
-from sharedosfs.admin.review.describing import describe
+from sharedosfs.admin.review.descriptions import describe
 from sharedosfs.admin.review.held import HeldChange
+from sharedosfs.admin.review.queue import Queue, current_queue, depends_on_others
 from sharedosfs.admin.review.results import ChangeInfo
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog

@@ -16,8 +16,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from sharedosfs.admin import tokens
-from sharedosfs.admin.tokens import Token
+from sharedosfs.admin.access import tokens
+from sharedosfs.admin.access.tokens import Token
 from sharedosfs.agents.mcp.channels import MAX_BODY_BYTES, Channel, Channels, Refusal
 from sharedosfs.errors import SharedOSError
 from sharedosfs.store.store import Store

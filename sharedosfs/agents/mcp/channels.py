@@ -18,15 +18,15 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from sharedosfs.admin import tokens
-from sharedosfs.admin.tokens import Token
+from sharedosfs.admin.access import tokens
+from sharedosfs.admin.access.tokens import Token
 from sharedosfs.agents.mcp.endpoint import MAX_ANSWER_BYTES, WATCH_SECONDS, Endpoint, announce_changes
 from sharedosfs.agents.sandbox.relay import ROOT
 from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway import audit_buffer
-from sharedosfs.gateway.guard import default_guard
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session import audit_buffer
+from sharedosfs.gateway.session.guard import default_guard
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.upkeep import Upkeep
 from sharedosfs.store.store import Store
 

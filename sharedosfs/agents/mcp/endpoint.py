@@ -18,7 +18,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from sharedosfs.agents.tools.toolbox import Toolbox
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import show_path
 

@@ -13,7 +13,7 @@ import anyio
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from sharedosfs.admin import indexing
+from sharedosfs.admin.upkeep import indexes
 from sharedosfs.agents.mcp import admission
 from sharedosfs.agents.mcp.channels import Channels
 from sharedosfs.errors import InvalidInput, SharedOSError
@@ -49,8 +49,8 @@ def serve(store: Store, options: Options, ready: Callable[[str], object]) -> Non
         listener = cleanup.enter_context(_listen(host, port, options))
         upkeep = Upkeep()
         cleanup.callback(upkeep.close)
-        indexing.start(store)
-        cleanup.callback(indexing.stop, store)
+        indexes.start(store)
+        cleanup.callback(indexes.stop, store)
         authority = f"[{host}]" if ":" in host else host
         scheme = "https" if options.tls_cert else "http"
         url = f"{scheme}://{authority}:{listener.getsockname()[1]}{admission.PATH}"

@@ -10,7 +10,7 @@ from mcp.server.stdio import stdio_server
 from sharedosfs.agents.mcp.endpoint import MAX_ANSWER_BYTES, WATCH_SECONDS, Endpoint, announce_changes
 from sharedosfs.agents.tools.local_paths import LocalFolders
 from sharedosfs.agents.tools.toolbox import Toolbox
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.upkeep import Upkeep, start_indexing, stop_indexing
 
 

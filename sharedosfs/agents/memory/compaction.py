@@ -15,7 +15,7 @@ from sharedosfs.errors import InvalidInput, SharedOSError
 from sharedosfs.gateway.ops import digests, notes
 from sharedosfs.gateway.ops.digests import Note
 from sharedosfs.gateway.results import FileInfo
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.platform.files import memory_file
 from sharedosfs.policy.paths import StorePath, format_path, show_path

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory.pieces import Line, Piece
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
-from sharedosfs.gateway.calls import logged_as_context
-from sharedosfs.gateway.ops import finding, notes
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops import notes, searches
+from sharedosfs.gateway.session.calls import logged_as_context
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, format_path, parse_path
 from sharedosfs.text.instructions import PINNED
@@ -62,7 +62,7 @@ def gather(
     hits = []
     if query and view.is_granted_below("search", path):
         with suppress(Denied):
-            hits = finding.search(session, path, query).results
+            hits = searches.search(session, path, query).results
     pinned, logs = _candidates(session, path)
     room = budget * BYTES_A_TOKEN
     for_passages = int(room * _PASSAGES_SHARE) if hits else 0

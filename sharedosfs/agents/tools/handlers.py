@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from sharedosfs.agents.memory import context as memory
 from sharedosfs.agents.tools import sizes
 from sharedosfs.errors import InvalidInput, TooLarge
+from sharedosfs.gateway.held.own_review import own_review
 from sharedosfs.gateway.history import feed, snapshots
-from sharedosfs.gateway.ops import editing, finding, moving, notes, reading, writing
+from sharedosfs.gateway.ops import edits, moves, notes, reads, searches, writes
 from sharedosfs.gateway.ops import grep as grepping
-from sharedosfs.gateway.ops.own_review import own_review
 from sharedosfs.gateway.results import FileInfo
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.store.blobs import Source
+from sharedosfs.store.content.blobs import Source
 
 Json = dict[str, Any]
 
@@ -66,14 +66,14 @@ def _file(info: FileInfo) -> Json:
 
 def list_folder(request: Request) -> Json:
     session, given, _ = request
-    entries = reading.list_folder(session, given["path"])[given.get("offset", 0) :]
+    entries = reads.list_folder(session, given["path"])[given.get("offset", 0) :]
     listed = [{key: value for key, value in _file(each).items() if key != "version"} for each in entries]
     return request.fit("entries", listed, "call again with offset={kept}")
 
 
 def stat(request: Request) -> Json:
     session, given, _ = request
-    info = reading.stat(session, given["path"])
+    info = reads.stat(session, given["path"])
     return _file(info) | {"actions": View(session).actions_at(given["path"])}
 
 
@@ -85,7 +85,7 @@ def read(request: Request) -> Json:
     if "offset" in given and "startLine" in given:
         raise BadArguments("give `offset` or `startLine`, not both")
 
-    with reading.opened_in_part(session, given["path"]) as file:
+    with reads.opened_in_part(session, given["path"]) as file:
         size = file.content.size
         start = min(given["offset"], size) if "offset" in given else _start_of_line(file.content, first)
         wanted = max((size if last is None else _start_of_line(file.content, last + 1)) - start, 0)
@@ -143,7 +143,7 @@ def _present(data: bytes, is_cut: bool, cap: int | None, path: tuple[str, ...]) 
 
 def search(request: Request) -> Json:
     session, given, _ = request
-    answer = finding.search(
+    answer = searches.search(
         session, given["path"], given["query"], limit=given.get("limit", 10), mode=given.get("mode")
     )
     return answer.to_json() | request.fit("results", answer.results, "narrow the query or the path")
@@ -170,29 +170,29 @@ def grep(request: Request) -> Json:
 
 def create(request: Request) -> Json:
     session, given, _ = request
-    return _file(writing.create(session, given["path"], given["content"]))
+    return _file(writes.create(session, given["path"], given["content"]))
 
 
 def replace(request: Request) -> Json:
     session, given, _ = request
-    return _file(writing.replace(session, given["path"], given["content"], expect=request.revision))
+    return _file(writes.replace(session, given["path"], given["content"], expect=request.revision))
 
 
 def append(request: Request) -> Json:
     session, given, _ = request
-    add = writing.append_line if given.get("line") else writing.append
+    add = writes.append_line if given.get("line") else writes.append
     return _file(add(session, given["path"], given["content"], expect=request.revision))
 
 
 def edit(request: Request) -> Json:
     session, given, _ = request
-    return _file(editing.edit(session, given["path"], given["old"], given["new"], expect=request.revision))
+    return _file(edits.edit(session, given["path"], given["old"], given["new"], expect=request.revision))
 
 
 def delete(request: Request) -> Json:
     session, given, _ = request
     expect, recursive = given.get("expectedVersion"), given.get("recursive", False)
-    return _file(writing.delete(session, given["path"], expect=expect, recursive=recursive)) | {
+    return _file(writes.delete(session, given["path"], expect=expect, recursive=recursive)) | {
         "deleted": True
     }
 
@@ -200,9 +200,9 @@ def delete(request: Request) -> Json:
 def move(request: Request) -> Json:
     session, given, _ = request
     overwrite = given.get("overwrite", False)
-    links: moving.LinkCare = "update" if given.get("updateLinks") else "warn"
+    links: moves.LinkCare = "update" if given.get("updateLinks") else "warn"
     return _file(
-        moving.move(
+        moves.move(
             session, given["path"], given["to"], overwrite=overwrite, expect=request.revision, links=links
         )
     )
@@ -235,7 +235,7 @@ def restore_snapshot(request: Request) -> Json:
 
 def links(request: Request) -> Json:
     session, given, _ = request
-    answer = finding.links(session, given["path"])
+    answer = searches.links(session, given["path"])
     advice = "grep for the note's name, folder by folder"
     fitted = request.fit("outgoing", answer.outgoing, advice, 0.5)
     return answer.to_json() | fitted | request.fit("incoming", answer.incoming, advice, 0.5)

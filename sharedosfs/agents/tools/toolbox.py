@@ -13,8 +13,8 @@ from sharedosfs.agents.tools.arguments import CONTENT, METADATA, VERSION, Argume
 from sharedosfs.agents.tools.handlers import Json, Request
 from sharedosfs.agents.tools.local_paths import LocalFolders, with_store_paths
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
-from sharedosfs.gateway import audit_buffer
-from sharedosfs.gateway.session import CHANGING, Session
+from sharedosfs.gateway.session import audit_buffer
+from sharedosfs.gateway.session.session import CHANGING, Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.actions import ACTIONS, NAMESPACE, Action
 from sharedosfs.policy.times import format_instant

@@ -1,9 +1,11 @@
 """Access: the tree as an actor finds it, beside the rules, grants and tokens that make it so."""
 
-from sharedosfs.admin import browsing, granting, overview, rules, tokens
+from sharedosfs.admin import folders
+from sharedosfs.admin.access import overview, rules, tokens
+from sharedosfs.admin.access.grants import list_grants
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import render
-from sharedosfs.console.routing import Fields, Screen
+from sharedosfs.console.routes import Fields, Screen
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.paths import StorePath, fold_name
@@ -21,7 +23,7 @@ def folders_first(entry: Entry) -> tuple[bool, str]:
 
 @screen.page("/access")
 def access(desk: Desk, fields: Fields) -> str:
-    grants = [each for each in granting.list_grants(desk.store) if each.state in ("live", "pending")]
+    grants = [each for each in list_grants(desk.store) if each.state in ("live", "pending")]
     all_tokens = tokens.list_tokens(desk.store)
     actors = sorted(({each.grant.subject for each in grants} | {each.actor for each in all_tokens}) - {OWNER})
     actor = fields.actor() if fields.text("actor") else next(iter(actors), None)
@@ -56,13 +58,13 @@ def folder(desk: Desk, fields: Fields) -> str:
 def _branch(
     desk: Desk, actor: Address, purpose: str, path: StorePath, *, start: str = "", opened: StorePath = ()
 ) -> dict[str, object]:
-    page = browsing.folder_page(desk.store, path, start)
+    page = folders.folder_page(desk.store, path, start)
     return {
         "actor": actor,
         "purpose": purpose,
         "path": path,
         "opened": opened,
-        "rows": browsing.standings(desk.store, actor, purpose, sorted(page.entries, key=folders_first)),
+        "rows": folders.standings(desk.store, actor, purpose, sorted(page.entries, key=folders_first)),
         "next_name": page.next_name,
     }
 

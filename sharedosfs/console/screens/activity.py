@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from sharedosfs.admin import activity
-from sharedosfs.admin.activity import ActorActivity, Count, Deed
+from sharedosfs.admin.audit import activity
+from sharedosfs.admin.audit.activity import ActorActivity, Count, Deed
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import render, url
-from sharedosfs.console.routing import Fields, Screen
+from sharedosfs.console.routes import Fields, Screen
 from sharedosfs.errors import InvalidInput
 from sharedosfs.store.audit import Filter
 

@@ -2,17 +2,19 @@
 
 from starlette.responses import RedirectResponse, Response
 
-from sharedosfs.admin import browsing, overview, review
+from sharedosfs.admin import folders, review
+from sharedosfs.admin.access import overview
 from sharedosfs.console import diffs
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.markdown import IMAGE_TYPES, render_note
 from sharedosfs.console.pages import render, url
-from sharedosfs.console.routing import Fields, Screen, done
+from sharedosfs.console.routes import Fields, Screen, done
 from sharedosfs.console.screens.access import folders_first
 from sharedosfs.console.screens.activity import count_for_a_moment
 from sharedosfs.errors import InvalidInput, NotFound, TooLarge
-from sharedosfs.gateway.history import restoring, revisions
-from sharedosfs.gateway.ops import finding, reading
+from sharedosfs.gateway.history import revisions
+from sharedosfs.gateway.history.restore import restore as restore_revision
+from sharedosfs.gateway.ops import reads, searches
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, parse_path, show_path
 from sharedosfs.store.records import FILE, FOLDER, Entry
@@ -35,11 +37,11 @@ def notes(desk: Desk, fields: Fields) -> str:
     path = fields.path()
     if query := fields.text("q").strip():
         with desk.searcher() as owner:
-            answer = finding.search(owner, path, query, limit=_RESULTS)
+            answer = searches.search(owner, path, query, limit=_RESULTS)
         return render("search.html", path=path, query=query, answer=answer)
-    entry = browsing.entry_at(desk.store, path)
+    entry = folders.entry_at(desk.store, path)
     if entry and entry.kind == FOLDER:
-        page = browsing.folder_page(desk.store, path, fields.text("start"))
+        page = folders.folder_page(desk.store, path, fields.text("start"))
         entries = sorted(page.entries, key=folders_first)
         return render("folder.html", path=path, query="", entries=entries, next_name=page.next_name)
     return _note(desk, path, entry, fields)
@@ -105,14 +107,14 @@ def revision_diff(desk: Desk, fields: Fields) -> str:
 def restore(desk: Desk, fields: Fields) -> Response:
     number = fields.number("revision") or 0
     with desk.owner() as owner:
-        info = restoring.restore(owner, fields.path(), number, expect=fields.number("expect") or 0)
+        info = restore_revision(owner, fields.path(), number, expect=fields.number("expect") or 0)
     return done(f"Restored revision {number}, as revision {info.revision}.")
 
 
 @screen.part("/notes/links")
 def links(desk: Desk, fields: Fields) -> str:
     with desk.searcher() as owner:
-        answer = finding.links(owner, fields.path())
+        answer = searches.links(owner, fields.path())
     return render(
         "links.html",
         outgoing=list({link["path"] or link["target"]: link for link in answer.outgoing}.values()),
@@ -127,7 +129,7 @@ def _linked_path(desk: Desk, fields: Fields) -> StorePath:
     if not (target := fields.text("target")):
         return fields.path()
     with desk.searcher() as owner:
-        outgoing = finding.links(owner, fields.path()).outgoing
+        outgoing = searches.links(owner, fields.path()).outgoing
     for link in outgoing:
         if link["target"] == target and link["path"]:
             return parse_path(link["path"])
@@ -145,7 +147,7 @@ def image(desk: Desk, fields: Fields) -> Response:
     kind = IMAGE_TYPES.get(suffix_of(path[-1])) if path else None
     if kind is None:
         raise InvalidInput(f"{show_path(path)} is not an image that the console shows")
-    with desk.owner() as owner, reading.opened(owner, path) as (_, content):
+    with desk.owner() as owner, reads.opened(owner, path) as (_, content):
         if content.size > MAX_IMAGE_BYTES:
             raise TooLarge(f"the console shows images of up to {MAX_IMAGE_BYTES >> 20} MiB")
         return Response(content.read(0, content.size), media_type=kind)

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 from starlette.responses import JSONResponse, Response
 
-from sharedosfs.admin import granting, review
+from sharedosfs.admin import review
+from sharedosfs.admin.access import grants
 from sharedosfs.admin.review import ChangeInfo, Outcome
 from sharedosfs.console import diffs
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import counted, render, shown_name
-from sharedosfs.console.routing import Fields, Screen, done
+from sharedosfs.console.routes import Fields, Screen, done
 from sharedosfs.errors import Conflict, InvalidInput, SharedOSError, TooLarge
 from sharedosfs.policy.addresses import OWNER
-from sharedosfs.text.editing import Editable
+from sharedosfs.text.changes.editable import Editable
 
 MAX_EDITED_BYTES = 1 << 20
 _PAGE_SIZE = 25
@@ -103,7 +104,7 @@ def _waiting(desk: Desk, fields: Fields) -> str:
         page=page,
         page_count=page_count,
         has_agents=bool(everything)
-        or any(each.grant.subject != OWNER for each in granting.list_grants(desk.store)),
+        or any(each.grant.subject != OWNER for each in grants.list_grants(desk.store)),
     )
 
 

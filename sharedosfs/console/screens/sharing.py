@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from starlette.responses import Response
 
-from sharedosfs.admin import granting, overview, previews, rules, tokens
-from sharedosfs.admin.grant_warnings import warnings_for
-from sharedosfs.admin.selecting import read_exclusions
+from sharedosfs.admin.access import grants, overview, previews, rules, tokens
+from sharedosfs.admin.access.grant_warnings import warnings_for
+from sharedosfs.admin.access.selectors import read_exclusions
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import counted, render, shown_name, url
-from sharedosfs.console.routing import Fields, Screen, done
+from sharedosfs.console.routes import Fields, Screen, done
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.actions import brief_actions, parse_actions
@@ -127,7 +127,7 @@ def preview_grant(desk: Desk, fields: Fields) -> str:
 
 @screen.action("/access/grants/add")
 def add_grant(desk: Desk, fields: Fields) -> Response:
-    grant = granting.issue(
+    grant = grants.issue(
         desk.store,
         fields.actor(),
         _granted_path(fields),
@@ -149,7 +149,7 @@ def preview_revocation(desk: Desk, fields: Fields) -> str:
 
 @screen.action("/access/grants/remove")
 def revoke_grant(desk: Desk, fields: Fields) -> Response:
-    return _done("Revoked the grant.", silent=granting.revoke(desk.store, fields.text("id")))
+    return _done("Revoked the grant.", silent=grants.revoke(desk.store, fields.text("id")))
 
 
 @screen.action("/access/tokens/preview")

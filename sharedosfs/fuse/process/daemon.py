@@ -23,7 +23,7 @@ from sharedosfs.fuse.process.loop import RequestLoop
 from sharedosfs.fuse.requests.operations import Operations
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.gateway import upkeep
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.store.engine import Message, Peer
 from sharedosfs.store.store import Store
 

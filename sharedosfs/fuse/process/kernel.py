@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.fuse.options import MountOptions
-from sharedosfs.platform import mount_table, mounting
+from sharedosfs.platform import mount_calls, mount_table
 from sharedosfs.platform.mount_table import FILESYSTEM_TYPE
 
 _DEVICE, _HELPER = "/dev/fuse", "fusermount3"
@@ -53,7 +53,7 @@ def attach(store: Path, mount_point: Path, options: MountOptions, uid: int, gid:
         raise SharedOSError(f"cannot open {_DEVICE}: {error.strerror}; run `sudo modprobe fuse`") from None
     data = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}"
     try:
-        mounting.mount(
+        mount_calls.mount(
             store, mount_point, FILESYSTEM_TYPE, data, read_only=options.read_only, no_exec=options.no_exec
         )
     except OSError as error:
@@ -86,7 +86,7 @@ def detach(mounted: Mounted, *, force: bool = False) -> None:
         _run_helper(["-uz" if force else "-u"], mounted.mount_point)
         return
     try:
-        mounting.unmount(mounted.mount_point, force=force)
+        mount_calls.unmount(mounted.mount_point, force=force)
     except OSError as error:
         raise _failure(mounted.mount_point, str(error.strerror)) from None
 

@@ -20,7 +20,7 @@ from sharedosfs.gateway.handles.attributes import (
 )
 from sharedosfs.gateway.view import Detail
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store.blobs import PIECE
+from sharedosfs.store.content.blobs import PIECE
 from sharedosfs.store.records import FOLDER, OUR_XATTRS, PERMISSION_BITS, Entry
 
 # The range of times that fits the catalog and every disk.

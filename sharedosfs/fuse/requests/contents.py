@@ -11,11 +11,11 @@ from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node
 from sharedosfs.gateway import ahead
-from sharedosfs.gateway.audit_buffer import caller
-from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.handles import opening
+from sharedosfs.gateway.handles import opens
 from sharedosfs.gateway.handles.saves import Save
-from sharedosfs.gateway.permits import Permit
+from sharedosfs.gateway.session.audit_buffer import caller
+from sharedosfs.gateway.session.guard import check_revision
+from sharedosfs.gateway.session.permits import Permit
 from sharedosfs.policy.paths import show_path
 from sharedosfs.store.records import Entry
 
@@ -38,7 +38,7 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
     mount.retry_is_over(pid)
     if flags & _CHANGING:
         return _open_for_writing(mount, node, entry, flags)
-    permit = opening.for_reading(mount.session, entry, node.expect)
+    permit = opens.for_reading(mount.session, entry, node.expect)
     if entry.blob is None and not node.save:
         # Without history, only an open descriptor keeps the content through a rename or delete.
         node.open_content(mount.view, permit)
@@ -67,13 +67,13 @@ def _opened(mount: Mount, handle: Handle) -> FileInfo:
 def _open_for_writing(mount: Mount, node: Node, entry: Entry, flags: int) -> FileInfo:
     mode, truncates = flags & os.O_ACCMODE, bool(flags & os.O_TRUNC)
     if not node.save:
-        entry = node.entry = opening.start_history(mount.session, entry)
+        entry = node.entry = opens.start_history(mount.session, entry)
     handle = Handle(node, caller.get())
     handle.appending, handle.expect = bool(flags & os.O_APPEND) and mode != os.O_RDONLY, node.expect
-    use = opening.Use(
+    use = opens.Use(
         reads=mode != os.O_WRONLY, writes=mode != os.O_RDONLY, appends=handle.appending, truncates=truncates
     )
-    with opening.for_writing(mount.session, entry, use, node.expect, joins=bool(node.live_save)) as permits:
+    with opens.for_writing(mount.session, entry, use, node.expect, joins=bool(node.live_save)) as permits:
         handle.may_read, handle.may_write = permits
         if truncates or not handle.appending:
             handle.save = mount.saves.join(node, handle.may_write)
@@ -115,7 +115,7 @@ async def create(
     await mount.wait_for_saves(place.path)
     exclusive, appending = bool(flags & os.O_EXCL) or place.expect is not None, bool(flags & os.O_APPEND)
     try:
-        with opening.for_creating(session, place.path) as permit:
+        with opens.for_creating(session, place.path) as permit:
             check_revision(place.path, None, place.expect)
             mount.saves.check_alone(place.path, place.expect)
             save = Save.of_new_file(session, permit, mode, exclusive=exclusive, appending=appending)
@@ -144,7 +144,7 @@ def read(mount: Mount, handle: Handle, offset: int, length: int) -> bytes:
         raise FUSEError(errno.EBADF)
     mount.view.check_open_file(permit)
     if permit.action == "create":
-        opening.check_own_content(session, node.entry)
+        opens.check_own_content(session, node.entry)
     save = node.save
     if save and save is handle.save:
         save.reached(offset + length)
@@ -202,7 +202,7 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
             mount.saves.publish_if_idle(node, save)
         return
     mount.saves.publish_queued()
-    entry = opening.append(mount.session, permit, node.entry, data, handle.expect)
+    entry = opens.append(mount.session, permit, node.entry, data, handle.expect)
     handle.expect = None
     if node.continues_as(entry):
         mount.nodes.update(node, entry)
@@ -226,11 +226,11 @@ async def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -
         handle.wrote = True
         save.truncate(size)
     else:
-        use = opening.Use(reads=False, writes=False, appends=False, truncates=True)
+        use = opens.Use(reads=False, writes=False, appends=False, truncates=True)
         joins = bool(node.live_save) or node.unlinked
         if not (node.save or node.unlinked):
-            node.entry = opening.start_history(mount.session, node.entry)
-        with opening.for_writing(mount.session, node.entry, use, node.expect, joins=joins) as (_, permit):
+            node.entry = opens.start_history(mount.session, node.entry)
+        with opens.for_writing(mount.session, node.entry, use, node.expect, joins=joins) as (_, permit):
             save = mount.saves.join(node, permit)
         if handle and node.unlinked:
             handle.save = save

@@ -8,8 +8,8 @@ from pyfuse3 import EntryAttributes, ReaddirToken
 from sharedosfs.fuse.requests import virtual_files
 from sharedosfs.fuse.state.mount import Mount, show_size_and_times
 from sharedosfs.fuse.state.nodes import Node
-from sharedosfs.gateway.ops import reading
-from sharedosfs.gateway.ops.reading import Listing
+from sharedosfs.gateway.ops import reads
+from sharedosfs.gateway.ops.reads import Listing
 from sharedosfs.gateway.view import Detail
 from sharedosfs.store.records import FILE
 
@@ -31,7 +31,7 @@ class OpenFolder:
         await mount.wait_for_saves(node.key, 1)
         if mount.view.is_visible(node.key) and mount.current(node) is None:
             mount.outdated(node, pid, "opendir")
-        return cls(mount, node, reading.open_listing(mount.session, node.key), [])
+        return cls(mount, node, reads.open_listing(mount.session, node.key), [])
 
     async def read(self, start: int, token: ReaddirToken) -> None:
         folder = self._node

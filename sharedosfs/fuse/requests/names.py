@@ -13,9 +13,9 @@ from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.fuse.state.nodes import Node, NodeState
 from sharedosfs.fuse.virtual.base import Expecting
 from sharedosfs.gateway import ahead
-from sharedosfs.gateway.handles import opening
+from sharedosfs.gateway.handles import opens
 from sharedosfs.gateway.handles.scratch import Scratch
-from sharedosfs.gateway.ops import reading, writing
+from sharedosfs.gateway.ops import reads, writes
 from sharedosfs.policy.paths import MAX_NAME_BYTES, StorePath, name_from_bytes, name_to_bytes, show_path
 from sharedosfs.policy.tool_names import is_backup_name
 from sharedosfs.store.records import FOLDER
@@ -85,7 +85,7 @@ async def make_folder(mount: Mount, parent_inode: int, name: bytes, mode: int, p
         return mount.reply_with(await virtual_files.make_folder(mount, parent, name_from_bytes(name)))
     path = (*parent.key, name_from_bytes(name))
     await mount.wait_for_saves(path)
-    return mount.reply_with(mount.nodes.add(parent, writing.make_folder(mount.session, path, mode)))
+    return mount.reply_with(mount.nodes.add(parent, writes.make_folder(mount.session, path, mode)))
 
 
 async def make_link(mount: Mount, parent_inode: int, name: bytes, target: bytes, pid: int) -> EntryAttributes:
@@ -96,14 +96,14 @@ async def make_link(mount: Mount, parent_inode: int, name: bytes, target: bytes,
     if mount.scratch.takes(place.path):
         return mount.reply_with(add_scratch(mount, place, mount.scratch.link(place.path, text)))
     await mount.wait_for_saves(place.path)
-    return mount.reply_with(mount.nodes.add(place.parent, writing.make_link(mount.session, place.path, text)))
+    return mount.reply_with(mount.nodes.add(place.parent, writes.make_link(mount.session, place.path, text)))
 
 
 def read_link(mount: Mount, node: Node, pid: int) -> bytes:
     mount.enter(pid)
     if node.scratch:
         return name_to_bytes(node.scratch.entry().link_target)
-    target = reading.read_link(mount.session, node.entry.path)
+    target = reads.read_link(mount.session, node.entry.path)
     if not target:
         raise FUSEError(errno.ESTALE)
     return name_to_bytes(target)
@@ -144,11 +144,11 @@ async def remove(mount: Mount, parent_inode: int, name: bytes, pid: int, *, fold
     if folder and mount.nodes.unlisted_in(place.key):
         raise NotEmpty(f"{show_path(place.path)} holds files that are still being written")
     if node and node.state is NodeState.NEW:
-        opening.delete_unpublished(mount.session, place.path)
+        opens.delete_unpublished(mount.session, place.path)
     elif not (node and node.scratch):
         check_still_there(mount, place)
         mount.saves.before_losing_name(node)
-        writing.delete(mount.session, place.path, expect=place.expect, folder=folder)
+        writes.delete(mount.session, place.path, expect=place.expect, folder=folder)
     for key in {place.key, place.path}:
         drop_name(mount, mount.nodes.by_key.get(key))
 

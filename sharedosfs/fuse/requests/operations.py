@@ -11,7 +11,7 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext, SetattrFields, StatvfsData
 
 from sharedosfs.errors import Hidden, NotFound, NotPermitted
-from sharedosfs.fuse.requests import attributes, contents, names, renaming
+from sharedosfs.fuse.requests import attributes, contents, names, renames
 from sharedosfs.fuse.requests.folders import OpenFolder
 from sharedosfs.fuse.requests.virtual_files import OpenVirtual
 from sharedosfs.fuse.state.mount import Mount
@@ -152,7 +152,7 @@ class Operations(pyfuse3.Operations):
         flags: int,
         ctx: RequestContext,
     ) -> None:
-        await renaming.rename(
+        await renames.rename(
             self._mount, (parent_inode_old, name_old), (parent_inode_new, name_new), flags, ctx.pid
         )
 

@@ -15,9 +15,9 @@ from sharedosfs.fuse.virtual.base import Expect, Expecting, Virtual
 from sharedosfs.fuse.virtual.guide import Guide
 from sharedosfs.fuse.virtual.past import Changes, Revisions, Snapshots
 from sharedosfs.fuse.virtual.queries import Questions
-from sharedosfs.gateway.audit_buffer import caller
+from sharedosfs.gateway.session.audit_buffer import caller
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER, Entry
 

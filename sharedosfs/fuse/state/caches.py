@@ -15,7 +15,7 @@ import pyfuse3
 
 from sharedosfs.fuse.state.nodes import ROOT_INODE, Node, Nodes
 from sharedosfs.gateway.handles.updates import UpdateReader
-from sharedosfs.store.held import is_held_seq
+from sharedosfs.store.held.held_files import is_held_seq
 from sharedosfs.store.records import FOLDER, Change, Operation
 
 _MOST_PASSING_NAMES = 512

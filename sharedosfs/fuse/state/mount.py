@@ -20,10 +20,10 @@ from sharedosfs.fuse.state.caches import KernelCaches, drop_attributes
 from sharedosfs.fuse.state.node_saves import NodeSaves
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node, Nodes, NodeState
 from sharedosfs.fuse.virtual.base import Asker
-from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.handles.scratch import ScratchSpace
 from sharedosfs.gateway.handles.updates import UpdateReader
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.audit_buffer import Caller, caller
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import Detail, Rights, View
 from sharedosfs.platform import processes
 from sharedosfs.policy.paths import StorePath, show_path

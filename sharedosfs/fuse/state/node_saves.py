@@ -9,11 +9,11 @@ from sharedosfs.fuse.refusals import Refusals
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Node, Nodes, NodeState
 from sharedosfs.fuse.state.save_queue import MOST_BYTES, ClosedSave, SaveQueue
-from sharedosfs.gateway.audit_buffer import caller
 from sharedosfs.gateway.handles.group_commit import publish_together
 from sharedosfs.gateway.handles.saves import Save, SaveState, UnlinkedBase
-from sharedosfs.gateway.permits import Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.audit_buffer import caller
+from sharedosfs.gateway.session.permits import Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, show_path
 

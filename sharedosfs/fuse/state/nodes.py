@@ -5,10 +5,10 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from sharedosfs.fuse.virtual.base import Virtual
-from sharedosfs.gateway.audit_buffer import Caller
 from sharedosfs.gateway.handles.saves import Save, UnlinkedBase
 from sharedosfs.gateway.handles.scratch import Scratch
-from sharedosfs.gateway.permits import Permit
+from sharedosfs.gateway.session.audit_buffer import Caller
+from sharedosfs.gateway.session.permits import Permit
 from sharedosfs.gateway.view import TOP, Readable, View
 from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.store.records import FOLDER, Entry

@@ -9,8 +9,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from sharedosfs.fuse.state.nodes import Node
-from sharedosfs.gateway.audit_buffer import Caller
 from sharedosfs.gateway.handles.saves import Save
+from sharedosfs.gateway.session.audit_buffer import Caller
 from sharedosfs.policy.paths import StorePath
 
 _MOST_SAVES = 32

@@ -8,10 +8,10 @@ from sharedosfs.errors import NotFound, NotPermitted
 from sharedosfs.fuse.options import MountOptions
 from sharedosfs.fuse.refusals import Refusals
 from sharedosfs.gateway.handles.scratch import ScratchSpace
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import FILE, FOLDER
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,13}")

@@ -3,9 +3,9 @@
 from sharedosfs.errors import NotFound
 from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, parse_number, text
 from sharedosfs.gateway.history import feed, revisions, snapshots
-from sharedosfs.gateway.ops import reading
+from sharedosfs.gateway.ops import reads
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import FOLDER, Change
 
 
@@ -24,7 +24,7 @@ class Revisions(VirtualFolder):
         return RevisionsOf(path)
 
     def names(self, asker: Asker) -> list[str]:
-        listed = reading.list_folder(asker.session, self.path)
+        listed = reads.list_folder(asker.session, self.path)
         return [info.path.rpartition("/")[2] for info in listed if info.kind != FOLDER]
 
 

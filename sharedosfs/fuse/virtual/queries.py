@@ -7,7 +7,7 @@ from typing import Any
 from sharedosfs.errors import InvalidInput, TooLarge
 from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, json_text, text
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 
 MAX_WRITTEN_BYTES = 64 << 10
 #: Past this, the query that was written longest ago is forgotten.
@@ -108,13 +108,13 @@ class Question(Virtual):
         return fields
 
     def _ask(self, asker: Asker, fields: dict[str, Any]) -> Any:
-        from sharedosfs.gateway.ops import finding, grep
+        from sharedosfs.gateway.ops import grep, searches
 
         session, subject = asker.session, fields.pop(_SUBJECT[self._tool])
         if self._tool == ".search":
-            return finding.search(session, self.path, subject, **fields)
+            return searches.search(session, self.path, subject, **fields)
         if self._tool == ".links":
-            return finding.links(session, (*self.path, subject))
+            return searches.links(session, (*self.path, subject))
         mode = fields.pop("mode", "literal")
         if mode not in ("literal", "regex"):
             raise InvalidInput(f"a grep's mode is literal or regex, not {mode!r}")

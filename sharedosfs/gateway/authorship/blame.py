@@ -13,7 +13,7 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine
 from sharedosfs.store.records import FILE, Change, Operation
 from sharedosfs.store.reviews import TRUSTED, Decision, Run, Status, Verdict
-from sharedosfs.text.authorship import Authorship, Credit
+from sharedosfs.text.changes.authorship import Authorship, Credit
 from sharedosfs.text.decoding import UnreadableError, decode
 from sharedosfs.text.lines import MAX_DIFF_BYTES, is_utf8
 

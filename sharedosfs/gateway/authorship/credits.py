@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.authorship.blame import Blame, Line, as_runs, lines_of
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import reviews
-from sharedosfs.store.held import is_held_seq
-from sharedosfs.store.overlay import OverlaidCatalog
+from sharedosfs.store.held.held_files import is_held_seq
+from sharedosfs.store.held.overlay import OverlaidCatalog
 from sharedosfs.store.records import Change, Entry, Operation
 from sharedosfs.store.reviews import TRUSTED, Verdict
 from sharedosfs.store.transaction import Transaction
+from sharedosfs.text.changes.diff import diff
 from sharedosfs.text.decoding import UnreadableError
-from sharedosfs.text.diff import diff
 
 
 class Credit(NamedTuple):

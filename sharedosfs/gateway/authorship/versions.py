@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from sharedosfs.errors import NotFound
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine
 from sharedosfs.store.records import FILE, FOLDER, Change, Operation
 from sharedosfs.store.reviews import Effect, Version
-from sharedosfs.text.hunks import Comparison
+from sharedosfs.text.changes.hunks import Comparison
+from sharedosfs.text.changes.merge import Clash, merge
 from sharedosfs.text.lines import MAX_DIFF_BYTES, emptied
-from sharedosfs.text.merge import Clash, merge
 
 _MOST_CACHED = 4
 _LONGEST_MARK = 4

@@ -1,5 +1,5 @@
-"""How a change reaches the store. Closed to adapters.
+"""Takes a change to the store. Adapters may not import this package.
 
-A `ChangeSet` commits `mutations` under `checks`, after `preserving` what they destroy. `publishing` and
-`restores` build change sets for saves and for old states. `claims` and `recovery` deal with open saves.
+A `ChangeSet` commits `mutations` under `checks`, once `preservation` has stored what they destroy.
+`publication` builds the change sets for saves. `claims` and `recovery` deal with open saves.
 """

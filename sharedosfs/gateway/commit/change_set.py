@@ -5,15 +5,15 @@ from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway.audit_buffer import Caller, caller
-from sharedosfs.gateway.calls import Call
-from sharedosfs.gateway.commit import rehearsing
+from sharedosfs.gateway.commit import large_commits
 from sharedosfs.gateway.commit.checks import Overtaken
-from sharedosfs.gateway.commit.holding import Holding
+from sharedosfs.gateway.commit.content_writes import Append, Write
+from sharedosfs.gateway.commit.hold_check import Holding
 from sharedosfs.gateway.commit.mutations import Move, Mutation
-from sharedosfs.gateway.commit.preserving import keep_for_undo
-from sharedosfs.gateway.commit.writes import Append, Write
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.commit.preservation import keep_for_undo
+from sharedosfs.gateway.session.audit_buffer import Caller, caller
+from sharedosfs.gateway.session.calls import Call
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.transaction import Transaction
@@ -36,11 +36,11 @@ class ChangeSet:
     2. takes the write lock, and records outside edits at the paths concerned;
     3. checks that each call is still allowed;
     4. applies each mutation, which checks that its file is as planned and not reserved by another mount:
-       to the shared files, or under a hold to the actor's own versions (`holding`);
+       to the shared files, or under a hold to the actor's own versions (`hold_check`);
     5. logs each call, in the same transaction;
     6. tells the guard what the actor now knows.
 
-    A large one does step 4 beforehand, against a snapshot: see `rehearsing`.
+    A large one does step 4 beforehand, against a snapshot: see `large_commits`.
     """
 
     def __init__(
@@ -110,7 +110,7 @@ class ChangeSet:
 
     def _commit_if_large(self, mutations: list[Mutation], paths: list[StorePath], depth: int) -> bool:
         extent = sum(mutation.extent(self._session) for mutation in mutations)
-        if extent < rehearsing.LARGE:
+        if extent < large_commits.LARGE:
             return False
         if not all(mutation.can_be_rehearsed for mutation in mutations):
             return False
@@ -123,7 +123,7 @@ class ChangeSet:
                 raise Overtaken("a rule was changed just now, so nothing was done; try again")
             self._log_calls(transaction)
 
-        change = rehearsing.LargeChange(
+        change = large_commits.LargeChange(
             paths,
             depth,
             extent=extent,
@@ -132,7 +132,7 @@ class ChangeSet:
             durable=self._durable,
             tell_mounts=self._tell_mounts,
         )
-        if (rehearsal := rehearsing.commit(self._session, change)) is None:
+        if (rehearsal := large_commits.commit(self._session, change)) is None:
             return False
         for mutation in mutations:
             mutation.renumber(rehearsal.renumbered)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sharedosfs.errors import Conflict, Denied, NotPermitted
 from sharedosfs.gateway.results import folder_version
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, check_path, is_reserved, show_path
 from sharedosfs.store.catalog import Catalog

@@ -3,7 +3,7 @@
 import time
 
 from sharedosfs.errors import AlreadyExists, Busy, Conflict
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Claim

@@ -4,10 +4,10 @@ from contextlib import closing
 
 from sharedosfs.errors import Denied, NoSpace, NotPermitted, SplitAuthority
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine, Step, Tree
-from sharedosfs.store.held import HeldFile, advance_count, count_of, renumbered
-from sharedosfs.store.overlay import OverlaidCatalog, Overlay
+from sharedosfs.store.held.held_files import HeldFile, advance_count, count_of, renumbered
+from sharedosfs.store.held.overlay import OverlaidCatalog, Overlay
 from sharedosfs.store.records import FILE, FOLDER, PERMISSION_BITS, Claim, Entry, Operation
 from sharedosfs.store.transaction import Transaction, new_id
 

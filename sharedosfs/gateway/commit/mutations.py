@@ -1,4 +1,4 @@
-"""The kinds of change that a change set holds. Those that carry content are in `writes`."""
+"""The kinds of change that a change set holds. Those that carry content are in `content_writes`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypedDict
 
 from sharedosfs.errors import AlreadyExists, Conflict, NotEmpty
-from sharedosfs.gateway.commit import rehearsing
+from sharedosfs.gateway.commit import large_commits
 from sharedosfs.gateway.commit.checks import (
     Overtaken,
     check_none_hidden,
@@ -16,10 +16,10 @@ from sharedosfs.gateway.commit.checks import (
 )
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.symlinks import check_link
-from sharedosfs.gateway.guard import Guard
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.guard import Guard
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER, LINK, Entry
 from sharedosfs.store.transaction import Transaction
@@ -73,7 +73,7 @@ class Mutation:
         """After the commit, note what the actor knows of the file now."""
 
     def extent(self, session: Session) -> int:
-        """How many entries it changes. The count may stop at `rehearsing.LARGE`."""
+        """How many entries it changes. The count may stop at `large_commits.LARGE`."""
         return 1
 
     def renumber(self, as_committed: Callable[[Entry], Entry]) -> None:
@@ -300,7 +300,7 @@ class Move(Mutation):
         if self.source.kind != FOLDER:
             return 1
         with session.store.read() as catalog:
-            return 1 + sum(1 for _ in islice(catalog.walk(self.source.path), rehearsing.LARGE))
+            return 1 + sum(1 for _ in islice(catalog.walk(self.source.path), large_commits.LARGE))
 
     def renumber(self, as_committed: Callable[[Entry], Entry]) -> None:
         super().renumber(as_committed)

@@ -5,17 +5,17 @@ from contextlib import closing, suppress
 from typing import cast
 
 from sharedosfs.errors import Conflict, SharedOSError
-from sharedosfs.gateway.commit import publishing
+from sharedosfs.gateway.commit import publication
+from sharedosfs.gateway.commit.content_writes import Handover, Origin
 from sharedosfs.gateway.commit.mutations import Attributes
-from sharedosfs.gateway.commit.publishing import SaveConditions
-from sharedosfs.gateway.commit.writes import Handover, Origin
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.commit.publication import SaveConditions
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import ACTIONS
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store import blobs
-from sharedosfs.store.drafts import Draft, is_from_this_boot
-from sharedosfs.store.held import is_held_seq
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.drafts import Draft, is_from_this_boot
+from sharedosfs.store.held.held_files import is_held_seq
 from sharedosfs.store.records import Claim, Entry, Rescue
 from sharedosfs.store.settings import MAX_HISTORY_SIZE
 from sharedosfs.store.store import Store
@@ -145,7 +145,7 @@ def _publish(store: Store, claim: Claim, draft: Draft) -> None:
         )
         with session.call_with(permit) as call:
             call.extra = {"recovered": True}
-            commit = publishing.append_by_rewrite if claim.action == "append" else publishing.publish
+            commit = publication.append_by_rewrite if claim.action == "append" else publication.publish
             commit(session, call, draft, conditions)
 
 

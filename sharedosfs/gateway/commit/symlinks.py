@@ -1,8 +1,8 @@
 """Where an actor's symlinks may point. Other people's tools will follow them, with those people's rights."""
 
 from sharedosfs.errors import NotPermitted
-from sharedosfs.gateway.permits import Need
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Need
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import ACTIONS
 from sharedosfs.policy.paths import StorePath, printable, show_path
 

@@ -1,13 +1,13 @@
 """Modes, times and extended attributes: our own, which are computed, and those that users set."""
 
 from sharedosfs.errors import NotPermitted, TooLarge
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.mutations import Attributes as Attributes
 from sharedosfs.gateway.commit.mutations import SetAttributes
 from sharedosfs.gateway.content import hash_content
-from sharedosfs.gateway.permits import Need, Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Need, Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
 from sharedosfs.store.settings import MAX_FILE_SIZE
@@ -37,7 +37,7 @@ def change_attributes(session: Session, permit: Permit, path: StorePath, attribu
         call.extra = {"attributes": sorted(attributes)}
         if not path:
             raise NotPermitted("the top of a store has no attributes to set")
-        waiting.require(session, path)
+        barriers.require(session, path)
         commit(session, call, changed := SetAttributes(path, attributes))
     return changed.result
 

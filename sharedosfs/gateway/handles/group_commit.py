@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway import lookup
-from sharedosfs.gateway.audit_buffer import Caller, caller
 from sharedosfs.gateway.commit.change_set import ChangeSet
 from sharedosfs.gateway.handles.saves import Save
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.audit_buffer import Caller, caller
+from sharedosfs.gateway.session.session import Session
 
 
 def publish_together(session: Session, saves: Sequence[tuple[Save, Caller]]) -> None:

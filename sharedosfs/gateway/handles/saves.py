@@ -7,24 +7,24 @@ from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError, TooLarge, Unavailable
-from sharedosfs.gateway import waiting
-from sharedosfs.gateway.calls import Call
-from sharedosfs.gateway.commit import publishing
+from sharedosfs.gateway import barriers
+from sharedosfs.gateway.commit import publication
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_new_name, check_overwrite
 from sharedosfs.gateway.commit.claims import check_unreserved
-from sharedosfs.gateway.commit.holding import check_open
+from sharedosfs.gateway.commit.content_writes import Handover, Origin, Write, WrittenInPlace
+from sharedosfs.gateway.commit.hold_check import check_open
 from sharedosfs.gateway.commit.mutations import Attributes
-from sharedosfs.gateway.commit.publishing import SaveConditions, only_appends
+from sharedosfs.gateway.commit.publication import SaveConditions, only_appends
 from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
-from sharedosfs.gateway.commit.writes import Handover, Origin, Write, WrittenInPlace
-from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.needs import append_need
-from sharedosfs.gateway.permits import Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.calls import Call
+from sharedosfs.gateway.session.guard import check_revision
+from sharedosfs.gateway.session.needs import append_need
+from sharedosfs.gateway.session.permits import Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import show_path
-from sharedosfs.store.drafts import Draft
-from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.content.drafts import Draft
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.records import FILE, PERMISSION_BITS, Claim, Entry
 from sharedosfs.store.settings import MAX_HISTORY_SIZE, check_file_size, check_keepable
 from sharedosfs.store.transaction import new_entry, new_id
@@ -138,7 +138,7 @@ class Save:
         check_new_name(path)
         session.store.engine.tree.check_writable(path[:-1])
         backup = session.backed_up.get(path)
-        if backup and (old := waiting.find(session, backup.path)):
+        if backup and (old := barriers.find(session, backup.path)):
             check_overwrite(session, old)
         save = cls(session, permit, None, exclusive or (session.guard.is_on and not appending))
         save._joins_rival = appending and not exclusive
@@ -243,7 +243,7 @@ class Save:
             raise self.failure
         if isinstance(self.file, Draft) and not self.orphaned:
             if self.base and self._guarded:
-                now = waiting.find(self._session, self.path)
+                now = barriers.find(self._session, self.path)
                 if now is None or now.rewritten != self.base.rewritten:
                     raise Conflict(
                         f"{show_path(self.path)} was changed by someone else; see `mountctl recover`"
@@ -298,7 +298,7 @@ class Save:
         if not self.can_share_a_commit or (before and before.size) != (base and base.size):
             raise Conflict(f"{show_path(self.path)} has changed since it was opened")
         assert isinstance(self.file, Draft)
-        return publishing.stage(self._session, self.file, before, self._conditions())
+        return publication.stage(self._session, self.file, before, self._conditions())
 
     def finish(self, entry: Entry) -> None:
         """A shared commit has published it, and ended its claim."""
@@ -384,15 +384,15 @@ class Save:
         session.refresh()
         session.check_permit(self.permit)
         if self.permit.action == "append":
-            return publishing.append_by_rewrite(session, call, file, conditions)
+            return publication.append_by_rewrite(session, call, file, conditions)
         try:
-            return publishing.publish(session, call, file, conditions)
+            return publication.publish(session, call, file, conditions)
         except AlreadyExists:
             if not self._joins_rival:
                 raise
         call.permits = session.authorize(append_need(session, self.path))
         call.extra = None
-        return publishing.append(session, call, file, conditions)
+        return publication.append(session, call, file, conditions)
 
     def _commit_in_place(self, call: Call, file: OpenFile, conditions: SaveConditions) -> Entry:
         status = os.fstat(file.descriptor)

@@ -7,28 +7,28 @@ its mount. Renaming one is judged by the target alone.
 from contextlib import closing
 
 from sharedosfs.errors import Denied, NoSpace, SharedOSError
-from sharedosfs.gateway import waiting
-from sharedosfs.gateway.commit import publishing, recovery
+from sharedosfs.gateway import barriers
+from sharedosfs.gateway.commit import publication, recovery
 from sharedosfs.gateway.commit.checks import check_new_name
-from sharedosfs.gateway.commit.holding import may_hold_in
+from sharedosfs.gateway.commit.content_writes import Handover
+from sharedosfs.gateway.commit.hold_check import may_hold_in
 from sharedosfs.gateway.commit.mutations import (
     Attributes,
 )
-from sharedosfs.gateway.commit.publishing import SaveConditions
-from sharedosfs.gateway.commit.writes import Handover
+from sharedosfs.gateway.commit.publication import SaveConditions
 from sharedosfs.gateway.content import open_content
-from sharedosfs.gateway.guard import check_revision
-from sharedosfs.gateway.needs import (
+from sharedosfs.gateway.ops import writes
+from sharedosfs.gateway.session.guard import check_revision
+from sharedosfs.gateway.session.needs import (
     overwrite_needs,
 )
-from sharedosfs.gateway.ops import writing
-from sharedosfs.gateway.permits import Need, Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Need, Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.access import Permissions
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, name_to_bytes, show_path
 from sharedosfs.policy.tool_names import EDITOR_STATE, is_temporary, without_random_suffix
-from sharedosfs.store.drafts import Draft
+from sharedosfs.store.content.drafts import Draft
 from sharedosfs.store.records import FILE, LINK, PERMISSION_BITS, Claim, Entry
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.transaction import new_entry
@@ -109,7 +109,7 @@ class ScratchSpace:
     def copy(self, source: StorePath, path: StorePath) -> Scratch:
         """An editor's backup. Making it does not count as having read the file."""
         with self._session.call("read", source) as call:
-            entry = call.entry = waiting.require_file(self._session, source)
+            entry = call.entry = barriers.require_file(self._session, source)
             self._check_room(entry.size)
             scratch = self._add(call.permit, FILE)
             scratch.path = path
@@ -144,7 +144,7 @@ class ScratchSpace:
         session = self._session
         self.check_usable(scratch)
         if scratch.draft is None:
-            writing.make_link(session, target, scratch.entry().link_target)
+            writes.make_link(session, target, scratch.entry().link_target)
             self.remove(scratch)
             return scratch.permit
         conditions = SaveConditions(
@@ -155,12 +155,12 @@ class ScratchSpace:
             with session.call_needing(*needs) as call:
                 if exists:
                     if expect is not None:
-                        check_revision(target, waiting.find(session, target), expect)
-                    before = waiting.require_file(session, target)
-                    publishing.overwrite(session, call, scratch.draft, before, conditions)
+                        check_revision(target, barriers.find(session, target), expect)
+                    before = barriers.require_file(session, target)
+                    publication.overwrite(session, call, scratch.draft, before, conditions)
                 else:
                     check_new_name(target)
-                    publishing.publish(session, call, scratch.draft, conditions)
+                    publication.publish(session, call, scratch.draft, conditions)
         except SharedOSError as error:
             scratch.refusal, scratch.meant_for = str(error), target if exists else None
             raise

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Change, Claim, Entry

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from sharedosfs.gateway import waiting
-from sharedosfs.gateway.authorship.coalescing import Coalescer
+from sharedosfs.gateway import barriers
+from sharedosfs.gateway.authorship.feed_items import Coalescer
 from sharedosfs.gateway.events import Event, event_of
 from sharedosfs.gateway.past import may_know_of
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Change, Operation
@@ -36,7 +36,7 @@ class Feed:
     def more(self, limit: int | None = None) -> list[Event]:
         """The last `limit` of those not returned yet, oldest first."""
         session = self._session
-        waiting.catch_up_for_feed(session, self._path)
+        barriers.catch_up_for_feed(session, self._path)
         with session.store.read() as catalog:
             head = catalog.head()
         if head == self._cursor:

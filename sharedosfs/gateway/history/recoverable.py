@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sharedosfs.errors import NotFound, SharedOSError
 from sharedosfs.gateway.commit.recovery import finish_dead_saves
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import format_path
 from sharedosfs.policy.times import format_instant
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import Rescue
 
 

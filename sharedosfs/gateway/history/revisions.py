@@ -3,28 +3,28 @@
 from contextlib import closing
 
 from sharedosfs.errors import NotFound
-from sharedosfs.gateway import waiting
-from sharedosfs.gateway.calls import Call
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.content import open_old_content
 from sharedosfs.gateway.events import Event, event_of
-from sharedosfs.gateway.needs import (
+from sharedosfs.gateway.past import find_revision, is_withheld, may_know_of, may_see_past
+from sharedosfs.gateway.session.calls import Call
+from sharedosfs.gateway.session.needs import (
     OLD_CONTENT,
     old_content_needs,
 )
-from sharedosfs.gateway.past import find_revision, is_withheld, may_know_of, may_see_past
-from sharedosfs.gateway.permits import Need, Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Need, Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, printable, show_path
-from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content import blobs
 from sharedosfs.store.records import FOLDER, Change, Operation
-from sharedosfs.text.hunks import patch
+from sharedosfs.text.changes.hunks import patch
 from sharedosfs.text.lines import MAX_DIFF_BYTES
 
 
 def _past_call(session: Session, path: StorePath) -> Call:
     call = session.call_needing(*old_content_needs(path))
-    call.entry = waiting.find(session, path)
+    call.entry = barriers.find(session, path)
     return call
 
 
@@ -69,7 +69,7 @@ def peek_revision(session: Session, path: StorePath, number: int | None) -> Chan
     for action in OLD_CONTENT:
         if not permissions.allows(action):
             session.refuse(Need(action, path))
-    waiting.find(session, path)
+    barriers.find(session, path)
     with session.store.read() as catalog:
         return (
             next(iter(_known_history(session, catalog, path, 1)), None)

@@ -6,26 +6,26 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sharedosfs.errors import Conflict, InvalidInput
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_version
 from sharedosfs.gateway.commit.mutations import (
     Alongside,
     Check,
 )
-from sharedosfs.gateway.commit.restores import Plan, Reversal, drop_impossible, put_back, summary
-from sharedosfs.gateway.needs import (
+from sharedosfs.gateway.past import is_withheld, may_read_revision
+from sharedosfs.gateway.results import Undone
+from sharedosfs.gateway.revert.restores import Plan, Reversal, drop_impossible, put_back, summary
+from sharedosfs.gateway.session.needs import (
     restore_needs,
 )
-from sharedosfs.gateway.past import is_withheld, may_read_revision
-from sharedosfs.gateway.permits import Need
-from sharedosfs.gateway.results import Undone
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.permits import Need
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.policy.times import format_instant
-from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.held import is_held_seq
+from sharedosfs.store.content import blobs
+from sharedosfs.store.held.held_files import is_held_seq
 from sharedosfs.store.records import FILE, FOLDER, LINK, Change, Entry, Snapshot, pack
 from sharedosfs.store.snapshots import find_snapshot, held_by
 from sharedosfs.store.store import Store
@@ -56,7 +56,7 @@ def _info(snapshot: Snapshot) -> SnapshotInfo:
 
 
 def _is_one_file(session: Session, path: StorePath) -> bool:
-    entry = waiting.find_visible(session, path)
+    entry = barriers.find_visible(session, path)
     return entry is not None and entry.kind != FOLDER
 
 
@@ -67,8 +67,8 @@ def create(session: Session, path: StorePath, label: str | None = None) -> Snaps
         raise InvalidInput(f"a label has at most {MAX_LABEL} printable characters")
     store = session.store
     with session.call("snapshot:create", path, whole=not _is_one_file(session, path)) as call:
-        waiting.catch_up_below(session, path)
-        entry = call.entry = waiting.require(session, path)
+        barriers.catch_up_below(session, path)
+        entry = call.entry = barriers.require(session, path)
         with store.read() as catalog:
             held = [
                 each.seq
@@ -129,7 +129,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
     """Make the path as the snapshot has it, in one commit. Files without history are left alone."""
     whole = not _is_one_file(session, path)
     with session.call_needing(*restore_needs(path, whole)) as call:
-        waiting.catch_up_below(session, path)
+        barriers.catch_up_below(session, path)
         if session.access.has_exclusions:
             # What the plan leaves out as hidden must still be all that is, at the commit.
             session.check_call(call)

@@ -5,18 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.gateway import lookup, waiting
+from sharedosfs.gateway import barriers, lookup
 from sharedosfs.gateway.authorship.credits import DigestAuthorship, note_folded
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_new_name
+from sharedosfs.gateway.commit.content_writes import staged_edit
 from sharedosfs.gateway.commit.mutations import Alongside, Mutation, Remove, Unchanged
-from sharedosfs.gateway.commit.writes import staged_edit
 from sharedosfs.gateway.content import read_content
-from sharedosfs.gateway.needs import append_need
 from sharedosfs.gateway.ops.notes import as_text
-from sharedosfs.gateway.permits import Need
 from sharedosfs.gateway.results import FileInfo, describe
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.needs import append_need
+from sharedosfs.gateway.session.permits import Need
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store.records import Entry, Operation
@@ -46,7 +46,7 @@ def add_to_digest(
     Nothing is changed if any of these files changes meanwhile. `is_framing` knows the lines that
     `compose` adds of its own; the others keep the sources' authors.
     """
-    base = waiting.find_visible(session, digest)
+    base = barriers.find_visible(session, digest)
     on_sources: tuple[Action, ...] = ("read", "delete") if delete else ("read",)
     needs = [Need(action, path) for path in sources for action in on_sources]
     needs += [Need("read", digest), append_need(session, digest)] if base else [Need("create", digest)]
@@ -54,8 +54,8 @@ def add_to_digest(
         call.extra = {"operationId": new_id(), "digest": format_path(digest), "dryRun": dry_run}
         check_new_name(digest)
         # The commit would find this too, but only after a model had been paid for a summary.
-        waiting.require(session, digest[:-1])
-        entries = [waiting.require_file(session, path) for path in sources]
+        barriers.require(session, digest[:-1])
+        entries = [barriers.require_file(session, path) for path in sources]
         if sum(entry.size for entry in (*entries, base) if entry) > MAX_DIGESTED_BYTES:
             raise TooLarge(f"at most {MAX_DIGESTED_BYTES >> 20} MiB are folded at once; choose fewer logs")
         may_read = {permit.path: permit for permit in call.permits if permit.action == "read"}

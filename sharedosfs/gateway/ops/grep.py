@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, Damaged, InvalidInput
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.answers import GrepAnswer, GrepMatch
 from sharedosfs.gateway.content import read_content
-from sharedosfs.gateway.ops.finding import check_length, looking_below
-from sharedosfs.gateway.permits import Permit
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.ops.searches import check_length, looking_below
+from sharedosfs.gateway.session.permits import Permit
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.search.index.scope import Selection, key_of
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Patterns
 from sharedosfs.text.decoding import UnreadableError, decode, is_media
-from sharedosfs.text.office import is_office
+from sharedosfs.text.formats.office import is_office
 
 if TYPE_CHECKING:
-    from sharedosfs.search.query.matching import Pattern
+    from sharedosfs.search.query.matcher import Pattern
     from sharedosfs.search.searcher import Extracted
 
 MAX_MATCHES = 1_000
@@ -40,7 +40,7 @@ def grep(
     after: int = 0,
 ) -> GrepAnswer:
     """Find matching lines. What search ignores, such as `.git`, is read only when `path` leads into it."""
-    from sharedosfs.search.query.matching import Pattern
+    from sharedosfs.search.query.matcher import Pattern
 
     check_length("pattern", pattern)
     if not all(type(count) is int and 0 <= count <= MAX_CONTEXT_LINES for count in (before, after)):
@@ -51,7 +51,7 @@ def grep(
     room, truncated = MAX_OUTPUT_CHARACTERS, False
     with looking_below(session, "grep", path) as (service, access, call):
         ignored = service.resources.ignored
-        is_file = (entry := waiting.find(session, path)) is not None and entry.kind == FILE
+        is_file = (entry := barriers.find(session, path)) is not None and entry.kind == FILE
         ignored = () if is_file or Patterns(ignored).match((*path, "")) else ignored
         selection = Selection(path, ignored, access=access, action="grep", held=session.held)
         for candidate in service.searcher.may_match(selection, compiled):
@@ -80,7 +80,7 @@ def _matches_in(
     incomplete: list[str],
 ) -> Iterator[GrepMatch]:
     session.refresh()
-    entry = None if is_media(path[-1]) else waiting.find(session, path)
+    entry = None if is_media(path[-1]) else barriers.find(session, path)
     if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):
         return
     text, is_whole = b"", False

@@ -5,11 +5,11 @@ from datetime import date
 from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput
-from sharedosfs.gateway import waiting
+from sharedosfs.gateway import barriers
 from sharedosfs.gateway.authorship.blame import split_text
 from sharedosfs.gateway.authorship.credits import Credit, credit_of_whole, credits_of
 from sharedosfs.gateway.content import read_content
-from sharedosfs.gateway.session import Session
+from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.text.dates import day_in
@@ -25,11 +25,11 @@ def known_files(session: Session, path: StorePath) -> list[Entry]:
     if any(map(session.has_uses_left, access.at(path).grants_at_or_below("list"))):
         call, listing = session.call_below("list", path)
         with call:
-            waiting.catch_up_below(session, path)
-            call.entry = waiting.require(session, path)
+            barriers.catch_up_below(session, path)
+            call.entry = barriers.require(session, path)
         usable = {grant.id for grant in listing.grants}
     else:
-        waiting.catch_up_below(session, path)
+        barriers.catch_up_below(session, path)
         usable = set()
     # Catching up can move an exclusion.
     access = session.refresh()
@@ -74,7 +74,7 @@ class CreditedNote(NamedTuple):
 def peek(session: Session, path: StorePath, limit: int) -> CreditedNote:
     """Read a file's start, and who wrote it. The guard does not count this: see `View.count_as_read`."""
     with session.call("read", path) as call:
-        entry = call.entry = waiting.require_file(session, path)
+        entry = call.entry = barriers.require_file(session, path)
         content = read_content(session, call.permit, entry, limit)
     is_whole = entry.size <= len(content)
     with suppress(UnreadableError):

@@ -18,11 +18,11 @@ from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import make_record, vector_key
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart
-from sharedosfs.search.query.parsing import Query
+from sharedosfs.search.query.parser import Query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
 from sharedosfs.search.resources import Resources
+from sharedosfs.store.content.space import SPARE_BYTES, require_room
 from sharedosfs.store.settings import Patterns
-from sharedosfs.store.space import SPARE_BYTES, require_room
 from sharedosfs.text.document import Document, text_to_embed
 from sharedosfs.text.passages import Passage
 

@@ -15,9 +15,9 @@ from sharedosfs.search.index.terms import digest, packed_names, packed_parts, pa
 from sharedosfs.text import dates
 from sharedosfs.text.decoding import suffix_of
 from sharedosfs.text.document import Document, text_to_embed
+from sharedosfs.text.formats.markup import NOTE_SUFFIXES
 from sharedosfs.text.languages import LANGUAGES, Language, Stretch, stretches_of
 from sharedosfs.text.links import Link
-from sharedosfs.text.markup import NOTE_SUFFIXES
 
 
 class FileRow(NamedTuple):

@@ -9,7 +9,7 @@ from sharedosfs.policy.paths import StorePath, is_within, name_to_bytes
 from sharedosfs.search.index.directory import MEMORY
 from sharedosfs.search.index.obsidian import SETTINGS_FILE, VaultFilter, read_filter
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.overlay import NOTHING_HELD, Overlay, overlaid
+from sharedosfs.store.held.overlay import NOTHING_HELD, Overlay, overlaid
 from sharedosfs.store.records import FILE, FOLDER, Entry, Operation
 from sharedosfs.store.settings import Patterns
 from sharedosfs.store.store import Store

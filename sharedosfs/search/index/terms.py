@@ -11,8 +11,8 @@ from hashlib import blake2b
 
 import Stemmer
 
+from sharedosfs.text.formats.office import SOFT_HYPHEN
 from sharedosfs.text.languages import ENGLISH, Language, language_of_word
-from sharedosfs.text.office import SOFT_HYPHEN
 
 BOUNDARY = 1  # Stands between fields and files, so that no phrase spans them.
 

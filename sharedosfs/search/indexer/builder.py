@@ -20,16 +20,16 @@ from sharedosfs.search.embedding.model import ModelError
 from sharedosfs.search.index.arrays import Array, Arrays, locate, write_arrays
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
+from sharedosfs.search.index.entry_records import read_record
 from sharedosfs.search.index.obsidian import VaultFilter
 from sharedosfs.search.index.published import IndexReader, PublishedIndex
-from sharedosfs.search.index.reading import read_record
 from sharedosfs.search.index.record import Facts, Record
 from sharedosfs.search.index.scope import Scope, Selection
 from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.search.resources import Resources
-from sharedosfs.store.space import SPARE_BYTES, require_room
+from sharedosfs.store.content.space import SPARE_BYTES, require_room
 from sharedosfs.text.document import is_slow_to_read
 
 _STEP_SECONDS = 2.0

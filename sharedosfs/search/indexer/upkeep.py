@@ -14,7 +14,7 @@ from sharedosfs.search.indexer.builder import Builder, Progress
 from sharedosfs.search.indexer.launcher import WORKER_LOG
 from sharedosfs.search.indexer.worker import THREADS, step_documents
 from sharedosfs.search.resources import Resources
-from sharedosfs.text import office
+from sharedosfs.text.formats import office
 
 _LOCK_SECONDS = 400  # Longer than any one step, a slow PDF included.
 _SKIPPED_SHOWN = 200

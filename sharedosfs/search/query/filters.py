@@ -10,8 +10,8 @@ from sharedosfs.policy.selectors import Selector
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import LabelKind, label
-from sharedosfs.search.query.parsing import Query
-from sharedosfs.search.query.wording import Wording
+from sharedosfs.search.query.parser import Query
+from sharedosfs.search.query.query_terms import Wording
 from sharedosfs.text.labels import NoteLabels
 
 

@@ -9,7 +9,7 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import KIND_BITS, LabelKind, label, names_sought
-from sharedosfs.search.query.resolving import Resolver, Vault
+from sharedosfs.search.query.link_targets import Resolver, Vault
 from sharedosfs.text.links import Link
 
 _SEEDS = 5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.search.index.record import LabelKind, label, names_by_path, note_name, page_name
 from sharedosfs.search.query.graph import Graph, seeks_any
-from sharedosfs.search.query.resolving import Resolver, Vault
+from sharedosfs.search.query.link_targets import Resolver, Vault
 from sharedosfs.text.links import Link, LinkKind
 
 

@@ -15,11 +15,11 @@ from sharedosfs.search.index.segment import Segment
 from sharedosfs.search.index.vectors import VectorPart, known_vectors, unit
 from sharedosfs.search.query.example import Example
 from sharedosfs.search.query.meaning import Meanings
-from sharedosfs.search.query.parsing import Query
-from sharedosfs.search.query.scoring import Ranked, Semantics, rank
-from sharedosfs.search.query.wording import Wording
+from sharedosfs.search.query.parser import Query
+from sharedosfs.search.query.query_terms import Wording
+from sharedosfs.search.query.scores import Ranked, Semantics, rank
 from sharedosfs.search.resources import Resources
-from sharedosfs.text.office import SOFT_HYPHEN
+from sharedosfs.text.formats.office import SOFT_HYPHEN
 
 # How much a search embeds by itself before it answers with `pending`.
 _CATCH_UP_EMBEDDINGS = 64

@@ -9,10 +9,10 @@ from sharedosfs.errors import Damaged
 from sharedosfs.policy.paths import StorePath, fold_name
 from sharedosfs.policy.selectors import MAX_SELECTOR_CHARACTERS
 from sharedosfs.policy.tool_names import is_temporary, originals_of
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.engine import Engine, Reader, Tree
 from sharedosfs.store.hiding.book import read_book
-from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import Change, Entry
 from sharedosfs.text.decoding import suffix_of
 from sharedosfs.text.fingerprints import HEAD_BYTES, fingerprints

@@ -9,7 +9,7 @@ from sharedosfs.policy.selectors import SelectorKind
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.hiding.book import Source
 from sharedosfs.store.hiding.contents import Contents
-from sharedosfs.store.hiding.marking import pattern_marks
+from sharedosfs.store.hiding.marks import pattern_marks
 from sharedosfs.store.records import FILE, Change, Entry, Operation
 
 

@@ -9,16 +9,17 @@ from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.rules import Rule
 from sharedosfs.policy.tool_names import is_temporary
-from sharedosfs.store.blobs import Prepared
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content.blobs import Prepared
 from sharedosfs.store.engine import Tree, Writer
 from sharedosfs.store.grants import grants_with_exclusions
-from sharedosfs.store.hiding import marking, sketches
+from sharedosfs.store.hiding import sketches
+from sharedosfs.store.hiding.arrivals import Guesser
 from sharedosfs.store.hiding.book import BookEditor, Source, read_book
 from sharedosfs.store.hiding.contents import Appends, Contents, remember
-from sharedosfs.store.hiding.guessing import Guesser
 from sharedosfs.store.hiding.likeness import resembles
-from sharedosfs.store.hiding.sampling import Sampler, Written
+from sharedosfs.store.hiding.marks import carry_marks, mark_content, pattern_marks, unmark_content
+from sharedosfs.store.hiding.samples import Sampler, Written
 from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import FILE, FOLDER, Entry
 from sharedosfs.text.labels import NO_LABELS, is_note
@@ -106,7 +107,7 @@ class Tracker:
             return False
         self._take_in_new_sources()
         for source, target in self._renames:
-            self._carried |= marking.carry_marks(
+            self._carried |= carry_marks(
                 self.book, self._catalog, source, target, is_outside=self._is_outside
             )
         for written in self._written.values():
@@ -143,7 +144,7 @@ class Tracker:
         book = self.book
         for (source, path), mark in survey.marks.items():
             if mark.reason == Reason.CONTENT and source in book.sources.by_id:
-                marking.mark_content(book, self._catalog, source, path)
+                mark_content(book, self._catalog, source, path)
             elif source == ANY_SOURCE or source in book.sources.by_id:
                 known = book.marks_at(path).get(source)
                 if not known or known.reason == Reason.CONTENT:
@@ -158,7 +159,7 @@ class Tracker:
         is_new = written.before is None or written.before.kind != entry.kind
         if is_new:
             self._forget_earlier_file(entry)
-            for key, mark in marking.pattern_marks(book.sources.of_patterns, path, entry.kind):
+            for key, mark in pattern_marks(book.sources.of_patterns, path, entry.kind):
                 book.put_mark(key, mark)
         if not book.sources.of_content:
             return
@@ -169,9 +170,9 @@ class Tracker:
         marks = book.marks_at(path)
         for source in book.sources.of_content if marks or labels != NO_LABELS else ():
             if source.selector.covers_labels(labels) and not _is_own_draft(written, source):
-                marking.mark_content(book, self._catalog, source.id, path)
+                mark_content(book, self._catalog, source.id, path)
             elif source.id in marks and marks[source.id].reason == Reason.CONTENT:
-                marking.unmark_content(book, self._catalog, source.id, path)
+                unmark_content(book, self._catalog, source.id, path)
                 # Its old copies stay hidden, so from now on it must vouch for its own text.
                 self.shown([path])
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.engine import Reader, Step, Writer
 from sharedosfs.store.local.tables import LOCAL
-from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import Entry, pack, unpack
 
 _JOURNALS = b"backlog"

@@ -10,7 +10,7 @@ import zlib
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.records import number_key, pack, unpack
 
 Rows = dict[tuple[str, bytes], bytes]

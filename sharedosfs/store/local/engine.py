@@ -13,21 +13,21 @@ import lmdb
 
 from sharedosfs.errors import Busy, Damaged, NoSpace, NotEmpty, ReadOnly, SharedOSError, Unavailable
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.space import fill_reserve
 from sharedosfs.store.engine import EVERYTHING, NEW_TABLES, TABLES, SharedVectors, Step
 from sharedosfs.store.local.backlog import Backlog, step_from
-from sharedosfs.store.local.changing import ChangingTree
 from sharedosfs.store.local.claims_file import ClaimsFile, is_in_claims_file
 from sharedosfs.store.local.compaction import Compaction
 from sharedosfs.store.local.lock import WriteLock
 from sharedosfs.store.local.packs import Packs
 from sharedosfs.store.local.peers import LocalPeers
 from sharedosfs.store.local.plain import PlainFolders
+from sharedosfs.store.local.plain_changes import ChangingTree
 from sharedosfs.store.local.steps import Steps
 from sharedosfs.store.local.tables import LOCAL, PLACES, LmdbReader, LmdbWriter, Storage
 from sharedosfs.store.records import pack, unpack
 from sharedosfs.store.settings import Settings
-from sharedosfs.store.space import fill_reserve
 
 # Address space only: the file stays as small as its content, and growing a map would disturb readers.
 _MAP_SIZE = 1 << 38

@@ -10,15 +10,15 @@ from sharedosfs.errors import Busy, Damaged
 from sharedosfs.platform.files import PLACE_ONLY
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
-from sharedosfs.store import blobs
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content import blobs
+from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.engine import EVERYTHING, Engine
 from sharedosfs.store.hiding.book import BookEditor, read_book
 from sharedosfs.store.hiding.contents import note_name, read_ahead
 from sharedosfs.store.hiding.sketches import hidden_path_of_inode
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
 from sharedosfs.store.local.scan import Difference, Scan
-from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, LINK, PERMISSION_BITS, Entry, Operation
 from sharedosfs.store.settings import MAX_KEPT_SIZE, Settings
 from sharedosfs.store.transaction import Content, Transaction, new_entry, transacting

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sharedosfs.platform.files import sync_data
-from sharedosfs.store.open_files import OpenFile
+from sharedosfs.store.content.open_files import OpenFile
 
 _FULL = 64 << 20
 

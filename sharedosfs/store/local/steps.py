@@ -17,6 +17,8 @@ from weakref import WeakValueDictionary
 from sharedosfs.errors import Conflict, NoSpace, NotPermitted, OtherDisk
 from sharedosfs.platform import files
 from sharedosfs.policy.paths import STAGING_PREFIX, StorePath, name_to_bytes, show_path
+from sharedosfs.store.content.open_files import OpenFile
+from sharedosfs.store.content.space import LAST_SPARE_BYTES, free_bytes, require_room
 from sharedosfs.store.engine import DraftFile, Step
 from sharedosfs.store.local.packs import sync_folder
 from sharedosfs.store.local.plain import (
@@ -28,9 +30,7 @@ from sharedosfs.store.local.plain import (
     stamp_of,
     write_xattrs,
 )
-from sharedosfs.store.open_files import OpenFile
 from sharedosfs.store.records import FILE, FOLDER, LINK, Entry
-from sharedosfs.store.space import LAST_SPARE_BYTES, free_bytes, require_room
 
 _BLOCK = 4096
 _MOST_DOOMED = 200

@@ -13,7 +13,7 @@ from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Reader
 from sharedosfs.store.grants import load_grants
-from sharedosfs.store.held import ACTOR_BYTES, actor_key
+from sharedosfs.store.held.held_files import ACTOR_BYTES, actor_key
 from sharedosfs.store.postgres.tables import PostgresWriter
 from sharedosfs.store.records import Change, Claim, unpack
 

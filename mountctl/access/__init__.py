@@ -1,0 +1,1 @@
+"""These commands set and show who may reach what."""

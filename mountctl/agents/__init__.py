@@ -1,0 +1,1 @@
+"""These commands connect, start and serve agents."""

@@ -1,0 +1,1 @@
+"""These commands read, change and search files and their history."""

@@ -1,0 +1,1 @@
+"""These commands show what agents changed, and decide on it."""

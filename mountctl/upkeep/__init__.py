@@ -1,0 +1,1 @@
+"""These commands check and maintain a store."""

@@ -1,0 +1,1 @@
+"""Changes and explains who may reach what: grants, rules and tokens."""

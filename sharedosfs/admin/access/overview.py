@@ -1,0 +1,125 @@
+"""Knowing where you stand: what is hidden from an actor, who can reach a path, and what a change would do."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from sharedosfs.admin.access.inspection import Inspection, describe_reason, walk_with
+from sharedosfs.admin.access.selectors import covered_files, read_exclusions, read_selectors
+from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, Access
+from sharedosfs.policy.actions import NAMESPACE
+from sharedosfs.policy.addresses import OWNER, Address
+from sharedosfs.policy.exclusions import with_exclusions
+from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
+from sharedosfs.policy.paths import StorePath, format_path
+from sharedosfs.policy.selectors import SelectorKind
+from sharedosfs.policy.times import format_instant
+from sharedosfs.store.records import FOLDER
+from sharedosfs.store.store import Store
+
+
+class HiddenFile(TypedDict):
+    path: str
+    kind: str
+    #: path, pattern, tag, property, renamed, likeness, hard link, copy name or copy folder.
+    reason: str
+    #: The rule's id; None for an exclusion.
+    rule: str | None
+    #: The grant that would otherwise reach it.
+    grant: str
+    selector: str
+    #: The hidden file that it was renamed from, is like, or is linked to.
+    origin: str | None
+    explanation: str
+
+
+class Reacher(TypedDict):
+    actor: str
+    actions: list[str]
+    grant: str
+    #: Empty for any.
+    purposes: list[str]
+    #: Whether its changes here wait for the owner, by a rule for a path or a pattern.
+    held: bool
+
+
+class Preview(TypedDict):
+    #: The files that the grant would reach.
+    files: list[str]
+    #: Those below its path that a rule or one of its exclusions would keep from it.
+    hidden: list[str]
+
+
+def hidden_from(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) -> list[HiddenFile]:
+    """What the actor's grants would reach but for a rule or an exclusion. A copy folder is one item."""
+    inspection, found = Inspection(store), {}
+    access = inspection.access(actor, purpose)
+    with store.read() as catalog:
+        for grant in access.grants:
+            limits, unlimited = inspection.limits_of(grant), inspection.access_of(grant, with_limits=False)
+            for entry, (_, permissions) in walk_with(catalog, [unlimited.top, access.top]) if limits else ():
+                if permissions.visible or entry.path in found:
+                    continue
+                parts = ((limit, part) for limit in limits if (part := limit.hiding.hidden_part(entry.path)))
+                causes = [(limit, part, *limit.why(part)) for limit, part in parts]
+                # A direct reason says more than a guess.
+                limit, part, reason, origin = min(causes, key=lambda cause: cause[2] not in set(SelectorKind))
+                if reason != "copy folder" or part == entry.path:
+                    found[entry.path] = HiddenFile(
+                        path=format_path(entry.path),
+                        kind=entry.kind,
+                        reason=reason,
+                        rule=limit.rule.id if limit.rule else None,
+                        grant=grant.id,
+                        selector=str(limit.selector),
+                        origin=format_path(origin) if origin else None,
+                        explanation=f"{limit}: {describe_reason(reason, part, origin)}",
+                    )
+    return [found[path] for path in sorted(found)]
+
+
+def who(store: Store, path: StorePath, *, scan: bool = True) -> list[Reacher]:
+    """Each live grant that allows anything at the path, once rules and exclusions are taken into account."""
+    inspection, found = Inspection(store, scan=scan), []
+    for grant in (each.grant for each in inspection.listed if each.state == "live"):
+        if any(capability.reaches(path) for capability in grant.capabilities):
+            access = inspection.access_of(grant)
+            if actions := list(access.at(path).grants):
+                purposes = list(grant.constraints.purposes or ())
+                held = access.holds_path(path)
+                found.append(
+                    Reacher(
+                        actor=str(grant.subject),
+                        actions=actions,
+                        grant=grant.id,
+                        purposes=purposes,
+                        held=held,
+                    )
+                )
+    return sorted(found, key=lambda each: each["actor"])
+
+
+def preview_rule(store: Store, selectors: Sequence[str]) -> dict[str, list[str]]:
+    """The files that each selector covers now. Changes nothing."""
+    covered = covered_files(store, read_selectors(store, selectors))
+    return {str(selector): list(map(format_path, paths)) for selector, paths in covered.items()}
+
+
+def preview_grant(
+    store: Store, actor: Address, path: StorePath, *, exact: bool = False, exclude: Sequence[str] = ()
+) -> Preview:
+    """The files that such a grant would reach. Changes nothing."""
+    inspection, exclusions = Inspection(store), read_exclusions(store, exclude)
+    covered = covered_files(store, [each for each in exclusions if each.reads_content])
+    by_content = {each for paths in covered.values() for each in paths}
+    capability = Capability(Resource(NAMESPACE, path), ("read",), "exact" if exact else "descendants")
+    plain = Grant(
+        "", NAMESPACE_ID, actor, OWNER, (capability,), Constraints(), format_instant(inspection.now)
+    )
+    limited = with_exclusions(plain, (*exclusions, *by_content))
+    accesses: list[Access] = [inspection.access_of(plain, with_limits=False), inspection.access_of(limited)]
+    preview = Preview(files=[], hidden=[])
+    with store.read() as catalog:
+        for entry, (without_limits, with_limits) in walk_with(catalog, [each.top for each in accesses]):
+            if entry.kind != FOLDER and without_limits.grants:
+                preview["files" if with_limits.grants else "hidden"].append(format_path(entry.path))
+    return preview

@@ -1,0 +1,235 @@
+"""The administrator's changes to rules. Each is durable and audited before any mount hears of it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypedDict
+
+from sharedosfs.admin.access.grants import LAST_SAVES_WAIT, log_event
+from sharedosfs.admin.access.selectors import files_by_source, read_selectors
+from sharedosfs.errors import InvalidInput, NotFound, TooLarge
+from sharedosfs.gateway.commit.claims import wait_for_closed_saves
+from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
+from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
+from sharedosfs.policy.paths import StorePath, fold_name, format_path, is_within, printable, show_path
+from sharedosfs.policy.rules import Rule, RuleKind
+from sharedosfs.policy.times import format_instant
+from sharedosfs.policy.tool_names import COPY_FOLDERS, originals_of
+from sharedosfs.store.content.space import using_reserve
+from sharedosfs.store.engine import Peer
+from sharedosfs.store.grants import load_grants
+from sharedosfs.store.hiding import preparation
+from sharedosfs.store.hiding.book import BookEditor, Source, read_book
+from sharedosfs.store.hiding.marks import GUESSES
+from sharedosfs.store.hiding.survey import Survey
+from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Transaction, new_id
+
+MAX_RULES = 1_000
+MAX_ACTORS_OF_A_RULE = 1_000
+_NAMED_IN_A_WARNING = 10
+
+RuleInfo = TypedDict(
+    "RuleInfo",
+    {
+        "id": str,
+        "kind": str,
+        "selector": str,
+        "selectorKind": str,
+        "for": list[str],
+        "unless": list[str],
+        "renamedTo": list[str],
+        "created": str,
+    },
+)
+
+
+class Added(NamedTuple):
+    rule: Rule
+    #: How many files it covers now.
+    files: int
+    #: What else it hides.
+    notes: list[str]
+    #: What whoever made it may not have meant.
+    warnings: list[str]
+
+
+class RulesAdded(NamedTuple):
+    added: list[Added]
+    #: The mounts that did not confirm in time.
+    silent: list[Peer]
+
+
+def describe(rule: Rule) -> RuleInfo:
+    return {
+        "id": rule.id,
+        "kind": rule.kind.value,
+        "selector": str(rule.selector),
+        "selectorKind": rule.selector.kind.value,
+        "for": list(map(str, rule.for_actors)),
+        "unless": list(map(str, rule.unless_actors)),
+        "renamedTo": list(map(format_path, rule.renamed_to)),
+        "created": format_instant(rule.created_ms),
+    }
+
+
+def list_rules(store: Store) -> list[Rule]:
+    """Oldest first."""
+    with store.read() as catalog:
+        return list(read_book(catalog.reader).rules)
+
+
+def add_rules(
+    store: Store,
+    kind: RuleKind,
+    selectors: Sequence[str],
+    *,
+    for_actors: Sequence[Address] = (),
+    unless_actors: Sequence[Address] = (),
+) -> RulesAdded:
+    """Make one rule for each selector: all of them, or none. A rule that exists already is returned."""
+    _check_actors(for_actors, unless_actors)
+    if not selectors:
+        raise InvalidInput("name at least one path, pattern, tag or property")
+    _check_room(len(selectors))
+    actors = (tuple(dict.fromkeys(for_actors)), tuple(dict.fromkeys(unless_actors)))
+    with using_reserve(store.state):
+        existing = list_rules(store)
+        first_ms = max((store.now_ms(), *(rule.created_ms + 1 for rule in existing)))
+        known = {_terms(rule): rule for rule in existing}
+        asked = (
+            Rule(new_id(), kind, selector, *actors, created_ms=created_ms)
+            for created_ms, selector in enumerate(read_selectors(store, selectors), first_ms)
+        )
+        rules = [known.get(_terms(rule), rule) for rule in asked]
+        new = [rule for rule in rules if _terms(rule) not in known]
+        _check_room(len(existing) + len(new))
+        look = preparation.prepare if kind == RuleKind.HIDE else preparation.survey
+        survey = look(store.engine, list(map(Source.of_rule, rules)))
+        wait_for_closed_saves(store, LAST_SAVES_WAIT)
+        with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+            transaction.hiding.set_rules((*transaction.hiding.book.sources.rules, *new))
+            if kind == RuleKind.HIDE:
+                transaction.hiding.add_survey(survey)
+            for rule in new:
+                _log(store, transaction, "rule.added", rule)
+    silent = store.engine.peers.tell_grants()
+    files = files_by_source(store, survey)
+    return RulesAdded([_report(store, rule, survey, files[rule.id]) for rule in rules], silent)
+
+
+def remove_rule(store: Store, rule_id: str) -> list[Peer]:
+    """End a rule, and every likeness that it found. Returns the mounts that did not confirm in time."""
+    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        rules = {rule.id: rule for rule in transaction.hiding.book.sources.rules}
+        if rule_id not in rules:
+            raise NotFound(f"there is no rule {rule_id!r}; `mountctl rules` lists their ids")
+        _log(store, transaction, "rule.removed", rules.pop(rule_id))
+        transaction.hiding.set_rules(rules.values())
+    return store.engine.peers.tell_grants()
+
+
+def unhide(store: Store, path: StorePath) -> list[StorePath]:
+    """Overrule the guesses that files at or below `path` are hidden ones, renamed or copied. Returns them."""
+    store.notice_outside_edits(path)
+    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        book, freed = transaction.hiding.book, set()
+        for marked in [each for each in book.marked_paths() if is_within(each, path)]:
+            for source, mark in list(book.marks_at(marked).items()):
+                if mark.reason in GUESSES:
+                    book.replace_mark(source, marked, None)
+                    freed.add(marked)
+        if _is_named_as_copy(book, transaction, path):
+            book.put_mark(ANY_SOURCE, Mark(path, Reason.NOT_A_COPY))
+            freed.add(path)
+        if not freed:
+            raise InvalidInput(
+                f"{show_path(path)} is not hidden by a guess; `mountctl access ACTOR --hidden` says what "
+                "hides it, and `mountctl rules remove ID` ends a rule"
+            )
+        transaction.hiding.shown(freed)
+        log_event(store, transaction, path, {"type": "file.unhidden", "files": len(freed)})
+    store.engine.peers.tell_grants()
+    return sorted(freed)
+
+
+def _is_named_as_copy(book: BookEditor, transaction: Transaction, path: StorePath) -> bool:
+    originals = originals_of(fold_name(path[-1])) if path and transaction.entry(path) else set()
+    beside = {*originals, *(name for name in transaction.names_in(path[:-1]) if fold_name(name) in originals)}
+    beside.update(each[-1] for each in book.marked_paths() if fold_name(each[-1]) in originals)
+    places = ((*path[:-1], name) for name in beside)
+    return any(place in book.hiders_of(place).values() for place in places)
+
+
+def _terms(rule: Rule) -> object:
+    return rule.kind, rule.selector, frozenset(rule.for_actors), frozenset(rule.unless_actors)
+
+
+def _check_room(count: int) -> None:
+    if count > MAX_RULES:
+        raise TooLarge(f"a store holds at most {MAX_RULES:,} rules; use a folder, a pattern or a tag")
+
+
+def _check_actors(for_actors: Sequence[Address], unless_actors: Sequence[Address]) -> None:
+    if len(for_actors) + len(unless_actors) > MAX_ACTORS_OF_A_RULE:
+        raise TooLarge(f"a rule names at most {MAX_ACTORS_OF_A_RULE:,} actors")
+    for actor in for_actors:
+        if actor in (OWNER, EXTERNAL):
+            raise InvalidInput(f"no rule binds {actor}; name another actor, or none for all of them")
+        if actor in unless_actors:
+            raise InvalidInput(f"{actor} is both bound by the rule and exempt from it; name it once")
+
+
+def _log(store: Store, transaction: Transaction, event: str, rule: Rule) -> None:
+    info = describe(rule)
+    extra = {"type": event, "ruleId": rule.id, "rule": info["kind"], "selector": info["selector"]}
+    log_event(
+        store,
+        transaction,
+        next(iter(rule.paths), None),
+        {**extra, "for": info["for"], "unless": info["unless"]},
+    )
+
+
+def _report(store: Store, rule: Rule, survey: Survey, files: list[StorePath]) -> Added:
+    warnings = list(_stranger_warnings(store, rule))
+    if not files:
+        warnings.append(
+            f"{printable(str(rule.selector))} covers no file now; check its spelling. The rule is kept"
+        )
+    warnings += look_alike_warnings(survey.look_alikes.get(rule.id, {}))
+    marked = (mark.path for (source, _), mark in survey.marks.items() if source == rule.id)
+    holders = _copy_folders_above(store, [*rule.paths, *marked]) if rule.kind == RuleKind.HIDE else []
+    notes = [f"also hidden, since they may hold copies: {_some(holders)}"] if holders else []
+    return Added(rule, len(files), notes, warnings)
+
+
+def look_alike_warnings(look_alikes: dict[StorePath, StorePath]) -> list[str]:
+    warnings = [
+        f"{show_path(path)} is much like {show_path(origin)}, and is not hidden; hide it too if it is a copy"
+        for path, origin in sorted(look_alikes.items())[: 5 * _NAMED_IN_A_WARNING]
+    ]
+    if more := len(look_alikes) - len(warnings):
+        warnings.append(f"{more:,} more files are much like hidden ones")
+    return warnings
+
+
+def _stranger_warnings(store: Store, rule: Rule) -> Iterator[str]:
+    if rule.for_actors:
+        with store.read() as catalog:
+            known = {stored.grant.subject for stored in load_grants(catalog.reader)}
+        yield from (
+            f"{actor} has no grant yet; check its name" for actor in rule.for_actors if actor not in known
+        )
+
+
+def _copy_folders_above(store: Store, paths: Sequence[StorePath]) -> list[StorePath]:
+    folders = {path[:depth] for path in paths for depth in range(1, len(path))}
+    with store.read() as catalog:
+        places = (folder + copies for folder in folders for copies in COPY_FOLDERS)
+        return sorted(place for place in places if catalog.entry(place) and place not in paths)
+
+
+def _some(paths: Sequence[StorePath]) -> str:
+    more = len(paths) - _NAMED_IN_A_WARNING
+    return ", ".join(map(show_path, paths[:_NAMED_IN_A_WARNING])) + (
+        f" and {more:,} more" if more > 0 else ""
+    )

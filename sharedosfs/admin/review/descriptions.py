@@ -1,0 +1,258 @@
+"""Turning a change into what the owner is shown: counts, flags and hunks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from sharedosfs.admin.review.held import HeldChange
+from sharedosfs.admin.review.landed import FileChange, FolderWrites
+from sharedosfs.admin.review.queue import Queue, Undecided
+from sharedosfs.admin.review.results import ChangeInfo, ClashInfo, DecisionInfo, Flag, HunkInfo, Kind
+from sharedosfs.gateway.authorship.versions import Contents, NotKept
+from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes
+from sharedosfs.policy.times import format_instant
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.held.held_files import HeldFile
+from sharedosfs.store.hiding.book import read_book
+from sharedosfs.store.records import FILE, FOLDER, LINK
+from sharedosfs.store.reviews import Decision, Effect, Version
+from sharedosfs.text.changes.hunks import Comparison, readable
+from sharedosfs.text.changes.merge import Clash
+from sharedosfs.text.instructions import holds_instructions
+from sharedosfs.text.invisible import has_invisible, reveal
+from sharedosfs.text.lines import MAX_DIFF_BYTES
+
+NO_HISTORY = "these files have no history, so the writes cannot be taken back"
+PURGED = "its earlier content was purged, or never kept"
+NAME_TAKEN = "another file has its old name now"
+#: A rewrite of fewer lines than this is an edit, even if the file had no others.
+_FEW_LINES = 4
+_EXECUTABLE = 0o111
+_XATTR_SHOWN = 200
+
+
+def describe(queue: Queue, change: Undecided, *, with_diff: bool = False) -> ChangeInfo:
+    info = _outline(change)
+    if isinstance(change, FolderWrites):
+        _add_writes(info, change)
+        if with_diff:
+            info["hunks"], info["clashes"] = [], []
+        return info
+    contents, effect = change.contents, change.effect
+    try:
+        comparison, is_kept = contents.compare(effect), True
+    except NotKept:
+        comparison, is_kept = None, False
+    _add_effect(info, effect, comparison)
+    if is_kept and _adds_hidden_label(queue.catalog, contents, effect):
+        info["flags"].append("hides")
+    if isinstance(change, HeldChange):
+        clashes = _add_held(info, queue, change)
+    else:
+        clashes = _add_landed(info, queue.catalog, change, is_kept)
+    if with_diff:
+        info["hunks"] = hunks_of(contents, effect, comparison) if is_kept else []
+        info["clashes"] = clashes
+    contents.release()
+    return info
+
+
+def _add_landed(info: ChangeInfo, catalog: Catalog, change: FileChange, is_kept: bool) -> list[ClashInfo]:
+    reverted = change.reverted
+    conflict = (reverted.conflict or _name_taken(catalog, change)) if reverted else ""
+    info["kind"] = kind_of(change.effect, change.net.is_new)
+    info["conflict"], info["revertible"] = bool(conflict), is_kept and reverted is not None
+    info["note"] = conflict or (None if info["revertible"] else PURGED)
+    return landed_clashes(reverted.clashes if reverted else ())
+
+
+def _add_held(info: ChangeInfo, queue: Queue, change: HeldChange) -> list[ClashInfo]:
+    leaving = {each.shared_path for each in change.group if each.file.base}
+    is_apart = change.file.base is None and change.path in leaving
+    applied = change.applied(change.effect, None if is_apart else Version.of(change.shared()))
+    conflict, wanted = applied.conflict, applied.version
+    if wanted and change.file.base and wanted.path not in leaving and queue.catalog.entry(wanted.path):
+        conflict = conflict or "another file has its new name now"
+    info["state"], info["kind"] = "held", kind_of(change.effect, is_new=False)
+    info["conflict"], info["revertible"] = bool(conflict), True
+    info["revoked"] = queue.held.is_revoked(change)
+    if len(change.group) > 1:
+        info["group"] = change.group[0].id
+    info["note"] = "; ".join(filter(None, (conflict, *_attribute_notes(change.file)))) or None
+    return held_clashes(applied.clashes)
+
+
+def _attribute_notes(file: HeldFile) -> Iterator[str]:
+    base, entry = file.base, file.entry
+    if (
+        entry
+        and entry.mode != (base.mode if base else entry.mode & ~_EXECUTABLE)
+        and (base or entry.kind == FILE)
+    ):
+        yield f"mode {base.mode:o} -> {entry.mode:o}" if base else f"mode {entry.mode:o}"
+    old, new = (dict(side.xattrs) if side else {} for side in (base, entry))
+    for name in sorted(old.keys() | new.keys()) if entry else ():
+        if old.get(name) != new.get(name):
+            value = (
+                "removed" if name not in new else f"= {new[name][:_XATTR_SHOWN]!r} ({len(new[name]):,} bytes)"
+            )
+            yield f"xattr {reveal(name_from_bytes(name))} {value}"
+
+
+def _adds_hidden_label(catalog: Catalog, contents: Contents, effect: Effect) -> bool:
+    """Whether a rule or an exclusion covers the note by its tags or properties, and did not before."""
+    sources = read_book(catalog.reader).sources
+    if not (sources.of_content and effect.after):
+        return False
+    from sharedosfs.text.labels import NO_LABELS, is_note, read_labels
+
+    before, after = (
+        read_labels(side.path[-1], contents.read(side), sources.words)
+        if side and contents.has_lines(side) and is_note(side.path[-1])
+        else NO_LABELS
+        for side in effect
+    )
+    selectors = (source.selector for source in sources.of_content)
+    return any(each.covers_labels(after) and not each.covers_labels(before) for each in selectors)
+
+
+def kind_of(effect: Effect, is_new: bool) -> Kind:
+    before, after = effect
+    if after is None:
+        return "delete"
+    if before is None or is_new:
+        return "create"
+    return "edit" if before.path == after.path else "rename"
+
+
+def _add_effect(info: ChangeInfo, effect: Effect, comparison: Comparison | None) -> None:
+    before, after = effect
+    sides = [side for side in effect if side]
+    info["type"] = sides[-1].kind
+    if before and after and before.path != after.path:
+        info["oldPath"] = format_path(before.path)
+    if comparison:
+        info["added"], info["removed"] = comparison.added, comparison.removed
+    info["flags"] = _flags(
+        [side.path for side in sides],
+        deletes=_deletes(effect, comparison),
+        invisible=bool(comparison and comparison.adds_invisible()),
+    )
+
+
+def hunks_of(contents: Contents, effect: Effect, comparison: Comparison | None) -> list[HunkInfo]:
+    """A file that goes whole has one hunk, which says what it is."""
+    if comparison:
+        return [HunkInfo(n=hunk.n, diff=hunk.diff) for hunk in comparison.hunks()]
+    if contents.same(*effect):
+        return []
+    before, after = (_whole(contents, side) for side in effect)
+    return [HunkInfo(n=1, diff=f"\\ {before} -> {after}\n")]
+
+
+def landed_clashes(clashes: Iterable[Clash]) -> list[ClashInfo]:
+    """Of a merge that tried to turn the actor's version back into the original."""
+    return [
+        ClashInfo(
+            line=each.line, original=_text(each.theirs), change=_text(each.base), current=_text(each.ours)
+        )
+        for each in clashes
+    ]
+
+
+def held_clashes(clashes: Iterable[Clash]) -> list[ClashInfo]:
+    """Of a merge that tried to apply the change."""
+    return landed_clashes(replace(each, base=each.theirs, theirs=each.base) for each in clashes)
+
+
+def describe_decision(decision: Decision) -> DecisionInfo:
+    return DecisionInfo(
+        id=decision.id,
+        path=format_path(decision.path),
+        author=decision.author,
+        kind=decision.kind,
+        verdict=decision.verdict,
+        hunks=list(decision.hunks),
+        reason=decision.reason,
+        time=instant(decision.time_ns),
+    )
+
+
+def instant(time_ns: int) -> str:
+    return format_instant(time_ns // 1_000_000)
+
+
+def _outline(change: Undecided) -> ChangeInfo:
+    return ChangeInfo(
+        id=change.id,
+        path=format_path(change.path),
+        oldPath=None,
+        author=change.author,
+        state="landed",
+        kind="edit",
+        type=FOLDER,
+        added=0,
+        removed=0,
+        conflict=False,
+        revertible=False,
+        note=None,
+        flags=[],
+        since=instant(change.since_ns),
+        time=instant(change.time_ns),
+        revoked=False,
+    )
+
+
+def _add_writes(info: ChangeInfo, writes: FolderWrites) -> None:
+    paths = sorted(file.path for file in writes.files)
+    deleted = [file for file in writes.files if file.effect.after is None]
+    if len(deleted) == len(writes.files):
+        info["kind"] = "delete"
+    elif all(file.net.is_new for file in writes.files):
+        info["kind"] = "create"
+    info["note"] = NO_HISTORY
+    info["flags"] = _flags(paths, deletes=bool(deleted), invisible=False)
+    info["files"] = list(map(format_path, paths))
+
+
+def _name_taken(catalog: Catalog, change: FileChange) -> str:
+    wanted = change.reverted and change.reverted.version
+    current = change.track.current
+    is_elsewhere = wanted and (current is None or current.path != wanted.path)
+    return NAME_TAKEN if wanted and is_elsewhere and catalog.entry(wanted.path) else ""
+
+
+def _flags(paths: Sequence[StorePath], *, deletes: bool, invisible: bool) -> list[Flag]:
+    raised: dict[Flag, bool] = {
+        "deletes": deletes,
+        "instructions": any(map(holds_instructions, paths)),
+        "invisible": invisible or any(has_invisible(path[-1]) for path in paths),
+    }
+    return [flag for flag, is_raised in raised.items() if is_raised]
+
+
+def _deletes(effect: Effect, comparison: Comparison | None) -> bool:
+    before, after = effect
+    if before is None or after is None or before.kind != after.kind:
+        return before is not None
+    has_halved = after.size * 2 < before.size
+    if comparison is None:
+        return has_halved
+    is_most = comparison.removed * 2 > len(comparison.old.bare) and comparison.removed >= _FEW_LINES
+    return is_most or (has_halved and comparison.removed > 0)
+
+
+def _whole(contents: Contents, version: Version | None) -> str:
+    if version is None:
+        return "nothing"
+    if version.kind == FOLDER:
+        return "a folder"
+    if version.kind == LINK:
+        return f"a link to {reveal(repr(name_from_bytes(contents.read(version))))}"
+    if version.size > MAX_DIFF_BYTES:
+        return f"{version.size:,} bytes, too large to compare (over {MAX_DIFF_BYTES >> 20} MiB)"
+    is_text = contents.compare(Effect(version, version)) is not None
+    return f"{'text' if is_text else 'binary'}, {version.size:,} bytes"
+
+
+def _text(lines: bytes) -> str:
+    return reveal(readable(b"".join(line + b"\n" for line in lines.splitlines())))

@@ -1,0 +1,1 @@
+"""Checks, repairs, cleans and copies a store."""

@@ -1,0 +1,34 @@
+"""The administrator's move of a store to another engine or folder."""
+
+from pathlib import Path
+
+from sharedosfs.errors import InvalidInput
+from sharedosfs.gateway.commit.claims import wait_for_closed_saves
+from sharedosfs.gateway.commit.recovery import finish_dead_saves
+from sharedosfs.store.copy import Copied, copy_store
+from sharedosfs.store.engine import BARRIER_WAIT
+from sharedosfs.store.settings import LOCAL_ENGINE, ROLES, load_settings, settings_file
+from sharedosfs.store.store import Store
+
+
+def copy(source: Store, target: Path, engine: str | None = None) -> Copied:
+    """`target` is an unused store, or a folder in which to make one on `engine`."""
+    target = target.expanduser().resolve()
+    for name, root in source.roots.items():
+        if root.folder and target.is_relative_to(root.folder.resolve()):
+            raise InvalidInput(f"{target} is inside the source's root {name}; choose a folder elsewhere")
+    if not settings_file(target).exists():
+        Store.create(target, engine=engine or LOCAL_ENGINE).close()
+    elif engine not in (None, load_settings(target).engine):
+        raise InvalidInput(f"the store at {target} has another engine; drop --engine, or name a new folder")
+    wait_for_closed_saves(source, BARRIER_WAIT)
+    finish_dead_saves(source)
+    copied = copy_store(source, target)
+    with Store.open(target) as store:
+        # An index of the unused store follows a feed that is gone.
+        if any((store.state / role).exists() for role in ROLES):
+            from sharedosfs.admin.upkeep import indexes
+
+            indexes.update(store, rebuild=True)
+            indexes.stop(store)
+    return copied

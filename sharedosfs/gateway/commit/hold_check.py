@@ -1,0 +1,156 @@
+"""Deciding whether a change lands, or is held until the owner accepts it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from sharedosfs.gateway.commit.content_writes import Append, Write
+from sharedosfs.gateway.commit.held_transaction import (
+    HeldTransaction,
+    check_room,
+    hidden_from_its_author,
+    not_holdable,
+)
+from sharedosfs.gateway.commit.mutations import (
+    Alongside,
+    Delete,
+    MakeFolder,
+    Move,
+    Mutation,
+    Remove,
+    Unchanged,
+)
+from sharedosfs.gateway.session.session import Session
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.held.overlay import Overlay, overlaid
+from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.transaction import Transaction
+from sharedosfs.text.labels import MAX_NOTE_BYTES, NO_LABELS, NoteLabels, is_note, read_labels
+
+
+class Holding:
+    """Sends each call of one transaction to the shared files, or to its actor's held ones."""
+
+    def __init__(self, session: Session, transaction: Transaction) -> None:
+        self._session = session
+        self._transaction = transaction
+        self._overlay = self._committed = session.held.read(transaction, session.access)
+
+    @contextmanager
+    def transaction_for(self, mutations: Sequence[Mutation]) -> Iterator[Transaction]:
+        """What to apply one call's mutations to. If any of them is held, all are."""
+        session, real = self._session, self._transaction
+        catalog = overlaid(real, self._overlay)
+        if not any(self._is_held(catalog, mutation) for mutation in mutations):
+            yield real
+            return
+        labels = {each.path: self._new_labels(catalog, each) for each in mutations}
+        if self._overlay is self._committed:
+            self._overlay = self._committed.copy()
+        for folder in (each.path for each in mutations if isinstance(each, MakeFolder)):
+            if session.store.settings.no_history.match((*folder, "")) and not catalog.entry(folder):
+                raise not_holdable(folder)
+        held = HeldTransaction(session.store.engine, real, self._overlay)
+        yield held
+        held.finish()
+        written = (self._overlay.files[each] for each in held.written if each in self._overlay.files)
+        self._overlay.withheld |= {
+            file.file_id
+            for file in written
+            if session.held.is_withheld(session.access, file, labels.get(file.path))
+        }
+
+    def adopt(self) -> None:
+        """After the commit: the session sees its own change at once, without reading all that waits again."""
+        self._session.held.adopt(self._overlay)
+
+    def _is_held(self, catalog: Catalog, mutation: Mutation) -> bool:
+        if isinstance(mutation, Alongside | Unchanged) or mutation.is_done_already:
+            return False
+        if isinstance(mutation, MakeFolder) and mutation.if_missing and catalog.entry(mutation.path):
+            return False
+        session, overlay = self._session, self._overlay
+        if any(_is_held_at(session, overlay, path, catalog.entry(path)) for path in mutation.paths):
+            return True
+        if session.access.holds_labels(self._new_labels(catalog, mutation)):
+            return True
+        if not isinstance(mutation, Delete | Remove | Move):
+            return False
+        source = mutation.source.path if isinstance(mutation, Move) else mutation.path
+        if any(map(overlay.has_below, mutation.paths)):
+            return True
+        return any(
+            _is_held_at(session, overlay, entry.path, entry)
+            or session.access.holds_path(mutation.path + entry.path[len(source) :])
+            for entry in catalog.walk(source)
+        )
+
+    def _new_labels(self, catalog: Catalog, mutation: Mutation) -> NoteLabels:
+        """Those of the content that the mutation leaves at its path, as far as any rule needs them."""
+        session, name = self._session, mutation.path[-1] if mutation.path else ""
+        words = session.access.label_words
+        if not (words and is_note(name)):
+            return NO_LABELS
+        if isinstance(mutation, Move):
+            return session.held.labels_of(session.access, mutation.source, name)
+        if isinstance(mutation, Write) and mutation.content.size > MAX_NOTE_BYTES:
+            return NoteLabels(doubted=words)
+        if isinstance(mutation, Write):
+            draft = session.store.drafts.reopen(mutation.content.draft or "")
+            assert draft is not None
+            with closing(draft):
+                return read_labels(name, draft.read(0, draft.size), words)
+        if isinstance(mutation, Append) and (before := catalog.entry(mutation.path)) and before.kind == FILE:
+            if before.size > MAX_NOTE_BYTES:
+                return NoteLabels(doubted=words)
+            return read_labels(name, session.store.read_bytes(before) + mutation.data, words)
+        return NO_LABELS
+
+
+def check_open(session: Session, path: StorePath, entry: Entry | None) -> bool:
+    """Whether a save there will be held, whatever it writes. Refuses now what would fail at its close."""
+    overlay = session.held.overlay
+    if not (session.held.may_matter(session.access) and _is_held_at(session, overlay, path, entry)):
+        return False
+    if entry is None and path in overlay.occupants:
+        raise hidden_from_its_author(path)
+    if not (entry.versioned if entry else session.store.settings.keeps_history(path, 0)):
+        raise not_holdable(path)
+    check_room(overlay, path, 0)
+    return True
+
+
+def may_hold_in(session: Session, folder: StorePath) -> bool:
+    """Whether a change to some file in the folder could be held."""
+    access = session.access
+    if not session.held.may_matter(access):
+        return False
+    is_open_ended = any(not rule.paths for rule in access.holds)
+    names_a_child = any(len(path) == len(folder) + 1 for rule in access.holds for path in rule.paths) and any(
+        access.holds_path((*folder, path[-1])) for rule in access.holds for path in rule.paths
+    )
+    overlay = session.held.overlay
+    return (
+        is_open_ended
+        or names_a_child
+        or overlay.has_in(folder)
+        or _is_held_at(session, overlay, (*folder, ""), None)
+    )
+
+
+def _is_held_at(session: Session, overlay: Overlay, path: StorePath, entry: Entry | None) -> bool:
+    """By the path, by what is there now, or because the actor has a change waiting there."""
+    access = session.access
+    if overlay.has(path) or _is_in_waiting_folder(overlay, path):
+        return True
+    if not access.holds:
+        return False
+    return access.holds_path(path) or bool(
+        entry and access.holds_labels(session.held.labels_of(access, entry))
+    )
+
+
+def _is_in_waiting_folder(overlay: Overlay, path: StorePath) -> bool:
+    """Whether a folder above the path exists only for this actor."""
+    above = (overlay.occupants.get(path[:depth]) for depth in range(2, len(path)))
+    return any(file and (file.base is None or file.base.kind != FOLDER) for file in above)

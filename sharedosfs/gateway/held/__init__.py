@@ -1,0 +1,1 @@
+"""Judges held changes against the shared files, and tells their authors what waits."""

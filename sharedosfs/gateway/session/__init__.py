@@ -1,0 +1,1 @@
+"""Decides what one actor may do, and logs it."""

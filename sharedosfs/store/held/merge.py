@@ -1,0 +1,110 @@
+"""Keeping an actor's held files in step with what others do to the shared ones."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content import blobs
+from sharedosfs.store.held.held_files import HeldFile, Merge, advance_count, find_held, held_files, renumbered
+from sharedosfs.store.held.overlay import OverlaidCatalog, Overlay
+from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.store import Store
+from sharedosfs.store.transaction import Transaction, new_id
+
+# As for any merge. A larger file goes whole, so that two changes to it are a conflict.
+_MOST_MERGED_BYTES = 16 << 20
+
+
+class PlannedMerge(NamedTuple):
+    file: HeldFile
+    shared: Entry | None
+    #: None on a conflict.
+    content: blobs.Prepared | None
+
+
+def shared_file_of(catalog: Catalog, file: HeldFile) -> Entry | None:
+    """What everyone else has, at the path that the change started from."""
+    return catalog.entry(file.paths[0])
+
+
+def is_outrun(catalog: Catalog, file: HeldFile) -> bool:
+    """Whether someone has changed the shared file since the author's version was last merged with it."""
+    if file.entry is None or file.entry.kind != FILE:
+        return False
+    known, shared = file.merge.shared if file.merge else file.base, shared_file_of(catalog, file)
+    return (known and known.seq) != (shared and shared.seq)
+
+
+def plan_merge(store: Store, file: HeldFile, shared: Entry | None) -> PlannedMerge:
+    """The slow part, for outside the write lock."""
+    from sharedosfs.text.changes.merge import merge
+
+    sides = [side for side in (file.base, shared, file.entry) if side]
+    is_mergeable = all(side.kind == FILE and side.blob and side.size <= _MOST_MERGED_BYTES for side in sides)
+    if not (shared and file.entry and is_mergeable):
+        return PlannedMerge(file, shared, None)
+    base = store.read_bytes(file.base) if file.base else b""
+    merged = merge(base, ours=store.read_bytes(shared), theirs=store.read_bytes(file.entry))
+    return PlannedMerge(
+        file, shared, None if merged.conflict else blobs.prepare(store.engine, blobs.Bytes(merged.content))
+    )
+
+
+def merged_entry(transaction: Transaction, planned: PlannedMerge) -> Entry | None:
+    """Store the merge's content, and return it as a new version. None on a conflict."""
+    file, shared, content = planned
+    if not (content and shared and file.entry):
+        return None
+    own, base = file.entry, file.base or file.entry
+    entry = own._replace(
+        blob=blobs.store(transaction.writer, content),
+        size=content.size,
+        mode=shared.mode if own.mode == base.mode else own.mode,
+        xattrs=shared.xattrs if own.xattrs == base.xattrs else own.xattrs,
+        mtime_ns=max(own.mtime_ns, shared.mtime_ns),
+        sole_author="",
+    )
+    return renumbered(transaction.writer, file.author, entry)
+
+
+def needs_folders_mended(catalog: Catalog, overlay: Overlay, files: Iterable[HeldFile]) -> bool:
+    """Whether one of these has lost its folder, or is a new folder that someone else has made too."""
+    seen = OverlaidCatalog(catalog.reader, overlay)
+    folders = {file.path[:-1] for file in files if file.entry}
+    return any(seen.entry(folder) is None for folder in folders) or any(
+        _is_made_already(catalog, file) for file in files
+    )
+
+
+def bring_up_to_date(store: Store, author: str, merges: Iterable[PlannedMerge]) -> None:
+    """Record the merges, but for files that have changed again, and mend the folders."""
+    with store.transaction(author) as transaction:
+        for planned in merges:
+            if find_held(transaction.reader, author, planned.file.file_id) == planned.file:
+                merge = Merge(planned.shared, merged_entry(transaction, planned))
+                transaction.put_held(planned.file._replace(merge=merge))
+        _mend_folders(transaction, author)
+
+
+def _is_made_already(catalog: Catalog, file: HeldFile) -> bool:
+    if file.base or file.entry is None or file.entry.kind != FOLDER:
+        return False
+    shared = catalog.entry(file.path)
+    return shared is not None and shared.kind == FOLDER
+
+
+def _mend_folders(transaction: Transaction, author: str) -> None:
+    overlay = Overlay(files=held_files(transaction.reader, author))
+    seen = OverlaidCatalog(transaction.reader, overlay)
+    for file in list(overlay.files.values()):
+        if _is_made_already(transaction, file) and file.path not in overlay.vacated:
+            transaction.drop_held(file)
+            overlay.drop(file.file_id)
+    needed = {path[:depth] for path in overlay.occupants for depth in range(2, len(path))}
+    for path in sorted(needed):
+        if seen.entry(path) is None:
+            folder = renumbered(transaction.writer, author, transaction.blank(path, FOLDER))
+            number, now_ns = advance_count(transaction.writer, author), transaction.now_ns
+            file = HeldFile(author, folder.id, None, folder, new_id(), number, now_ns, now_ns)
+            transaction.put_held(file)
+            overlay.put(file)

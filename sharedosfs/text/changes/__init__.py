@@ -1,0 +1,1 @@
+"""Compares, merges and attributes the lines of a file's versions."""

@@ -1,0 +1,1 @@
+"""Reads the words, properties and links of each kind of file."""
