@@ -170,7 +170,6 @@ def grants(ctx: click.Context, actor: Address | None, live: bool, as_json: bool)
 
 @grants.command("export")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
-@click.option("--json", is_flag=True, expose_value=False, hidden=True)
 @with_store
 def export_grants(store: Store, file: str) -> None:
     """Write every grant as SharedOS JSON, to FILE or standard output."""

@@ -104,7 +104,7 @@ def test_check_explains_and_spends_nothing(cli):
 
 
 def test_check_batch_needs_no_store(cli, tmp_path):
-    (grant,) = cli.json("grants", "export")
+    (grant,) = json.loads(cli.run("grants", "export").stdout)
     owner = grant["subject"]
     context = {"namespaceId": "default", "actor": owner, "authority": owner, "owner": owner, "purpose": "p"}
     context |= {"traceId": "t", "now": grant["issuedAt"], "grants": [grant]}

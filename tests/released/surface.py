@@ -77,7 +77,11 @@ COMMANDS = (
     "connect claude-code Wiki; connect codex Wiki; connect cursor Wiki; connect gemini Wiki;"
     "connect generic Wiki;"
     "compact Memory/daily --dry-run; undo --by agent:s --since 1h --dry-run; move Wiki/b.md Wiki/g.md;"
-    "delete Wiki/g.md; stat Wiki/none.md; stat Raw --as agent:s"
+    "delete Wiki/g.md; stat Wiki/none.md; stat Raw --as agent:s;"
+    "hide Wiki/Diary tag:private; hold Memory/MEMORY.md; append Memory/MEMORY.md --as agent:s;"
+    "append Wiki/a.md --as agent:s; rules; who Wiki/a.md; seen; access agent:s --hidden; review;"
+    "review --diff; blame Wiki/a.md; reject --by agent:s --all; append Wiki/a.md --as agent:s; accept --all;"
+    "review --decided; token create agent:s; token list; audit --verify; root list"
 )
 #: Programs branch on the values of these.
 WORDS = ("status", "code", "kind", "operation", "outcome", "state")
@@ -99,7 +103,7 @@ def surface(store):
     with sharedosfs.Store(store) as opened:
         yield from results(opened.as_actor("agent:s"))
     for line in map(str.strip, COMMANDS.split(";")):
-        done = run(f"{line} --json")
+        done = run(f"{line} --json", "One more line.\n")
         yield f"mountctl {line}: exits {done.exit_code}"
         printed = done.stdout.splitlines() if line.startswith(("audit", "changes")) else [done.stdout or "0"]
         yield from shape(f"mountctl {line}: ", list(map(json.loads, printed)))
