@@ -204,7 +204,11 @@ def save_settings(store: Path, settings: Settings) -> None:
         "no_index": settings.no_index.patterns,
         "model": dict(settings.model),
     }
-    file = settings_file(store)
+    save_json(settings_file(store), data)
+
+
+def save_json(file: Path, data: object) -> None:
+    """Replace the file in one step."""
     temporary = file.with_suffix(f".{os.getpid()}")
     with temporary.open("w") as output:
         output.write(json.dumps(data, indent=2) + "\n")

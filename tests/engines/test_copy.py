@@ -18,6 +18,7 @@ from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.store import copy
 from sharedosfs.store.content import blobs
+from sharedosfs.store.copy_folders import copy_folders
 from sharedosfs.store.engine import TABLES
 from sharedosfs.store.store import Store
 from tests import postgres_server
@@ -217,3 +218,9 @@ def test_a_huge_sparse_file_costs_only_its_data(local_world):
         assert os.pread(file.fileno(), 7, 1 << 39) == b"middle\0"
         assert (status := os.fstat(file.fileno())).st_size == 1 << 40
         assert status.st_blocks < 10_000
+
+
+def test_a_store_and_its_copy_know_each_others_folders(source, tmp_path):
+    store_copy.copy(source, tmp_path / "copy")
+    assert copy_folders(source.folder) == [tmp_path / "copy"]
+    assert {source.folder, tmp_path / "vault"} <= set(copy_folders(tmp_path / "copy"))

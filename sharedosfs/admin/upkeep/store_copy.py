@@ -6,6 +6,7 @@ from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.gateway.commit.recovery import finish_dead_saves
 from sharedosfs.store.copy import Copied, copy_store
+from sharedosfs.store.copy_folders import copy_folders, remember_copy_folders
 from sharedosfs.store.engine import BARRIER_WAIT
 from sharedosfs.store.settings import LOCAL_ENGINE, ROLES, load_settings, settings_file
 from sharedosfs.store.store import Store
@@ -21,9 +22,15 @@ def copy(source: Store, target: Path, engine: str | None = None) -> Copied:
         Store.create(target, engine=engine or LOCAL_ENGINE).close()
     elif engine not in (None, load_settings(target).engine):
         raise InvalidInput(f"the store at {target} has another engine; drop --engine, or name a new folder")
+    if target != source.folder:
+        roots = (root.folder for root in load_settings(target).roots.values() if root.folder)
+        remember_copy_folders(source.folder, [target, *(at for at in roots if at.parent != target)])
     wait_for_closed_saves(source, BARRIER_WAIT)
     finish_dead_saves(source)
     copied = copy_store(source, target)
+    # The copy may take the source's place, and its sandboxes must then hide the source too.
+    left = [source.folder, *(root.folder for root in source.roots.values() if root.folder)]
+    remember_copy_folders(target, (at for at in left + copy_folders(source.folder) if at != target))
     with Store.open(target) as store:
         # An index of the unused store follows a feed that is gone.
         if any((store.state / role).exists() for role in ROLES):
