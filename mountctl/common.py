@@ -50,10 +50,10 @@ def _resolved(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def open_store(*, upgrade: bool = True) -> "Store":
+def open_store() -> "Store":
     from sharedosfs.store.store import Store
 
-    return Store.open(reachable_store(), upgrade=upgrade)
+    return Store.open(reachable_store())
 
 
 def reachable_store() -> Path:
@@ -78,17 +78,6 @@ def with_store(body: Body) -> Body:
     @functools.wraps(body)
     def command(**arguments: Any) -> None:
         with open_store() as store:
-            body(store=store, **arguments)
-
-    return command
-
-
-def with_store_as_it_is(body: Body) -> Body:
-    """Like `with_store`, for a command that leaves a store of an earlier format in that format."""
-
-    @functools.wraps(body)
-    def command(**arguments: Any) -> None:
-        with open_store(upgrade=False) as store:
             body(store=store, **arguments)
 
     return command

@@ -39,7 +39,7 @@ def copy(source: str, target: str, engine: str | None, as_json: bool) -> None:
             "SOURCE and TARGET are store folders; give the target's database with --engine URL, "
             "and join the source's with `mountctl init FOLDER --engine URL`"
         )
-    with Store.open(source, upgrade=False) as opened:
+    with Store.open(source) as opened:
         copied = store_copy.copy(opened, Path(target), engine)
         writers = [peer for peer in opened.engine.peers.live() if not peer.read_only]
     if writers:

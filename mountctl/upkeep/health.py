@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mountctl import common
-from mountctl.common import PATH, json_option, with_store, with_store_as_it_is
+from mountctl.common import PATH, json_option, with_store
 from mountctl.notes.search import describe_index
 from mountctl.printing import counted, note, print_json, print_table, warn
 from sharedosfs.admin import review
@@ -25,7 +25,7 @@ _ENFORCEMENT = {True: "enforced", False: "guard rail", None: "unknown"}
 
 @click.command()
 @json_option
-@with_store_as_it_is
+@with_store
 def status(store: Store, as_json: bool) -> None:
     """Show the store's roots, mounts, grants, changes to review and indexes."""
     found = health.status(store)
@@ -96,7 +96,7 @@ def doctor(as_json: bool) -> None:
 @click.command()
 @click.option("--repair", is_flag=True, help="Repair what can be repaired.")
 @json_option
-@with_store_as_it_is
+@with_store
 def fsck(store: Store, repair: bool, as_json: bool) -> None:
     """Check the catalog, all content and the audit chain.
 

@@ -15,7 +15,7 @@ from sharedosfs.errors import Unavailable
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.records import Entry
 
-#: The tables that format 2 added. An engine makes any of them that a store lacks.
+#: The tables that came after format 1. An engine makes any of them that a store lacks.
 NEW_TABLES = ("rules", "hidden", "prints", "held", "reviews", "authorship", "tokens")
 TABLES = (
     "meta",

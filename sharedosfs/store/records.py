@@ -8,7 +8,7 @@ import msgpack
 
 from sharedosfs.policy.paths import StorePath
 
-FORMAT = 2
+FORMAT = 3
 
 FILE, FOLDER, LINK = "file", "folder", "link"
 DEFAULT_MODES = {FILE: 0o644, FOLDER: 0o755, LINK: 0o777}

@@ -18,7 +18,6 @@ from sharedosfs.store.records import (
     DEFAULT_MODES,
     FILE,
     FOLDER,
-    FORMAT,
     PERMISSION_BITS,
     Change,
     Claim,
@@ -28,7 +27,6 @@ from sharedosfs.store.records import (
     Snapshot,
     number_key,
     pack,
-    unpack,
 )
 
 
@@ -242,10 +240,8 @@ class Transaction(Catalog):
         audit.append(self.writer, self.audit)
         changes, grants = self._counters.changes, self._counters.grants
         if (changes, grants) != (self._initial.changes, self._initial.grants):
-            # The row of a format 1 store has no third field, and must not get one here: see `upgrade`.
-            row = self.writer.get("meta", b"counters")
-            rest = unpack(row)[2:] if row else (FORMAT,)
-            self.writer.put("meta", b"counters", pack((changes, grants, *rest)))
+            # A row of one field is what earlier releases cannot read: see `upgrade`.
+            self.writer.put("meta", b"counters", pack([(changes, grants)]))
         if self._counters.claims != self._initial.claims:
             self.writer.put("meta", b"claims", pack(self._counters.claims))
 

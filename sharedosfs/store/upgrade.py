@@ -1,24 +1,24 @@
-"""Bringing a store of an earlier format to the present one.
+"""Brings a store of an earlier format to the present one.
 
-Format 2 only adds to format 1, so the upgrade is one commit. Its work is to shut out the earlier release,
-which knows no rules. That release refuses to open a newer format. A process of it that has the store open
-already reads the counters before every call and every commit, and fails on the field that is added here.
+Each format only adds to the last, so the upgrade is one commit. Above all it shuts out the earlier releases,
+which would show what this one hides. They refuse to open a newer format. A process that has the store open
+already reads the counters before every call and every commit, and fails on the shape that they get here.
 A mount also serves from the kernel's caches, so there is no upgrade beside one.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.exclusions import selectors_of
-from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine, Reader
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding.book import Source, read_book
 from sharedosfs.store.hiding.preparation import prepare
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
-from sharedosfs.store.transaction import transacting
+from sharedosfs.store.transaction import Transaction, transacting
 from sharedosfs.text.labels import labels_version
 
 #: A key of `meta` that is there while a copy fills the catalog.
@@ -35,21 +35,33 @@ def format_of(reader: Reader, folder: Path) -> int:
     return check_format(unpack(row) if row else None, folder)
 
 
+def _note_where_review_starts(transaction: Transaction) -> None:
+    transaction.writer.put("meta", b"upgraded_at", pack(transaction.head()))
+
+
+#: What brings the rows of a store up to each format. The steps run in this order, in the upgrade's commit.
+_STEPS: tuple[tuple[int, Callable[[Transaction], None]], ...] = (
+    (2, _note_where_review_starts),
+    # This writes the counters anew.
+    (3, Transaction.grants_changed),
+)
+
+
 def upgrade_catalog(engine: Engine, folder: Path) -> None:
-    with engine.write(durable=True) as writer:
-        if format_of(writer, folder) == FORMAT:
+    with transacting(engine, str(OWNER), durable=True) as transaction:
+        if (found := format_of(transaction.writer, folder)) == FORMAT:
             return
-        # This release upgrades before it mounts, so these mounts are of the earlier one.
+        # This release upgrades before it mounts, so these mounts are of an earlier one.
         if mounts := engine.peers.live():
             named = "; ".join(f"{peer.mount_point} on {peer.host}, pid {peer.pid}" for peer in mounts)
             raise Busy(
                 f"the store at {folder} must be upgraded to format {FORMAT}, but an earlier sharedosfs has "
                 f"it mounted ({named}); end each mount with `mountctl umount`, then try again"
             )
-        counters = Catalog(writer).counters()
-        writer.put("meta", b"counters", pack((counters.changes, counters.grants + 1, FORMAT)))
-        writer.put("meta", b"upgraded_at", pack(counters.changes))
-        writer.put("meta", b"format", pack(FORMAT))
+        for brings_to, step in _STEPS:
+            if found < brings_to:
+                step(transaction)
+        transaction.writer.put("meta", b"format", pack(FORMAT))
     # For a mount that was starting just then.
     engine.peers.tell_grants()
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sharedosfs.admin.upkeep import fsck, store_copy
+from sharedosfs.admin.upkeep import store_copy
 from sharedosfs.errors import Busy
 from sharedosfs.store import upgrade
 from sharedosfs.store.engine import NEW_TABLES, Peer
@@ -70,16 +70,16 @@ def as_format_1(folder):
                 writer.delete(table, key)
         for key in (b"rules", b"labels", b"upgraded_at"):
             writer.delete("meta", key)
-        writer.put("meta", b"counters", pack(unpack(writer.get("meta", b"counters"))[:2]))
+        writer.put("meta", b"counters", pack(unpack(writer.get("meta", b"counters"))[0]))
         writer.put("meta", b"format", pack(1))
-    settings_file(folder).write_text(settings_file(folder).read_text().replace('"format": 2', '"format": 1'))
+    settings_file(folder).write_text(settings_file(folder).read_text().replace('"format": 3', '"format": 1'))
 
 
 @pytest.fixture
 def old_store(tmp_path, engine):
     folder = unpacked(tmp_path)
     if engine == "postgres":
-        with Store.open(folder, upgrade=False) as source:
+        with Store.open(folder) as source:
             store_copy.copy(source, folder := tmp_path / "copy", new_database())
         as_format_1(folder)
     return folder
@@ -97,8 +97,8 @@ def test_an_upgrade_that_is_killed_at_each_step(old_store, tmp_path):
         if done.returncode == 0:
             break
         assert done.returncode == -signal.SIGKILL
-        assert formats(old_store) in ((1, 1), (1, 2), (2, 2))
-    assert (done.returncode, formats(old_store)) == (0, (2, 2)) and kills > 4
+        assert formats(old_store) in ((1, 1), (1, 3), (3, 3))
+    assert (done.returncode, formats(old_store)) == (0, (3, 3)) and kills > 4
     with World(tmp_path, Store.open(old_store)) as world:
         world.store.notice_outside_edits()
         assert describe(world) == expected
@@ -108,24 +108,7 @@ def test_an_upgrade_that_is_killed_at_each_step(old_store, tmp_path):
             assert list(files_of(aide, ("Wiki",))) == ["Wiki/oak.md"]
 
 
-def test_some_commands_leave_format_1_as_it_is(old_store, tmp_path):
-    def mountctl(*arguments):
-        command = [sys.executable, "-m", "mountctl", "--store", old_store, *arguments]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60)
-
-    for arguments in (["status"], ["fsck"], ["store", "copy", old_store, tmp_path / "backup"]):
-        assert mountctl(*arguments).returncode == 0
-    assert "it has format 1" in mountctl("doctor").stdout
-    assert formats(old_store) == (1, 1)
-    with Store.open(old_store, upgrade=False) as store, store.read() as catalog:
-        assert len(unpack(catalog.reader.get("meta", b"counters"))) == 2
-    with Store.open(tmp_path / "backup") as backup:
-        assert fsck.check(backup) == []
-    assert mountctl("grants").returncode == 0
-    assert formats(old_store) == (2, 2)
-
-
-def test_no_upgrade_beside_a_mount_and_none_that_the_release_can_read(old_store):
+def test_no_upgrade_beside_a_mount_and_none_that_earlier_releases_can_read(old_store):
     with Store.open(old_store, upgrade=False) as store:
         mount = Peer("old", "host", os.getpid(), "/mnt/notes", "agent:aide", "general", os.getuid())
         store.engine.peers.join(mount, lambda _, done: done())
@@ -135,9 +118,13 @@ def test_no_upgrade_beside_a_mount_and_none_that_the_release_can_read(old_store)
         store.engine.peers.leave()
     with World(old_store.parent, Store.open(old_store)) as world:
         world.put("Wiki/new.md", "new")
-        # How the release reads this row, before every call and in every commit.
-        with world.store.read() as catalog, pytest.raises(ValueError, match="too many values"):
-            _changes, _grants = unpack(catalog.reader.get("meta", b"counters"))
+        with world.store.read() as catalog:
+            row = unpack(catalog.reader.get("meta", b"counters"))
+        # How the releases of formats 1 and 2 read this row, before every call and in every commit.
+        with pytest.raises(ValueError, match="not enough values"):
+            _changes, _grants = row
+        with pytest.raises(ValueError, match="not enough values"):
+            _changes, _grants, *_ = row
 
 
 def test_notes_are_judged_again_for_a_newer_parser(local_world, monkeypatch):

@@ -16,7 +16,7 @@ from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.policy.times import parse_instant
 from sharedosfs.store import reviews
-from sharedosfs.store.records import FILE, FORMAT
+from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
 from sharedosfs.text.lines import MAX_DIFF_BYTES
 
@@ -78,8 +78,6 @@ def blame(store: Store, path: StorePath) -> list[BlameLine]:
 
 def backlog(store: Store) -> Backlog:
     """How much waits, and since when. It compares no file that only one actor has changed."""
-    if store.format() < FORMAT:
-        return Backlog(landed=0, held=0, since=None)
     with store.read() as catalog:
         shown = Queue(store, catalog).shown()
     held = sum(isinstance(change, HeldChange) for change in shown)

@@ -17,7 +17,6 @@ from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.policy.paths import show_path
 from sharedosfs.policy.times import parse_instant
-from sharedosfs.store.records import FORMAT
 from sharedosfs.store.store import Store
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
@@ -38,7 +37,7 @@ class Finding(NamedTuple):
 def examine(folder: Path) -> list[Finding]:
     """Never raises: a store that is missing or damaged is a finding, and one failed check stops no other."""
     try:
-        store = Store.open(folder, upgrade=False)
+        store = Store.open(folder)
     except (SharedOSError, OSError) as error:
         return [Finding(PROBLEM, "store", str(error))]
     findings: list[Finding] = []
@@ -54,11 +53,6 @@ def examine(folder: Path) -> list[Finding]:
 
 def _check_store(store: Store) -> Iterator[tuple[str, str]]:
     yield OK, f"{store.folder}, on the {engine_name(store)} engine"
-    if store.format() < FORMAT:
-        yield (
-            WARNING,
-            f"it has format {store.format()}; the next command that uses it upgrades it to {FORMAT}",
-        )
     if store.state.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         yield PROBLEM, f"other users can open {store.state}, which holds all history; give it mode 700"
     disk = os.statvfs(store.state)
