@@ -11,13 +11,12 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.rules import Rule
 from sharedosfs.policy.selectors import SelectorKind
 from sharedosfs.store.hiding.marks import GUESSES
-from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.hiding.stored_labels import stored_labels
+from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.store import Store
-from sharedosfs.text.labels import is_note, read_labels
 
 PAGE_SIZE = 150
 #: Of a larger note, only the start is read to tell whether a tag holds it.
-_LABELLED_BYTES = 1 << 20
 
 
 class FolderPage(NamedTuple):
@@ -95,12 +94,9 @@ def standings(store: Store, actor: Address, purpose: str, entries: Iterable[Entr
 
 
 def _holding_rule(store: Store, holding: dict[Rule, Access], entry: Entry) -> Rule | None:
-    name = entry.path[-1]
     for rule, access in holding.items():
         if access.holds_path(entry.path):
             return rule
-        if rule.selector.reads_content and entry.kind == FILE and is_note(name):
-            content = store.read_bytes(entry, _LABELLED_BYTES)
-            if access.holds_labels(read_labels(name, content, access.label_words)):
-                return rule
+        if access.holds_labels(stored_labels(store, entry, access.label_words)):
+            return rule
     return None

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sharedosfs.text.decoding import UnreadableError, decode, suffix_of
 
@@ -53,6 +53,26 @@ def _note_suffixes() -> frozenset[str]:
     from sharedosfs.text.formats.markup import NOTE_SUFFIXES
 
     return NOTE_SUFFIXES | {"txt", "canvas"}
+
+
+class Content(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def read(self, offset: int, length: int) -> bytes: ...
+
+
+def labels_of(
+    path: tuple[str, ...], content: bytes | Content, words: frozenset[str], blob: bytes | None = None
+) -> NoteLabels:
+    """The labels of any file, as far as `words` go. The result is remembered under `blob`, if one is given."""
+    if not (words and path and is_note(path[-1])):
+        return NO_LABELS
+    if not isinstance(content, bytes):
+        if content.size > MAX_NOTE_BYTES:
+            return NoteLabels(doubted=words)
+        content = content.read(0, content.size)
+    return read_labels(path[-1], content, words)
 
 
 def read_labels(name: str, content: bytes, words: frozenset[str]) -> NoteLabels:

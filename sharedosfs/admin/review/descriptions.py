@@ -103,11 +103,11 @@ def _adds_hidden_label(catalog: Catalog, contents: Contents, effect: Effect) -> 
     sources = read_book(catalog.reader).sources
     if not (sources.of_content and effect.after):
         return False
-    from sharedosfs.text.labels import NO_LABELS, is_note, read_labels
+    from sharedosfs.text.labels import NO_LABELS, labels_of
 
     before, after = (
-        read_labels(side.path[-1], contents.read(side), sources.words)
-        if side and contents.has_lines(side) and is_note(side.path[-1])
+        labels_of(side.path, contents.source(side), sources.words, side.blob)
+        if side and side.kind == FILE and side.blob
         else NO_LABELS
         for side in effect
     )
