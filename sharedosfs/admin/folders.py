@@ -16,7 +16,6 @@ from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.store import Store
 
 PAGE_SIZE = 150
-#: Of a larger note, only the start is read to tell whether a tag holds it.
 
 
 class FolderPage(NamedTuple):

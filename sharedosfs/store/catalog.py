@@ -47,9 +47,11 @@ class Catalog:
     def counters(self) -> Counters:
         # The claims' counter has a row of its own, since an engine may keep claims less durably.
         row, claims = self.reader.get("meta", b"counters"), self.reader.get("meta", b"claims")
-        fields: tuple[Any, ...] = unpack(row) if row else (0, 0)
-        # Before format 3 they were the row's own fields.
-        changes, grants, *_ = fields[0] if len(fields) == 1 else fields
+        changes = grants = 0
+        if row:
+            fields = unpack(row)
+            # Before format 3 they were the row's own fields.
+            changes, grants, *_ = fields[0] if len(fields) == 1 else fields
         return Counters(changes, grants, unpack(claims) if claims else 0)
 
     def upgraded_at(self) -> int:

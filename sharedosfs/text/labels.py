@@ -65,7 +65,7 @@ class Content(Protocol):
 def labels_of(
     path: tuple[str, ...], content: bytes | Content, words: frozenset[str], blob: bytes | None = None
 ) -> NoteLabels:
-    """The labels of any file, as far as `words` go. The result is remembered under `blob`, if one is given."""
+    """The labels of any file, as far as `words` go. They are remembered under `blob`, if it is given."""
     if not (words and path and is_note(path[-1])):
         return NO_LABELS
     if not isinstance(content, bytes):
