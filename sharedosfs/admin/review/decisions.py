@@ -11,14 +11,12 @@ from sharedosfs.admin.review.held_rulings import HeldRulings
 from sharedosfs.admin.review.landed_rulings import LandedRulings
 from sharedosfs.admin.review.queue import Queue, Undecided, current_queue, find
 from sharedosfs.admin.review.results import Outcome
-from sharedosfs.admin.review.terms import Terms
+from sharedosfs.admin.review.terms import Terms, check_reason
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.reviews import Verdict
 from sharedosfs.store.store import Store
-
-MAX_REASON_LENGTH = 2_000
 
 
 def accept(
@@ -55,8 +53,7 @@ def reject(
     reason: str = "",
 ) -> Outcome:
     """Take changes out of the notes, as new revisions. They are chosen as for `accept`."""
-    if len(reason) > MAX_REASON_LENGTH:
-        raise InvalidInput(f"a reason has at most {MAX_REASON_LENGTH:,} characters")
+    check_reason(reason)
     return _decide(store, _Choice(change_ids, by, everything, among), Terms(Verdict.REJECTED, hunks, reason))
 
 

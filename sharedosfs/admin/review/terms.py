@@ -11,6 +11,13 @@ from sharedosfs.policy.paths import printable
 from sharedosfs.store.reviews import Effect, Verdict
 from sharedosfs.text.decoding import UnreadableError
 
+MAX_REASON_LENGTH = 2_000
+
+
+def check_reason(reason: str) -> None:
+    if len(reason) > MAX_REASON_LENGTH:
+        raise InvalidInput(f"a reason has at most {MAX_REASON_LENGTH:,} characters")
+
 
 @dataclass(frozen=True)
 class Terms:
