@@ -1,38 +1,43 @@
-"""The files that agents and their clients load as instructions."""
+"""Names the files that agents' clients load as instructions, and those that tools act on as they start."""
 
 from collections.abc import Sequence
 
 #: What `context` loads first, in this order.
 PINNED = ("MEMORY.md", "IDENTITY.md", "SOUL.md", "USER.md")
 
-_NAMES = frozenset(
-    name.lower()
-    for name in (
-        *PINNED,
-        *(
-            "AGENTS.md",
-            "AGENT.md",
-            "AGENTS.override.md",
-            "CLAUDE.md",
-            "CLAUDE.local.md",
-            "GEMINI.md",
-            "QWEN.md",
-        ),
-        *(
-            "SKILL.md",
-            "TOOLS.md",
-            "HEARTBEAT.md",
-            "BOOTSTRAP.md",
-            "CONVENTIONS.md",
-            "copilot-instructions.md",
-        ),
-        *(".cursorrules", ".windsurfrules", ".clinerules", ".goosehints", ".rules", ".mcp.json"),
-    )
+#: Files and folders at the top of a project from which a client, an editor, a shell or git's hooks take
+#: commands to run. Like all names here, they are in lower case.
+START_UP_NAMES = frozenset(
+    {
+        *(".agents", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".qwen", ".windsurf"),
+        *(".amazonq", ".continue", ".junie", ".kilocode", ".kiro", ".roo"),
+        *(".mcp.json", "opencode.json", "opencode.jsonc", ".aider.conf.yml", ".crush.json", "crush.json"),
+        *(".vscode", ".idea", ".zed", ".helix", ".devcontainer", ".devcontainer.json"),
+        *(".exrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".dir-locals-2.el"),
+        *(".envrc", ".mise.toml", "mise.toml", ".mise.local.toml", "mise.local.toml"),
+        *(".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml"),
+    }
 )
-_SUFFIXES = (".mdc", ".instructions.md", ".prompt.md")
-_FOLDERS = frozenset((".agents", ".claude", ".clinerules", ".codex", ".cursor", ".gemini", ".windsurf"))
+
+_NAMES = frozenset(
+    {
+        *(name.lower() for name in PINNED),
+        *("agents.md", "agent.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md"),
+        *("qwen.md", "crush.md", "warp.md", "conventions.md", "copilot-instructions.md", "skill.md"),
+        *("tools.md", "heartbeat.md", "boot.md", "bootstrap.md"),
+        *(".cursorrules", ".windsurfrules", ".roorules", ".goosehints", ".rules"),
+    }
+)
+_SUFFIXES = (".mdc", ".instructions.md", ".prompt.md", ".agent.md")
+
+
+def starts_up(path: Sequence[str]) -> bool:
+    """Whether this is a start-up file, or lies in a folder of them."""
+    return any(segment.lower() in START_UP_NAMES for segment in path)
 
 
 def holds_instructions(path: Sequence[str]) -> bool:
-    *folders, name = (segment.lower() for segment in path)
-    return name in _NAMES or name.endswith(_SUFFIXES) or not _FOLDERS.isdisjoint(folders)
+    """By its name alone."""
+    lowered = [segment.lower() for segment in path]
+    name = lowered[-1]
+    return name in _NAMES or name.endswith(_SUFFIXES) or ".clinerules" in lowered or starts_up(path)
