@@ -1,0 +1,1 @@
+"""What the owner allows each actor's sandbox. `agents.sandbox` builds the sandbox from it."""
