@@ -1,15 +1,16 @@
 """The only way from an operation to a file's bytes. Each function takes the permit that allows it."""
 
-import codecs
 from contextlib import closing
 
-from sharedosfs.errors import Denied
+from sharedosfs.errors import Denied, InvalidInput
 from sharedosfs.gateway.session.permits import Permit
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.content import blobs
 from sharedosfs.store.records import Change, Entry
 from sharedosfs.store.store import Readable
+from sharedosfs.text.decoding import SAMPLE_BYTES, UnreadableError, encode, encoding_of, mark_of
+from sharedosfs.text.lines import LINE_END, is_utf8
 
 _LAST_LINE_BYTES = 4096
 
@@ -31,17 +32,26 @@ def hash_content(session: Session, permit: Permit, entry: Entry) -> bytes:
 
 
 def as_line_of(session: Session, permit: Permit, entry: Entry, text: bytes) -> bytes:
-    """`text`, made to stand on lines of its own when it is appended. It takes the file's kind of line end."""
+    """`text`, made to stand on lines of its own when it is appended. It takes the file's form."""
     session.check_permit(permit)
     if permit.action not in ("append", "replace") or permit.path != entry.path:
         raise _not_covered(entry.path)
     with closing(session.store.open_content(entry)) as content:
-        start = max(entry.size - _LAST_LINE_BYTES, 0)
+        head = content.read(0, 4 if text.isascii() else SAMPLE_BYTES)
+        start = max(entry.size - _LAST_LINE_BYTES, len(mark_of(head)))
         tail = content.read(start, entry.size - start)
-    line_end = b"\r\n" if tail.rpartition(b"\n")[0].endswith(b"\r") else b"\n"
-    is_at_start = tail in (b"", codecs.BOM_UTF8) or tail.endswith(b"\n")
-    lines = text.replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n"
-    return (lines if is_at_start else b"\n" + lines).replace(b"\n", line_end)
+    try:
+        # Unmarked encodings agree about ASCII, and bytes that are no UTF-8 are the caller's own choice.
+        is_converted = is_utf8(text) and (mark_of(head) or not text.isascii())
+        encoding = encoding_of(head) if is_converted else "utf-8"
+        last_lines = tail.decode(encoding, "replace")
+        line_end = max(LINE_END.findall(last_lines)[::-1], key=lambda end: "\n" in end, default="\n")
+        lines = text.decode(errors="surrogateescape").replace("\r\n", "\n").removesuffix("\n") + "\n"
+        if last_lines and not last_lines.endswith(("\n", "\r")):
+            lines = "\n" + lines
+        return encode(lines.replace("\n", line_end), encoding, "surrogateescape")
+    except UnreadableError as error:
+        raise InvalidInput(f"that line cannot be added to {show_path(entry.path)}: {error}") from None
 
 
 def open_old_content(session: Session, permit: Permit, revision: Change) -> blobs.Blob:

@@ -1,7 +1,5 @@
 """One folder of a store as a framework's file tools need it, with paths that start at that folder."""
 
-import codecs
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,9 +14,9 @@ from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, check_path, parse_path, show_path
 from sharedosfs.store.records import FILE, FOLDER
+from sharedosfs.text.decoding import ExactText, UnreadableError
 
 MAX_READ_BYTES = 256 << 20
-LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 class Opened(NamedTuple):
@@ -29,9 +27,8 @@ class Opened(NamedTuple):
 
     def text(self, *, keep_line_ends: bool = False) -> str:
         if keep_line_ends:
-            with suppress(UnicodeDecodeError):
-                if b"\0" not in self.content:
-                    return self.content.decode("utf-8-sig")
+            with suppress(UnreadableError):
+                return ExactText(self.content).text.encode(errors="replace").decode()
         return notes.as_text(self.content, self.path)
 
 
@@ -103,20 +100,8 @@ class Folder:
 
     def rewrite(self, path: StorePath, change: Callable[[str], str]) -> None:
         """Change a file's text atomically. `change` runs again if someone else saves the file meanwhile."""
-        whole = self._whole(path)
-
-        def change_bytes(content: bytes) -> bytes:
-            encoding = "utf-8-sig" if content.startswith(codecs.BOM_UTF8) else "utf-8"
-            try:
-                text = content.decode(encoding)
-            except UnicodeDecodeError:
-                raise InvalidInput(
-                    f"{show_path(whole)} is not UTF-8, so it cannot be edited in place"
-                ) from None
-            return change(text).encode(encoding)
-
         with self._session() as session:
-            edits.rewrite(session, whole, change_bytes)
+            edits.rewrite(session, self._whole(path), change)
 
     def delete(self, path: StorePath) -> None:
         if not path:

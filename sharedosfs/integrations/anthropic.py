@@ -25,6 +25,7 @@ from sharedosfs.errors import (
 from sharedosfs.integrations._folder import Folder
 from sharedosfs.policy.paths import StorePath, parse_path
 from sharedosfs.store.records import FOLDER
+from sharedosfs.text.lines import LINE_END, count_line_ends, split_keeping_ends
 
 try:
     from anthropic.lib.tools import BetaAbstractMemoryTool, ToolError
@@ -77,7 +78,7 @@ class MemoryTool(BetaAbstractMemoryTool):
                     f"{command.path}, excluding hidden items:\n" + "\n".join(lines)
                 )
             file = self._folder.open(path)
-            lines = file.text(keep_line_ends=True).split("\n")
+            lines = _shown_lines(file.text(keep_line_ends=True))
         if len(lines) > _MAX_LINES:
             raise ToolError(f"File {command.path} exceeds maximum line limit of {_MAX_LINES:,} lines.")
         shown = range(len(lines))
@@ -108,7 +109,7 @@ class MemoryTool(BetaAbstractMemoryTool):
                     f"{', '.join(map(str, _lines_of(old, text)))}. Please ensure it is unique"
                 )
             changed, index = text.replace(old, command.new_str), next(_lines_of(old, text)) - 1
-            lines = changed.split("\n")
+            lines = _shown_lines(changed)
             near = range(len(lines))[max(index - _SNIPPET_CONTEXT, 0) : index + _SNIPPET_CONTEXT + 1]
             snippet = _numbered(lines, near)
             return changed
@@ -122,14 +123,17 @@ class MemoryTool(BetaAbstractMemoryTool):
 
     def insert(self, command: beta.BetaMemoryTool20250818InsertCommand) -> str:
         def insert(text: str) -> str:
-            lines = text.removesuffix("\n").split("\n") if text else []
+            lines = split_keeping_ends(text)
             if not 0 <= command.insert_line <= len(lines):
                 raise ToolError(
                     f"Invalid `insert_line` parameter: {command.insert_line}. "
                     f"It should be within the range [0, {len(lines)}]."
                 )
-            lines.insert(command.insert_line, command.insert_text.rstrip("\n"))
-            return "\n".join(lines).removesuffix("\n") + "\n"
+            end = found[0] if (found := LINE_END.search(text)) else "\n"
+            lines.insert(command.insert_line, LINE_END.sub(end, command.insert_text.rstrip("\n")))
+            ended = [line if line.endswith(("\n", "\r")) else line + end for line in lines]
+            # The SDK's own tool drops an empty last line.
+            return "".join(ended[:-1] if len(ended) > 1 and ended[-1] == end else ended)
 
         with self._at(command.path, missing=_NO_SUCH_PATH) as path:
             self._folder.rewrite(path, insert)
@@ -207,9 +211,15 @@ def _lines_of(wanted: str, text: str) -> Iterator[int]:
     """The number of the line on which each occurrence starts."""
     line, counted, start = 1, 0, text.find(wanted)
     while start >= 0:
-        line, counted = line + text.count("\n", counted, start), start
+        line, counted = line + count_line_ends(text[counted:start]), start
         yield line
         start = text.find(wanted, start + 1)
+
+
+def _shown_lines(text: str) -> list[str]:
+    """Each keeps its CR, since `str_replace` matches verbatim."""
+    lines = [line.removesuffix("\n") for line in split_keeping_ends(text)]
+    return [*lines, ""] if not text or text.endswith(("\n", "\r")) else lines
 
 
 def _numbered(lines: Sequence[str], indexes: range) -> str:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from itertools import accumulate
 
 from sharedosfs.api import Actor
 from sharedosfs.errors import (
@@ -22,9 +23,11 @@ from sharedosfs.errors import (
     how_to_install,
 )
 from sharedosfs.gateway.results import FileInfo
-from sharedosfs.integrations._folder import LINE_END, Folder
+from sharedosfs.integrations._folder import Folder
 from sharedosfs.policy.paths import StorePath, parse_path
 from sharedosfs.store.records import FILE, FOLDER
+from sharedosfs.text.decoding import suffix_of
+from sharedosfs.text.lines import LINE_END
 
 try:
     from deepagents.backends import protocol, utils
@@ -33,6 +36,14 @@ except ImportError as error:
 
 __all__ = ["Backend"]
 
+# The framework hands these to a model as base64.
+_MEDIA_SUFFIXES = frozenset(
+    """3gpp aac aiff avi flac flv gif heic heif jpeg jpg mkv mov mp3 mp4 mpeg mpg ogg pdf png ppt pptx wav webm
+    webp wmv""".split()  # noqa: SIM905
+)
+_CHARACTERS_PER_TOKEN = 4
+# The framework adds these to a page, and then cuts it without telling the backend.
+_LINE_NUMBER_CHARACTERS, _NOTICE_CHARACTERS = 16, 1000
 _ERROR_CODES = {
     NotFound: protocol.FILE_NOT_FOUND,
     Denied: protocol.PERMISSION_DENIED,
@@ -49,7 +60,11 @@ class _NoMatch(Exception):
 class Backend(protocol.BackendProtocol):
     """Shows `folder` to the agent as /. The actor's grants decide each call; errors are returned."""
 
-    def __init__(self, actor: Actor, folder: str = "/") -> None:
+    def __init__(
+        self, actor: Actor, folder: str = "/", *, token_limit: int = utils.TOOL_RESULT_TOKEN_LIMIT
+    ) -> None:
+        """`token_limit` is the middleware's `tool_token_limit_before_evict`, if you have lowered that."""
+        self._page_characters = token_limit * _CHARACTERS_PER_TOKEN - _NOTICE_CHARACTERS
         self._folder = Folder(actor, folder)
 
     def ls(self, path: str) -> protocol.LsResult:
@@ -66,8 +81,7 @@ class Backend(protocol.BackendProtocol):
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
         try:
             file = self._folder.open(parse_path(file_path))
-            # The framework's own choice of which files a model takes as media.
-            is_text = utils._get_backend_read_file_type(file_path) == "text"
+            is_text = suffix_of(file_path) not in _MEDIA_SUFFIXES
             text = file.text() if is_text else base64.b64encode(file.content).decode()
         except (NotFound, IsAFolder):
             return protocol.ReadResult(error=f"File '{file_path}' not found")
@@ -77,9 +91,16 @@ class Backend(protocol.BackendProtocol):
             file.shown(range(1), 1)
             content, encoding = (utils.EMPTY_CONTENT_WARNING, "utf-8") if is_text else (text, "base64")
             return protocol.ReadResult(file_data=protocol.FileData(content=content, encoding=encoding))
-        result = utils.slice_read_response(protocol.FileData(content=text, encoding="utf-8"), offset, limit)
-        if result.start_line and result.end_line and result.total_lines:
-            file.shown(range(result.start_line - 1, result.end_line), result.total_lines)
+        sizes = (
+            len(line) + _LINE_NUMBER_CHARACTERS * (1 + len(line) // utils.MAX_LINE_LENGTH)
+            for line in text.splitlines()[max(offset, 0) :][:limit]
+        )
+        fitting = sum(size <= self._page_characters for size in accumulate(sizes))
+        data = protocol.FileData(content=text, encoding="utf-8")
+        result = utils.slice_read_response(data, offset, min(limit, fitting or 1))
+        if result.start_line and result.total_lines:
+            # A line that no page holds is sent all the same, but does not count as seen.
+            file.shown(range(result.start_line - 1, result.start_line - 1 + fitting), result.total_lines)
         return result
 
     def write(self, file_path: str, content: str) -> protocol.WriteResult:

@@ -1,22 +1,16 @@
-"""A file as lines that can be compared, rearranged and written back byte for byte."""
+"""Splits files into lines and counts them. Everywhere, a line ends at LF, CRLF or a lone CR."""
 
-import codecs
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
+
+from sharedosfs.text.decoding import BYTE_ORDER_MARKS, mark_of, marked_encoding
 
 #: Larger files are compared, merged and decided on as a whole.
 MAX_DIFF_BYTES = 16 << 20
-
-_PLAIN = ""
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    "utf-32-le": codecs.BOM_UTF32_LE,
-    "utf-32-be": codecs.BOM_UTF32_BE,
-    "utf-16-le": codecs.BOM_UTF16_LE,
-    "utf-16-be": codecs.BOM_UTF16_BE,
-    "utf-8": codecs.BOM_UTF8,
-}
-_ANY_MARK = tuple(_MARKS.values())
+LINE_END = re.compile(r"\r\n|\r|\n")
+_PIECE = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +39,9 @@ def split_lines(content: bytes) -> Lines | None:
     """None for a file that goes whole: one that is binary, or too large."""
     if len(content) > MAX_DIFF_BYTES:
         return None
-    marked_as = _PLAIN
-    if content.startswith(_ANY_MARK):
-        marked_as = next(name for name, mark in _MARKS.items() if content.startswith(mark))
-        content = content.removeprefix(_MARKS[marked_as])
-        if marked_as != "utf-8":
+    if marked_as := marked_encoding(content):
+        content = content.removeprefix(BYTE_ORDER_MARKS[marked_as])
+        if is_wide(marked_as):
             try:
                 content = content.decode(marked_as).encode()
             except UnicodeError:
@@ -70,14 +62,45 @@ def goes_by_lines(content: bytes) -> bool:
 def join_lines(lines: Iterable[bytes], marked_as: str) -> bytes:
     """The inverse of `split_lines`. Raises UnicodeError if a wide encoding cannot hold the lines."""
     content = b"".join(lines)
-    if marked_as == _PLAIN:
-        return content
-    return _MARKS[marked_as] + (content if marked_as == "utf-8" else content.decode().encode(marked_as))
+    mark = BYTE_ORDER_MARKS.get(marked_as, b"")
+    return mark + (content.decode().encode(marked_as) if is_wide(marked_as) else content)
 
 
 def emptied(content: bytes) -> bytes:
-    """The file without any lines: its byte order mark, if it has one."""
-    return next((mark for mark in _ANY_MARK if content.startswith(mark)), b"")
+    """The file without any lines."""
+    return mark_of(content)
+
+
+def is_wide(encoding: str) -> bool:
+    return encoding.startswith(("utf-16", "utf-32"))
+
+
+def split_keeping_ends(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this takes no form feed or other separator for a line end."""
+    return re.findall(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++", text)
+
+
+def count_line_ends(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n")
+
+
+def start_of_line(read: Callable[[int, int], bytes], size: int, line: int) -> int:
+    """The offset of a line, counted from 1, or the end if there are fewer. `read` takes offset and length."""
+    if line <= 1:
+        return 0
+    marked_as = marked_encoding(read(0, 4))
+    # Either way, the text encodes to as many bytes as it came from.
+    codec = marked_as if is_wide(marked_as) else "latin-1"
+    offset = 0
+    while text := read(offset, _PIECE).decode(codec, "replace"):
+        if offset + _PIECE < size and len(text) > 1:
+            text = text.removesuffix("\r")  # The next piece may start with its LF.
+        if (ends := count_line_ends(text)) >= line - 1:
+            end = next(islice(LINE_END.finditer(text), line - 2, None)).end()
+            return offset + len(text[:end].encode(codec))
+        line -= ends
+        offset = min(offset + len(text.encode(codec)), size)
+    return size
 
 
 def is_utf8(content: bytes) -> bool:

@@ -1,13 +1,12 @@
-"""Pointing a note's links elsewhere, with every other byte left as it is."""
+"""Rewrites a note's link targets, and leaves every other byte as it is."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-from sharedosfs.text.decoding import UnreadableError, encoding_of, suffix_of
+from sharedosfs.text.decoding import ExactText, UnreadableError, suffix_of
 from sharedosfs.text.document import PAGE_SUFFIXES, Document, read_document
 from sharedosfs.text.links import Link
 
@@ -25,13 +24,6 @@ _MARK = "xlinkx"
 _MARKED = re.compile(rf"(.*){_MARK}(\d+)", re.DOTALL)
 _UNSAFE_IN_ADDRESS = re.compile(r"""[\s%#?()<>"'&\\:]""")
 _ESCAPED_NON_ASCII = re.compile(r"%[89A-Fa-f][0-9A-Fa-f]")
-# Unlike "utf-16", these keep the mark and the order of bytes. The longer marks come first.
-_BY_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 class _Place(NamedTuple):
@@ -45,23 +37,16 @@ def retarget(name: str, content: bytes, new_target: Callable[[Link], str | None]
 
     Raises UnreadableError if that cannot be done exactly.
     """
-    marked_as = next((codec for mark, codec in _BY_MARK.items() if content.startswith(mark)), None)
-    encoding = marked_as or encoding_of(content)
-    try:
-        text = content.decode(encoding, "surrogateescape")
-        if text.encode(encoding, "surrogateescape") != content:
-            raise UnreadableError(f"its bytes do not survive being read as {encoding}")
-        places = _places_in(name, text)
-        spellings = {
-            places[number]: _spelled(name, target, places[number], text)
-            for number, link in _true_links(name, text, places)
-            if (target := new_target(link)) is not None
-        }
-        result = _replaced(text, spellings)
-        _check(_read(name, text), _read(name, result), new_target)
-        return result.encode(encoding, "surrogateescape")
-    except UnicodeError:
-        raise UnreadableError(f"the new name cannot be written in its encoding, {encoding}") from None
+    file = ExactText(content)
+    places = _places_in(name, file.text)
+    spellings = {
+        places[number]: _spelled(name, target, places[number], file.text)
+        for number, link in _true_links(name, file.text, places)
+        if (target := new_target(link)) is not None
+    }
+    result = _replaced(file.text, spellings)
+    _check(_read(name, file.text), _read(name, result), new_target)
+    return file.saved(result)
 
 
 def _places_in(name: str, text: str) -> list[_Place]:

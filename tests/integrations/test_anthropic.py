@@ -100,8 +100,8 @@ def test_grants_decide_and_bad_commands_change_nothing(world, store):
         ({"command": "delete", "path": "/memories/a.md"}, "no grant for delete"),
         ({"command": "rename", "old_path": "/memories/a.md", "new_path": "/memories/d/b.md"}, "no grant"),
         (
-            {"command": "insert", "path": "/memories/old.md", "insert_line": 0, "insert_text": "é"},
-            "not UTF-8",
+            {"command": "insert", "path": "/memories/old.md", "insert_line": 0, "insert_text": "榆"},
+            "cannot hold '榆'",
         ),
         (
             {"command": "insert", "path": "/memories/a.md", "insert_line": "top", "insert_text": ""},

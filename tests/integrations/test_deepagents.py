@@ -110,12 +110,30 @@ def test_grants_and_the_guard_decide(world, store):
     assert backend.write("/Wiki/log.md", "short").error is None
 
 
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, *_, **__):
+        return self
+
+
+@pytest.mark.parametrize("text", [f"{'word ' * 40}\n" * 500, "word " * 20_000], ids=["lines", "one line"])
+def test_what_the_framework_would_cut_is_not_overwritten(local_world, text):
+    local_world.put("Memory/long.md", text)
+    local_world.grant("agent:deep", "Memory", "editor")
+    calls = [
+        {"name": "read_file", "args": {"file_path": "/Memory/long.md", "limit": 2000}, "id": "1"},
+        {"name": "write_file", "args": {"file_path": "/Memory/long.md", "content": "Short."}, "id": "2"},
+    ]
+    model = Scripted(
+        messages=iter([*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("Done.")])
+    )
+    with sharedosfs.Store(local_world.store.folder) as store:
+        agent = create_deep_agent(model, backend=Backend(store.as_actor("agent:deep")))
+        assert "only in part" in agent.invoke({"messages": "Shorten."})["messages"][-2].content
+    assert local_world.read("Memory/long.md") == text
+
+
 @pytest.mark.plain_folders
 def test_an_agent_of_the_framework_works_through_it(world, store):
-    class Scripted(GenericFakeChatModel):
-        def bind_tools(self, *_, **__):
-            return self
-
     calls = [
         {"name": "write_file", "args": {"file_path": "/Memory/plan.md", "content": "Dig.\n"}, "id": "1"},
         {"name": "grep", "args": {"pattern": "Dig"}, "id": "2"},

@@ -56,7 +56,7 @@ UNUSUAL = {
     "reads.open_listing": {"path": FOLDER},
     "reads.list_folder": {"path": FOLDER},
     "attributes.check_xattr": {"name": b"user.sharedos.id"},
-    "edits.rewrite": {"change": bytes.upper},
+    "edits.rewrite": {"change": str.upper},
     "revisions.diff": {"old": 1, "new": 2},
 }
 

@@ -17,12 +17,12 @@ from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import parse_path
-from sharedosfs.store.content.blobs import Source
+from sharedosfs.text.decoding import mark_of
+from sharedosfs.text.lines import count_line_ends, start_of_line
 
 Json = dict[str, Any]
 
 MAX_UNCAPPED_BYTES = 256 << 20
-_PIECE = 1 << 20
 _SMALLEST_PAGE = 12
 # Of the JSON of a context, usually. Where it is less, the context is gathered again.
 _TEXT_SHARE = 0.85
@@ -87,20 +87,25 @@ def read(request: Request) -> Json:
 
     with reads.opened_in_part(session, given["path"]) as file:
         size = file.content.size
-        start = min(given["offset"], size) if "offset" in given else _start_of_line(file.content, first)
-        wanted = max((size if last is None else _start_of_line(file.content, last + 1)) - start, 0)
+        start = (
+            min(given["offset"], size) if "offset" in given else start_of_line(file.content.read, size, first)
+        )
+        wanted = max((size if last is None else start_of_line(file.content.read, size, last + 1)) - start, 0)
         if not cap and wanted > MAX_UNCAPPED_BYTES:
             raise TooLarge(f"one call reads at most {MAX_UNCAPPED_BYTES >> 20} MiB; give a range of lines")
         data = file.content.read(start, min(wanted, cap or wanted))
+        mark = mark_of(file.content.read(0, 4)) if start else b""
     room = cap
     while True:
-        shown, length = _present(data[:room], len(data[:room]) < wanted, room, given["path"])
+        shown, length = _present(data[:room], len(data[:room]) < wanted, room, given["path"], mark)
         answer = _file(file.info) | shown
         if "startLine" in given or "endLine" in given:
             answer["startLine"] = first
         if length < wanted:
-            by_line = "offset" not in given and data[:length].endswith(b"\n") and "text" not in shown
-            next_line = first + data.count(b"\n", 0, length)
+            seam = data[length - 1 : length + 1]
+            is_line_end = seam.startswith((b"\n", b"\r")) and seam not in (b"\r", b"\r\n")
+            by_line = "offset" not in given and is_line_end and isinstance(shown["content"], str)
+            next_line = first + count_line_ends(shown["content"]) if by_line else None
             rest = f"startLine={next_line}" if by_line else f"offset={start + length}"
             answer |= {"truncated": True, "next": f"this is only part of the file: call again with {rest}"}
         # Quotes, tabs and line ends take more room as JSON.
@@ -113,31 +118,21 @@ def read(request: Request) -> Json:
     return answer
 
 
-def _start_of_line(content: Source, line: int) -> int:
-    """The offset of a line, counted from 1, or the end if there are fewer."""
-    if line <= 1:
-        return 0
-    for offset in range(0, content.size, _PIECE):
-        piece = content.read(offset, _PIECE)
-        if piece.count(b"\n") >= line - 1:
-            return offset + len(piece) - len(piece.split(b"\n", line - 1)[-1])
-        line -= piece.count(b"\n")
-    return content.size
-
-
-def _present(data: bytes, is_cut: bool, cap: int | None, path: tuple[str, ...]) -> tuple[Json, int]:
+def _present(
+    data: bytes, is_cut: bool, cap: int | None, path: tuple[str, ...], mark: bytes
+) -> tuple[Json, int]:
     """The content as a string if it is UTF-8, or else as base64; and how many of its bytes that holds."""
     with suppress(UnicodeDecodeError):
         text, length = codecs.utf_8_decode(data, "strict", not is_cut)
         if "\0" not in text:
-            if is_cut and "\n" in text:
-                text = text[: text.rindex("\n") + 1]
+            if is_cut and (end := max(text.rfind("\n"), text.rfind("\r", 0, -1))) >= 0:
+                text = text[: end + 1]
                 length = len(text.encode())
             return {"content": text}, length
     data = data[: cap // 12 * 4] if cap else data
     shown: Json = {"content": {"base64": base64.b64encode(data).decode()}}
     with suppress(InvalidInput):
-        shown["text"] = notes.as_text(data, path)
+        shown["text"] = notes.as_text(mark + data, path)
     return shown, len(data)
 
 

@@ -1,8 +1,9 @@
-"""Replacing one piece of text in a file, atomically."""
+"""Replaces one piece of text in a file, atomically."""
 
 import random
 import time
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 
 from sharedosfs.errors import Busy, InvalidInput, TooLarge
@@ -18,6 +19,8 @@ from sharedosfs.gateway.session.permits import Need
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.engine import Interrupted
+from sharedosfs.text.decoding import ExactText, UnreadableError
+from sharedosfs.text.lines import LINE_END, count_line_ends
 
 MAX_EDITED_BYTES = 64 << 20
 _ATTEMPTS = 100
@@ -31,9 +34,9 @@ def edit(session: Session, path: StorePath, old: str, new: str, *, expect: int |
 
 
 def rewrite(
-    session: Session, path: StorePath, change: Callable[[bytes], bytes], *, expect: int | None = None
+    session: Session, path: StorePath, change: Callable[[str], str], *, expect: int | None = None
 ) -> FileInfo:
-    """Save what `change` makes of the content. It is called again if someone else saves the file first."""
+    """Save what `change` makes of the text. It is called again if someone else saves the file first."""
     # What `change` finds tells of the content, so this needs `read` too.
     with session.call_needing(Need("read", path), Need("replace", path)) as call:
         may_read, _ = call.permits
@@ -44,7 +47,7 @@ def rewrite(
             if base.size > MAX_EDITED_BYTES:
                 raise TooLarge(f"only files of up to {MAX_EDITED_BYTES >> 20} MiB can be edited this way")
             before = read_content(session, may_read, base)
-            after = change(before)
+            after = _changed(before, change, path)
             if after != before:
                 try:
                     with staged_edit(session, path, base, after) as write:
@@ -57,26 +60,32 @@ def rewrite(
         raise Busy(f"{show_path(path)} keeps changing; try again")
 
 
-def substitute(content: bytes, old: str, new: str, name: str) -> bytes:
-    if not new.isascii() and content.decode(errors="ignore").encode() != content:
-        raise InvalidInput(f"{name} is not UTF-8, so `new` would mix encodings; replace the whole file")
-    # Nobody can see whether a file has CRLF line ends, or how its accents are composed.
+def _changed(content: bytes, change: Callable[[str], str], path: StorePath) -> bytes:
+    try:
+        file = ExactText(content)
+        return file.saved(change(file.text))
+    except UnreadableError as error:
+        raise InvalidInput(
+            f"{show_path(path)} cannot be edited so ({error}); replace the whole file"
+        ) from None
+
+
+def substitute(text: str, old: str, new: str, name: str) -> str:
+    # Nobody can see which line ends a file has, or how its accents are composed.
     spellings = [(old, new)]
-    if b"\r\n" in content and "\r" not in old + new:
-        windows = (old.replace("\n", "\r\n"), new.replace("\n", "\r\n"))
-        has_bare_newlines = content.count(b"\n") > content.count(b"\r\n")
-        spellings = [(old, new), windows] if has_bare_newlines else [windows, (old, new)]
+    if "\r" in text and "\r" not in old + new:
+        ends = [end for end, _ in Counter(LINE_END.findall(text)).most_common()]
+        spellings = [(old.replace("\n", end), new.replace("\n", end)) for end in ends]
     spellings += [(unicodedata.normalize(form, o), n) for o, n in spellings for form in ("NFC", "NFD")]
     for wanted, replacement in spellings:
-        found = wanted.encode()
-        start = content.find(found)
+        start = text.find(wanted)
         if start < 0:
             continue
-        if (again := content.find(found, start + 1)) >= 0:
-            first, second = (content.count(b"\n", 0, offset) + 1 for offset in (start, again))
+        if (again := text.find(wanted, start + 1)) >= 0:
+            first, second = (count_line_ends(text[:offset]) + 1 for offset in (start, again))
             raise InvalidInput(
                 f"`old` occurs more than once in {name} (lines {first} and {second}); "
                 "add some of the text around it, so that it is unique"
             )
-        return content[:start] + replacement.encode() + content[start + len(found) :]
+        return text[:start] + replacement + text[start + len(wanted) :]
     raise InvalidInput(f"`old` does not occur in {name}; read the file again and copy the text exactly")

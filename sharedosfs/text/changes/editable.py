@@ -4,7 +4,7 @@ from collections import Counter
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.text.changes.diff import diff
-from sharedosfs.text.decoding import UnreadableError, encoding_of
+from sharedosfs.text.decoding import UnreadableError, encode, encoding_of
 from sharedosfs.text.invisible import reveal
 from sharedosfs.text.lines import join_lines, split_lines
 
@@ -51,8 +51,6 @@ class Editable:
         for revealed, character in self._characters.items():
             line = line.replace(revealed, character)
         try:
-            return line.encode(self._encoding, "strict" if self._lines.marked_as else "surrogateescape")
-        except UnicodeEncodeError as error:
-            raise InvalidInput(
-                f"this file is in {self._encoding}, which cannot hold {line[error.start]!r}; leave that out"
-            ) from None
+            return encode(line, self._encoding, "strict" if self._lines.marked_as else "surrogateescape")
+        except UnreadableError as error:
+            raise InvalidInput(f"this file cannot be saved so: {error}; leave that out") from None

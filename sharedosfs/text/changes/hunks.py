@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 
 from sharedosfs.text.changes.diff import Edit, diff, unchanged
-from sharedosfs.text.decoding import UnreadableError, decode
+from sharedosfs.text.decoding import decode_anyway
 from sharedosfs.text.invisible import has_invisible, reveal
-from sharedosfs.text.lines import Lines, join_lines, split_lines
+from sharedosfs.text.lines import Lines, is_utf8, is_wide, join_lines, split_lines
 
 CONTEXT_LINES = 3
 _END_NAMES = {b"\n": "LF", b"\r\n": "CRLF", b"\r": "CR"}
@@ -181,20 +182,16 @@ def patch(old: bytes, new: bytes) -> str | None:
         lines = split_lines(content)
         if lines is None:
             return None
-        is_wide = lines.marked_as not in ("", "utf-8")
-        sides.append(lines if is_wide else Lines("", content.splitlines(keepends=True), content.splitlines()))
+        marked_as = lines.marked_as if is_wide(lines.marked_as) else ""
+        # To `patch`, only LF ends a line.
+        whole = BytesIO(b"".join(lines.whole) if marked_as else content).readlines()
+        sides.append(Lines(marked_as, whole, [line.removesuffix(b"\n") for line in whole]))
     return Comparison(*sides, exact=True).unified()
 
 
 def readable(lines: bytes) -> str:
     """Some lines of a file as text, to be shown. Nothing is dropped from UTF-8, not even a NUL."""
-    try:
-        return lines.decode()
-    except UnicodeError:
-        try:
-            return decode(lines)
-        except UnreadableError:
-            return lines.decode(errors="backslashreplace")
+    return lines.decode() if is_utf8(lines) else decode_anyway(lines)
 
 
 def _range(start: int, stop: int) -> str:

@@ -9,7 +9,7 @@ from email.header import Header, decode_header
 from email.message import Message
 from email.utils import parsedate_to_datetime
 
-from sharedosfs.text.decoding import UnreadableError, decode, is_media
+from sharedosfs.text.decoding import UnreadableError, decode, is_media, mark_of
 from sharedosfs.text.formats.structured import Page
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
@@ -28,7 +28,7 @@ class Mail:
         self._read_attachment = read_attachment
         self._attachments_read = 0
         self.left_out: list[str] = []  # Attachments, each with the reason.
-        if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):  # Saved again by an editor.
+        if mark_of(content):  # Saved again by an editor.
             content = decode(content).encode()
         sources = _MESSAGE_START.split(content) if content.startswith(b"From ") else [content]
         # The newer `email.policy.default` takes minutes over some malformed addresses, and fails on others.
