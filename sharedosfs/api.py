@@ -49,6 +49,7 @@ class Store:
         self._lock = threading.RLock()
         self._upkeep = Upkeep()
         self._is_indexing = False
+        self._process = os.getpid()
         atexit.register(self.close)
 
     def as_actor(
@@ -60,6 +61,7 @@ class Store:
     ) -> Actor:
         """Act with the grants of, say, "agent:scout". Keep the result: it remembers what it has read."""
         address = parse_address(actor)
+        self._opened()
         with self._lock:
             session = Session(self._opened(), address, purpose, guard=guard or default_guard(address))
             self._upkeep.add(session)
@@ -161,6 +163,8 @@ class Store:
         return Review(self)
 
     def close(self) -> None:
+        if self._is_inherited():
+            return
         with self._lock:
             store, self._store = self._store, None
         if store is None:
@@ -181,7 +185,16 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _is_inherited(self) -> bool:
+        """A forked child has none of the store's threads, and its locks and connections are the parent's."""
+        return self._process != os.getpid()
+
     def _opened(self) -> _OpenStore:
+        if self._is_inherited():
+            raise Unavailable(
+                "this Store was opened before the process forked; open it only after the fork, or start "
+                'workers with multiprocessing\'s "spawn" or "forkserver"'
+            )
         if self._store is None:
             raise Unavailable("this Store has been closed; open another")
         return self._store
@@ -293,6 +306,8 @@ class Actor:
 
     def close(self) -> None:
         """Store its last audit records, and let it go. Closing the store does this for every actor."""
+        if self._store._is_inherited():
+            return
         with self._store._lock:
             if not self._is_closed and self._store._store is not None:
                 self._store._upkeep.remove(self._own_session)

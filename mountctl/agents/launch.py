@@ -12,7 +12,7 @@ import click
 
 from mountctl import common
 from mountctl.agents.connect import live_grants, name_option, places_of
-from mountctl.agents.run import require_mcp, sandbox_options
+from mountctl.agents.run import sandbox_options
 from sharedosfs.agents.clients import connections, known, starter
 from sharedosfs.agents.clients.connections import Remote
 from sharedosfs.agents.clients.known import TOKEN_VARIABLE, Client
@@ -79,7 +79,6 @@ def launch(
         setup = setup._replace(mount=str(ROOT))
         options.append("--keep-token")
     else:
-        require_mcp()
         with common.open_store() as opened:
             setup = _local_setup(opened, client, actor, purpose)
     run = [

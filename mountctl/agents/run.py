@@ -9,7 +9,7 @@ import click
 
 from mountctl import common
 from mountctl.common import ACTOR
-from sharedosfs.errors import Denied, SharedOSError, how_to_install
+from sharedosfs.errors import Denied
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath
@@ -64,13 +64,6 @@ def run(no_network: bool, **terms: Any) -> None:
     sys.exit(supervisor.run(supervisor.Run(common.store_folder(), network=not no_network, **terms)))
 
 
-def require_mcp() -> None:
-    from importlib.util import find_spec
-
-    if find_spec("mcp") is None:
-        raise SharedOSError(f"the MCP server needs an extra; {how_to_install('mcp')}")
-
-
 @click.command()
 @click.option("--as", "actor", type=ACTOR, help="Whose grants apply. Needed, except with --http.")
 @common.purpose_option
@@ -106,7 +99,6 @@ def mcp(actor: Address | None, purpose: str, address: str | None, **http_options
 
 
 def _serve_http(address: str, options: dict[str, Any]) -> None:
-    require_mcp()
     from sharedosfs.agents.mcp import listener
 
     with common.open_store() as store:
@@ -116,7 +108,6 @@ def _serve_http(address: str, options: dict[str, Any]) -> None:
 def _serve_stdio(actor: Address, purpose: str) -> None:
     from sharedosfs.agents.sandbox import relay
 
-    require_mcp()
     if confined := relay.confined_actor():
         if str(actor) != confined:
             raise Denied(f"this sandbox acts as {confined}, and cannot act as {actor}")

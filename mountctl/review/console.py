@@ -6,7 +6,6 @@ import click
 
 from mountctl.common import with_store
 from mountctl.printing import note
-from sharedosfs.errors import SharedOSError, how_to_install
 from sharedosfs.store.store import Store
 
 
@@ -20,10 +19,7 @@ def console(store: Store, port: int, no_browser: bool) -> None:
     Serves the page on this machine alone, and prints its address. That address works once, and whoever
     opens it is the administrator until this command ends.
     """
-    try:
-        from sharedosfs.console.server import serve
-    except ImportError as error:
-        raise SharedOSError(f"the console cannot load ({error}); {how_to_install('console')}") from None
+    from sharedosfs.console.server import serve
 
     def announce(address: str) -> None:
         click.echo(address)

@@ -8,6 +8,7 @@ Models know this tool's answers, so they have the wording of the SDK's own.
 
 import json
 import posixpath
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Annotated, Any
@@ -25,7 +26,7 @@ from sharedosfs.errors import (
 from sharedosfs.integrations._folder import Folder
 from sharedosfs.policy.paths import StorePath, parse_path
 from sharedosfs.store.records import FOLDER
-from sharedosfs.text.lines import LINE_END, count_line_ends, split_keeping_ends
+from sharedosfs.text.lines import LINE_END, split_keeping_ends
 
 try:
     from anthropic.lib.tools import BetaAbstractMemoryTool, ToolError
@@ -129,11 +130,12 @@ class MemoryTool(BetaAbstractMemoryTool):
                     f"Invalid `insert_line` parameter: {command.insert_line}. "
                     f"It should be within the range [0, {len(lines)}]."
                 )
-            end = found[0] if (found := LINE_END.search(text)) else "\n"
-            lines.insert(command.insert_line, LINE_END.sub(end, command.insert_text.rstrip("\n")))
-            ended = [line if line.endswith(("\n", "\r")) else line + end for line in lines]
-            # The SDK's own tool drops an empty last line.
-            return "".join(ended[:-1] if len(ended) > 1 and ended[-1] == end else ended)
+            lines = [line if line.endswith(("\n", "\r")) else f"{line}\n" for line in lines]
+            added = command.insert_text.rstrip("\n")
+            # As in the SDK's own tool, an empty line is not added at the end.
+            if added or command.insert_line < len(lines) or not lines:
+                lines.insert(command.insert_line, f"{added}\n")
+            return "".join(lines)
 
         with self._at(command.path, missing=_NO_SUCH_PATH) as path:
             self._folder.rewrite(path, insert)
@@ -209,10 +211,9 @@ def _complaint(words: str, named: str) -> ToolError:
 
 def _lines_of(wanted: str, text: str) -> Iterator[int]:
     """The number of the line on which each occurrence starts."""
-    line, counted, start = 1, 0, text.find(wanted)
+    ends, start = [end.end() for end in LINE_END.finditer(text)], text.find(wanted)
     while start >= 0:
-        line, counted = line + count_line_ends(text[counted:start]), start
-        yield line
+        yield bisect_right(ends, start) + 1
         start = text.find(wanted, start + 1)
 
 

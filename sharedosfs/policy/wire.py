@@ -12,6 +12,8 @@ from sharedosfs.policy.grants import Capability, Constraints, Delegation, Grant,
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.times import parse_instant
 
+MAX_CHAIN = 16
+
 T = TypeVar("T")
 Reader = Callable[[Any, str], T]
 
@@ -142,7 +144,7 @@ def _delegation(value: Any, where: str) -> Delegation:
     return Delegation(
         fields.need("parentGrantId", _id),
         fields.need("depth", _integer(0)),
-        fields.need("chain", _list(_id, 1, 16)),
+        fields.need("chain", _list(_id, 1, MAX_CHAIN)),
     )
 
 
@@ -150,8 +152,11 @@ def _grant(value: Any, where: str, time: Reader[str] = _string) -> Grant:
     fields = _Object(
         value,
         where,
-        "id namespaceId subject issuer capabilities constraints issuedAt revokedAt delegation metadata",
+        "id namespaceId subject issuer capabilities constraints issuedAt revokedAt metadata "
+        + ("parentGrantId" if isinstance(value, dict) and "parentGrantId" in value else "delegation"),
     )
+    # SharedOS's present form names only the parent. `grants import` fills in the rest.
+    parent_id = fields.get("parentGrantId", _id)
     return Grant(
         fields.need("id", _id),
         fields.need("namespaceId", _id),
@@ -161,7 +166,7 @@ def _grant(value: Any, where: str, time: Reader[str] = _string) -> Grant:
         fields.need("constraints", lambda inner, at: _constraints(inner, at, time)),
         fields.need("issuedAt", time),
         fields.get("revokedAt", time),
-        fields.get("delegation", _delegation),
+        Delegation(parent_id, 0, ()) if parent_id else fields.get("delegation", _delegation),
         fields.get("metadata", _mapping),
     )
 

@@ -50,7 +50,7 @@ class Document:
 def is_slow_to_read(name: str, size: int) -> bool:
     suffix = suffix_of(name)
     largest = _QUICK_MAIL_BYTES if suffix in _MAIL_SUFFIXES else MAX_TEXT_BYTES
-    return suffix in office.LIBRARIES or (size > largest and not is_media(name))
+    return suffix in office.KINDS or (size > largest and not is_media(name))
 
 
 def may_hold_links(name: str) -> bool:
@@ -93,7 +93,7 @@ def _read(name: str, size: int, read: Callable[[int], bytes]) -> Document:
     suffix = suffix_of(name)
     if is_media(name):
         raise UnreadableError("not text")
-    if suffix in office.LIBRARIES:
+    if suffix in office.KINDS:
         if size > office.MAX_FILE_BYTES:
             raise UnreadableError(f"over {office.MAX_FILE_BYTES // 2**20} MiB")
         return _read_office(suffix, read(size))

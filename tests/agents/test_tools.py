@@ -228,7 +228,8 @@ def test_the_stale_save_guard(local_world, scout):
         (b"caf\xe9 V", "V", "W", b"caf\xe9 W"),
         ("e\u0301te\u0301!".encode(), "\xe9t\xe9", "summer", b"summer!"),
         (b"aaa", "aa", "b", None),
-        (b"caf\xe9 V", "V", "\xe9", None),
+        (b"caf\xe9 V", "V", "\xe9", b"caf\xe9 \xe9"),
+        (b"caf\xe9 V", "V", "\u6986", None),
     ],
 )
 def test_an_edit_is_literal_and_leaves_other_bytes(local_world, scout, before, old, new, after):

@@ -204,3 +204,32 @@ def test_any_file_is_refused_whole_or_leaves_a_store_that_works(tmp_path_factory
             grants = []
         assert export_grants(store)[1:] == grants
         assert can_list(store, Address("human", "owner"))
+
+
+def in_present_form(grant, parent_id, **fields):
+    return {key: value for key, value in grant.items() if key != "delegation"} | {
+        "parentGrantId": parent_id,
+        **fields,
+    }
+
+
+def test_a_delegated_grant_may_name_only_its_parent(store):
+    child = in_present_form(CHILD, "parent", constraints={"expiresAt": "2999-01-01T00:00:00Z", "maxUses": 1})
+    assert load(store, [child, PARENT]).added == ["child", "parent"]
+    assert load(store, [child]).unchanged == load(store, [CHILD]).unchanged == ["child"]
+    assert can_list(store, AIDE)
+
+
+@pytest.mark.parametrize(
+    ("child", "cause"),
+    [
+        (in_present_form(CHILD, "child"), "circle"),
+        (in_present_form(CHILD, "absent"), "neither file nor store"),
+        (in_present_form(CHILD, "parent", issuer=AIDE.to_json()), "issuer"),
+        (in_present_form(CHILD, "parent", constraints=PARENT["constraints"]), "depth"),
+        (CHILD | {"parentGrantId": "parent"}, "delegation"),
+    ],
+)
+def test_a_grant_that_names_only_its_parent_is_derived_again(store, child, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        load(store, [PARENT, child])

@@ -88,7 +88,7 @@ def test_adapters_use_nothing_of_a_session_but_who_it_is():
 
 
 @pytest.mark.parametrize(
-    "module", ["mountctl", "mountctl.helper", "sharedosfs.fuse", "sharedosfs.search.worker"]
+    "module", ["mountctl", "mountctl.helper", "sharedosfs.fuse", "sharedosfs.search.indexer.worker"]
 )
 def test_modules_that_installed_units_and_helpers_start_by_name_are_still_there(module):
     done = subprocess.run([sys.executable, "-P", "-m", module], capture_output=True, text=True, timeout=60)

@@ -55,7 +55,8 @@ def test_an_edit_and_an_added_line_take_the_files_form(scout):
         scout.edit(path, "café", "thé glacé")
         scout.edit(path, "Two eggs\nand ham", "Spam")
         assert (
-            scout.call("files.append", {"path": path.split("/"), "content": "Voilà"})["status"] == "succeeded"
+            scout.call("files.append", {"path": path.split("/"), "content": "Voilà", "line": True})["status"]
+            == "succeeded"
         )
         assert scout.read(path) == saved(after, form, end), (form, end)
 

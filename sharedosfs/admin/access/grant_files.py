@@ -22,7 +22,7 @@ from sharedosfs.policy.delegation import DelegationRefused, DelegationRequest, d
 from sharedosfs.policy.exclusions import METADATA_KEY, SELECTORS_KEY, selectors_of, with_exclusions
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.times import parse_instant
-from sharedosfs.policy.wire import grant_from_json, grant_to_json
+from sharedosfs.policy.wire import MAX_CHAIN, grant_from_json, grant_to_json
 from sharedosfs.store.engine import Peer
 from sharedosfs.store.grants import StoredGrant, load_grants
 from sharedosfs.store.store import Store
@@ -100,6 +100,8 @@ def import_grants(store: Store, grants: Sequence[Grant]) -> Imported:
         transaction.hiding.add_survey(survey)
         stored = {each.grant.id: each for each in load_grants(transaction.reader)}
         known = {grant.id: grant for grant in grants} | {key: each.grant for key, each in stored.items()}
+        grants = [_with_chain(grant, known) for grant in grants]
+        known = {grant.id: grant for grant in grants} | {key: each.grant for key, each in stored.items()}
         for grant in grants:
             _check_derivation(grant, known)
         new = [grant for grant in grants if grant.id not in stored]
@@ -139,6 +141,24 @@ def _check_applies_here(grant: Grant) -> None:
         check_actions(actions)
     if len(selectors_of(grant)) > MAX_EXCLUSIONS:
         raise InvalidInput(f"a grant has at most {MAX_EXCLUSIONS:,} exclusions")
+
+
+def _with_chain(grant: Grant, known: Mapping[str, Grant]) -> Grant:
+    """A grant that names only its parent, as it would have been derived from that."""
+    if grant.delegation is None or grant.delegation.chain:
+        return grant
+    chain, link = list[str](), grant
+    while link.delegation and link.delegation.parent_id in known:
+        if len(chain) == MAX_CHAIN:
+            raise InvalidInput(f"grant {grant.id!r}: its parents form a circle, or are over {MAX_CHAIN} deep")
+        link = known[link.delegation.parent_id]
+        chain.insert(0, link.id)
+    # There, a grant that states no depth may not be passed on.
+    depth = grant.constraints.delegation_depth or 0
+    return grant._replace(
+        constraints=grant.constraints._replace(delegation_depth=depth),
+        delegation=grant.delegation._replace(depth=depth, chain=tuple(chain)),
+    )
 
 
 def _check_derivation(grant: Grant, known: Mapping[str, Grant]) -> None:

@@ -16,6 +16,7 @@ NO_MODEL = "none"
 PRESETS: dict[str, dict[str, str | float]] = {
     "multilingual": {
         "name": "ibm-granite/granite-embedding-97m-multilingual-r2",
+        "revision": "d0638e6c9b1f30388df3fd3187951b547c422883",
         "file": "onnx/model_quint8_avx2.onnx",
         "pooling": "cls",
         "unrelated": 0.75,

@@ -34,7 +34,7 @@ class Launcher:
         patron = str(os.getpid() if linger else 0)
         with (self._state / WORKER_LOG).open("wb") as log:
             worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sharedosfs.search.worker", self._folder, patron],
+                [sys.executable, "-P", "-m", "sharedosfs.search.indexer.worker", self._folder, patron],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

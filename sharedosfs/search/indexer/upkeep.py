@@ -14,7 +14,6 @@ from sharedosfs.search.indexer.builder import Builder, Progress
 from sharedosfs.search.indexer.launcher import WORKER_LOG
 from sharedosfs.search.indexer.worker import THREADS, step_documents
 from sharedosfs.search.resources import Resources
-from sharedosfs.text.formats import office
 
 _LOCK_SECONDS = 400  # Longer than any one step, a slow PDF included.
 _SKIPPED_SHOWN = 200
@@ -126,10 +125,6 @@ def problems(resources: Resources) -> list[str]:
             for top, vault_filter in builder.vault_filters().items()
             for text, reason in vault_filter.ignored.items()
         )
-        reasons = {facts.problem for facts in builder.troubled_files()}
-        for kind in office.LIBRARIES:
-            if any(office.missing_library(kind) in reason for reason in reasons):
-                found.append(f"{role}: {office.missing_library(kind)}, then run `mountctl index --rebuild`")
     with suppress(OSError, SharedOSError):
         if (
             lines := (log := resources.store.state / WORKER_LOG)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -79,8 +80,8 @@ class LocalEngine:
         try:
             return lmdb.open(
                 str(folder),
-                map_size=_MAP_SIZE,
-                max_dbs=32,
+                map_size=_map_size(),
+                max_dbs=64,
                 max_readers=_MOST_READERS,
                 metasync=False,
                 readahead=False,
@@ -250,6 +251,10 @@ class LocalEngine:
 
     def _explain(self, error: Exception) -> SharedOSError:
         text = str(error)
+        if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError) and _map_size() < _MAP_SIZE:
+            return Unavailable(
+                "the catalog needs more address space than this process has; raise `ulimit -v`"
+            )
         if isinstance(error, lmdb.DiskError | lmdb.MapFullError) or _means(error, errno.ENOSPC, errno.EDQUOT):
             return NoSpace(f"the disk is full; free some space, or run `mountctl gc` ({text})")
         if isinstance(error, lmdb.ReadonlyError) or _means(error, errno.EROFS, errno.EACCES, errno.EPERM):
@@ -268,6 +273,12 @@ class LocalEngine:
             f"the catalog in {self._state} is damaged: {cause}. Your notes are plain files, and safe; "
             "restore that folder from a backup, or move it away and run `mountctl init` again"
         )
+
+
+def _map_size() -> int:
+    """Under `ulimit -v`, most of the address space is left to the program."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return _MAP_SIZE if allowed == resource.RLIM_INFINITY else min(_MAP_SIZE, allowed // 4 >> 20 << 20)
 
 
 def _means(error: Exception, *numbers: int) -> bool:

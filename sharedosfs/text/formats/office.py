@@ -12,17 +12,15 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import NamedTuple
 
-from sharedosfs.errors import how_to_install
 from sharedosfs.text.decoding import UnreadableError, suffix_of
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_EXPANDED_BYTES = 256 * 2**20
 MAX_MEMORY_BYTES = 2**30
 MAX_CPU_SECONDS = 60
-LIBRARIES = {"pdf": "pypdf", "docx": "docx2python"}
+KINDS = ("pdf", "docx")
 SOFT_HYPHEN = "\u00ad"
 
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])[-\u00ad\u2010] ?\n ?(?P<rest>[^\W\d_]\S*)[ \n]?")
@@ -40,16 +38,10 @@ class Reading(NamedTuple):
 
 
 def is_office(name: str) -> bool:
-    return suffix_of(name) in LIBRARIES
-
-
-def missing_library(kind: str) -> str:
-    return f"reading {kind} needs an extra; {how_to_install('formats')}"
+    return suffix_of(name) in KINDS
 
 
 def read(kind: str, content: bytes, max_characters: int) -> Reading:
-    if find_spec(LIBRARIES[kind]) is None:
-        raise UnreadableError(missing_library(kind))
     command = [sys.executable, "-P", "-m", __name__, kind, str(max_characters)]
     try:
         done = subprocess.run(command, input=content, capture_output=True, timeout=5 * MAX_CPU_SECONDS)
