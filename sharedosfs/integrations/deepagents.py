@@ -38,8 +38,8 @@ __all__ = ["Backend"]
 
 # The framework hands these to a model as base64.
 _MEDIA_SUFFIXES = frozenset(
-    """3gpp aac aiff avi flac flv gif heic heif jpeg jpg mkv mov mp3 mp4 mpeg mpg ogg pdf png ppt pptx wav webm
-    webp wmv""".split()  # noqa: SIM905
+    """3gpp aac aiff avi flac flv gif heic heif jpeg jpg mkv mov mp3 mp4 mpeg mpg ogg pdf png ppt pptx wav
+    webm webp wmv""".split()  # noqa: SIM905
 )
 _CHARACTERS_PER_TOKEN = 4
 # The framework adds these to a page, and then cuts it without telling the backend.

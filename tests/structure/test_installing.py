@@ -54,12 +54,14 @@ def test_every_library_that_is_imported_is_declared():
 
 
 def test_a_store_works_under_a_limit_on_address_space(tmp_path):
-    script = 'ulimit -v 4000000 && p=$1 && m() { "$p" -m mountctl --store store "$@"; } && m init && echo one | m create Wiki/a.md && m read Wiki/a.md'
+    script = """set -e; ulimit -v 4000000; mountctl=("$1" -m mountctl --store store)
+        "${mountctl[@]}" init; echo one | "${mountctl[@]}" create Wiki/a.md; "${mountctl[@]}" read Wiki/a.md"""
     assert sh(script, sys.executable, cwd=tmp_path).stdout.endswith("one\n")
 
 
 def test_a_forked_child_is_told_why_it_cannot_use_its_parents_store(world):
     assert (
-        "opened before the process forked" in sh('"$@"', sys.executable, "-c", FORKING, world.store.folder).stdout
+        "opened before the process forked"
+        in sh('"$@"', sys.executable, "-c", FORKING, world.store.folder).stdout
     )
     assert world.read("Wiki/after.md") == "two"
