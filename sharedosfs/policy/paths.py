@@ -1,6 +1,7 @@
 """Paths in a store: tuples of segments that start at a root's name."""
 
 import unicodedata
+from collections.abc import Iterable
 
 from sharedosfs.errors import InvalidInput, NameTooLong
 
@@ -85,3 +86,8 @@ def fold_name(name: str) -> str:
 
 def fold_path(path: StorePath) -> StorePath:
     return tuple(map(fold_name, path))
+
+
+def folders_above(paths: Iterable[StorePath]) -> set[StorePath]:
+    """The folders that hold these, without the roots."""
+    return {path[:depth] for path in paths for depth in range(2, len(path))}

@@ -23,6 +23,8 @@ from sharedosfs.store.records import (
 TOP = Entry((), FOLDER, "", 0, 0, 0, 0o755, 0, "")
 
 _PAST_ANY_SUFFIX = b"\xff" * 256
+#: A clock that is set back leaves older times amid newer ones. So many in a row end a search by time.
+_MOST_OUT_OF_ORDER = 1_000
 _PACKED_FOLDER = pack(FOLDER)
 
 
@@ -120,6 +122,16 @@ class Catalog:
     def changes(self, after: int = 0, *, reverse: bool = False, limit: int | None = None) -> Iterator[Change]:
         for _, row in self.reader.scan("changes", number_key(after + 1), reverse=reverse, limit=limit):
             yield Change._make(unpack(row))
+
+    def changes_since(self, time_ns: int, after: int = 0) -> Iterator[Change]:
+        """Those made at that time or later, newest first."""
+        older = 0
+        for change in self.changes(after, reverse=True):
+            older = older + 1 if change.time_ns < time_ns else 0
+            if not older:
+                yield change
+            elif older == _MOST_OUT_OF_ORDER:
+                return
 
     def history(self, path: StorePath, limit: int | None = None) -> Iterator[Change]:
         """What happened at a path, newest first."""

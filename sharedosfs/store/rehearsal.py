@@ -24,7 +24,7 @@ _BY_PATH = ("entries", "history")
 _PATH_KEY_BYTES = len(path_key(()))
 #: The rows of these hold no change's `seq`, or are renumbered here. Any other must be written under the lock.
 _WRITABLE = frozenset(
-    {*_BY_PATH, "changes", "meta", "grants", "rules", "hidden", "prints", "reviews", "authorship"}
+    {*_BY_PATH, "changes", "meta", "grants", "rules", "hidden", "prints", "reviews", "authorship", "held"}
 )
 #: A plain file whose step comes later than its stamp allows is read again, as if it had been edited outside.
 _LONGEST_DELAY_A_FILE_NS = 5_000_000
@@ -156,12 +156,15 @@ class Rehearsal:
         noted.get("meta", COLLECTION)
         transaction = Transaction(noted, author, engine.now_ns(), engine.tree)
         work(transaction)
+        #: These are left for the commit, since other commits move on the chain and the count.
+        self._audit, transaction.audit = transaction.audit, []
+        self._changes_review, transaction.changes_review = transaction.changes_review, False
         transaction.finish()
         self._changes_grants = Catalog(noted).counters().grants != before.grants
         noted.written.get("meta", {}).pop(b"counters", None)
         self.steps = noted.steps
         #: False if it wrote what only the holder of the lock can.
-        self.is_usable = noted.written.keys() <= _WRITABLE and not transaction.audit
+        self.is_usable = noted.written.keys() <= _WRITABLE
         #: How far the commit has moved the new changes' numbers.
         self._shift = 0
         self._rows = {table: sorted(rows.items()) for table, rows in noted.written.items()}
@@ -262,6 +265,8 @@ class Rehearsal:
             ],
         )
         transaction.count_changes(len(self._changes))
+        transaction.audit += self._audit
+        transaction.changes_review = self._changes_review
         if self._changes_grants:
             transaction.grants_changed()
 

@@ -5,11 +5,11 @@ A revision is known here by its key in `history`. One that has no row counts as 
 
 from collections.abc import Iterator
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sharedosfs.policy.addresses import EXTERNAL, OWNER
 from sharedosfs.policy.paths import StorePath, name_to_bytes
-from sharedosfs.store.catalog import Catalog, history_key
+from sharedosfs.store.catalog import Catalog, history_key, path_key
 from sharedosfs.store.engine import Reader, Writer
 from sharedosfs.store.held.held_files import HeldFile
 from sharedosfs.store.records import Change, Entry, number_key, pack, unpack
@@ -71,6 +71,14 @@ class Effect(NamedTuple):
     @property
     def blobs(self) -> list[bytes]:
         return [side.blob for side in (self.before, self.after) if side and side.blob]
+
+    @property
+    def kind(self) -> Literal["create", "edit", "delete", "rename"]:
+        if self.after is None:
+            return "delete"
+        if self.before is None:
+            return "create"
+        return "edit" if self.before.path == self.after.path else "rename"
 
     def without_content(self) -> "Effect":
         return Effect(*(side and side._replace(blob=None) for side in (self.before, self.after)))
@@ -177,8 +185,10 @@ def status_at(reader: Reader, key: bytes, author: str) -> Status:
     return Status(*unpack(row)) if row else Status(author, Verdict.ACCEPTED.value)
 
 
-def waiting_revisions(reader: Reader) -> dict[bytes, Status]:
-    return {key[1:]: Status(*unpack(row)) for key, row in _under(reader, _WAITING)}
+def waiting_revisions(reader: Reader, path: StorePath | None = None) -> dict[bytes, Status]:
+    """All, or those at exactly that path."""
+    rows = _under(reader, _WAITING + (path_key(path) if path else b""))
+    return {key[1:]: Status(*unpack(row)) for key, row in rows}
 
 
 def set_status(writer: Writer, key: bytes, status: Status) -> None:

@@ -61,6 +61,8 @@ class Transaction(Catalog):
         self.recovered = False
         #: Set while the owner publishes what `author` had waiting, which then needs no further review.
         self.is_accepted = False
+        #: Whether it has changed what review shows, other than through the feed.
+        self.changes_review = False
         #: Audit records that are to commit with the changes.
         self.audit: list[tuple[Any, ...]] = []
         self._plain_is_done = plain_is_done
@@ -72,7 +74,7 @@ class Transaction(Catalog):
 
     @property
     def changed(self) -> bool:
-        return self._counters != self._initial or self._is_worth_telling
+        return self._counters != self._initial or self._is_worth_telling or self.changes_review
 
     @property
     def changes_access(self) -> bool:
@@ -208,14 +210,12 @@ class Transaction(Catalog):
         self._counters = self._counters._replace(claims=self._counters.claims + 1)
 
     def put_held(self, file: held_files.HeldFile) -> None:
-        self._is_worth_telling = True
         held_files.put_held(self.writer, file)
-        reviews.advance_version(self.writer)
+        self.changes_review = True
 
     def drop_held(self, file: held_files.HeldFile) -> None:
-        self._is_worth_telling = True
         held_files.drop_held(self.writer, file)
-        reviews.advance_version(self.writer)
+        self.changes_review = True
 
     def put_rescue(self, rescue: Rescue) -> None:
         self.writer.put("rescues", rescue.id.encode(), pack(rescue))
@@ -238,6 +238,8 @@ class Transaction(Catalog):
             if path and (folder := self.entry(path)) and folder.kind == FOLDER:
                 self.writer.put("entries", entry_key(path), pack(folder._replace(mtime_ns=self.now_ns)))
         audit.append(self.writer, self.audit)
+        if self.changes_review:
+            reviews.advance_version(self.writer)
         changes, grants = self._counters.changes, self._counters.grants
         if (changes, grants) != (self._initial.changes, self._initial.grants):
             # A row of one field is what earlier releases cannot read: see `upgrade`.

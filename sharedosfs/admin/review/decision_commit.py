@@ -6,20 +6,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from sharedosfs.admin.review.held import held_id
 from sharedosfs.gateway.authorship.versions import Contents
 from sharedosfs.gateway.commit.change_set import ChangeSet
 from sharedosfs.gateway.commit.checks import Overtaken
-from sharedosfs.gateway.commit.mutations import Alongside, Mutation
+from sharedosfs.gateway.commit.mutations import Alongside, Attributes, Mutation
+from sharedosfs.gateway.held.changes import held_id
 from sharedosfs.gateway.revert.rewrites import Rewrite, Rewriting
 from sharedosfs.gateway.session.needs import RESTORE
 from sharedosfs.gateway.session.session import Session
-from sharedosfs.policy.paths import show_path
+from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.held import held_files
 from sharedosfs.store.held.held_files import HeldFile
+from sharedosfs.store.records import Entry
 from sharedosfs.store.reviews import Applied, Decision, Effect
 from sharedosfs.store.transaction import Transaction
 
@@ -41,6 +42,8 @@ class Ruling:
     still_held: HeldFile | None = None
     #: The id of what such a decision leaves waiting. For a held change, the commit sets it.
     rest_id: str | None = None
+    #: For a held change, where its file has been renamed to since, if anywhere.
+    moved_to: Sequence[StorePath] = ()
 
 
 def until_not_overtaken(attempt: Callable[[], T]) -> T:
@@ -51,6 +54,15 @@ def until_not_overtaken(attempt: Callable[[], T]) -> T:
         except Overtaken:
             continue
     return attempt()
+
+
+def changed_attributes(before: Entry | None, after: Entry | None) -> Attributes:
+    changed = Attributes()
+    if after and (before is None or before.mode != after.mode):
+        changed["mode"] = after.mode
+    if after and after.xattrs != (before.xattrs if before else ()):
+        changed["xattrs"] = after.xattrs
+    return changed
 
 
 class Recording:
@@ -71,14 +83,10 @@ class Recording:
 
     def decide(self, ruling: Ruling) -> None:
         """After `rewrite`."""
-        engine, made = self._session.store.engine, ruling.contents.made
         effects = [ruling.decision.rest, *(effect for effect, _ in ruling.effects)]
         needed = [blob for effect in effects if effect for blob in effect.blobs]
         needed += ruling.still_held.blobs if ruling.still_held else ()
-        kept = [
-            blobs.prepare(engine, blobs.Bytes(made[blob])) if blob in made else blobs.stored(blob, 0)
-            for blob in needed
-        ]
+        kept = list(map(ruling.contents.prepared, needed))
         self._mutations.append(Alongside((), partial(self._put, ruling, kept)))
 
     def reopen(self, decision: Decision) -> None:
@@ -86,7 +94,7 @@ class Recording:
 
     def commit(self) -> None:
         if self._mutations:
-            with self._session.call(RESTORE, ()) as call:
+            with self._session.call(RESTORE, (), whole=True) as call:
                 call.extra = {"review": True}
                 changes = ChangeSet(self._session, durable=True)
                 changes.add(call, self._mutations, logs_file=False)
@@ -112,7 +120,7 @@ class Recording:
                     number=held_files.advance_count(transaction.writer, decision.author)
                 ),
             )
-            ruling.rest_id = held_id(rest, rest.number)
+            ruling.rest_id = held_id(rest, rest.number, ruling.moved_to)
             decision = decision._replace(rest_number=rest.number)
         reviews.put_decision(transaction.writer, decision)
         self._log(transaction, f"review.{decision.verdict}", decision)
@@ -132,7 +140,7 @@ class Recording:
         self._log(transaction, "review.reopened", decision)
 
     def _log(self, transaction: Transaction, event: str, decision: Decision) -> None:
-        reviews.advance_version(transaction.writer)
+        transaction.changes_review = True
         extra: dict[str, object] = {"type": event, "changeId": decision.id, "changeAuthor": decision.author}
         if decision.hunks:
             extra["hunks"] = decision.hunks

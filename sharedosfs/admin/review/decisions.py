@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from sharedosfs.admin.review.decision_commit import Recording, until_not_overtaken
 from sharedosfs.admin.review.descriptions import describe_decision
-from sharedosfs.admin.review.held import HeldChange
 from sharedosfs.admin.review.held_rulings import HeldRulings
 from sharedosfs.admin.review.landed_rulings import LandedRulings
 from sharedosfs.admin.review.queue import Queue, Undecided, current_queue, find
 from sharedosfs.admin.review.results import Outcome
 from sharedosfs.admin.review.terms import Terms, check_reason
 from sharedosfs.errors import InvalidInput
+from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.reviews import Verdict
@@ -96,7 +96,7 @@ def _decide(store: Store, choice: _Choice, terms: Terms) -> Outcome:
                 # Only one of the two changes files: the first for a rejection, the second for an acceptance.
                 landed = LandedRulings(session, queue.landed, terms, is_by_id=is_by_id)
                 landed.rule_on([c for c in chosen if not isinstance(c, HeldChange)], choice.by, recording)
-                held = HeldRulings(session, queue.catalog, queue.held, terms, is_by_id=is_by_id)
+                held = HeldRulings(session, queue, terms, is_by_id=is_by_id)
                 held.rule_on([c for c in chosen if isinstance(c, HeldChange)], recording)
             recording.commit()
         rulings = [*landed.rulings, *held.rulings]

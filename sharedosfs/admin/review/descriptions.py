@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from sharedosfs.admin.review.held import HeldChange
 from sharedosfs.admin.review.landed import FileChange, FolderWrites
 from sharedosfs.admin.review.queue import Queue, Undecided
 from sharedosfs.admin.review.results import ChangeInfo, ClashInfo, DecisionInfo, Flag, HunkInfo, Kind
 from sharedosfs.gateway.authorship.versions import Contents, NotKept
+from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.catalog import Catalog
@@ -42,7 +42,7 @@ def describe(queue: Queue, change: Undecided, *, with_diff: bool = False) -> Cha
         comparison, is_kept = contents.compare(effect), True
     except NotKept:
         comparison, is_kept = None, False
-    _add_effect(info, effect, comparison)
+    _add_effect(info, change, comparison)
     if is_kept and _adds_hidden_label(queue.catalog, contents, effect):
         info["flags"].append("hides")
     if isinstance(change, HeldChange):
@@ -66,15 +66,13 @@ def _add_landed(info: ChangeInfo, catalog: Catalog, change: FileChange, is_kept:
 
 
 def _add_held(info: ChangeInfo, queue: Queue, change: HeldChange) -> list[ClashInfo]:
-    leaving = {each.shared_path for each in change.group if each.file.base}
-    is_apart = change.file.base is None and change.path in leaving
-    applied = change.applied(change.effect, None if is_apart else Version.of(change.shared()))
-    conflict, wanted = applied.conflict, applied.version
-    if wanted and change.file.base and wanted.path not in leaving and queue.catalog.entry(wanted.path):
-        conflict = conflict or "another file has its new name now"
-    info["state"], info["kind"] = "held", kind_of(change.effect, is_new=False)
+    applied = change.outcome
+    conflict = applied.conflict
+    if change.moved_to:
+        info["oldPath"] = format_path(change.file.paths[0])
+    info["state"], info["kind"] = "held", change.effect.kind
     info["conflict"], info["revertible"] = bool(conflict), True
-    info["revoked"] = queue.held.is_revoked(change)
+    info["revoked"] = queue.revocations.is_revoked(change)
     if len(change.group) > 1:
         info["group"] = change.group[0].id
     info["note"] = "; ".join(filter(None, (conflict, *_attribute_notes(change.file)))) or None
@@ -116,16 +114,11 @@ def _adds_hidden_label(catalog: Catalog, contents: Contents, effect: Effect) -> 
 
 
 def kind_of(effect: Effect, is_new: bool) -> Kind:
-    before, after = effect
-    if after is None:
-        return "delete"
-    if before is None or is_new:
-        return "create"
-    return "edit" if before.path == after.path else "rename"
+    return "create" if is_new and effect.after else effect.kind
 
 
-def _add_effect(info: ChangeInfo, effect: Effect, comparison: Comparison | None) -> None:
-    before, after = effect
+def _add_effect(info: ChangeInfo, change: FileChange | HeldChange, comparison: Comparison | None) -> None:
+    before, after = effect = change.effect
     sides = [side for side in effect if side]
     info["type"] = sides[-1].kind
     if before and after and before.path != after.path:
@@ -133,7 +126,7 @@ def _add_effect(info: ChangeInfo, effect: Effect, comparison: Comparison | None)
     if comparison:
         info["added"], info["removed"] = comparison.added, comparison.removed
     info["flags"] = _flags(
-        [side.path for side in sides],
+        list(change.paths),
         deletes=_deletes(effect, comparison),
         invisible=bool(comparison and comparison.adds_invisible()),
     )

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sharedosfs.admin.review.decision_commit import Recording, Ruling
-from sharedosfs.admin.review.descriptions import held_clashes, kind_of
-from sharedosfs.admin.review.held import HeldChange, HeldChanges, changed_attributes, folders_above
+from sharedosfs.admin.review.decision_commit import Recording, Ruling, changed_attributes
+from sharedosfs.admin.review.descriptions import held_clashes
+from sharedosfs.admin.review.queue import Queue
 from sharedosfs.admin.review.results import SkippedInfo
 from sharedosfs.admin.review.terms import ReviewConflict, Terms, split_by_hunks
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.authorship.versions import NotKept, Reverted
 from sharedosfs.gateway.commit.mutations import Attributes
+from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.gateway.revert.planned import PlannedCatalog
 from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.session.session import Session
-from sharedosfs.policy.paths import StorePath, format_path
-from sharedosfs.store.catalog import Catalog
+from sharedosfs.policy.paths import StorePath, folders_above, format_path
 from sharedosfs.store.records import FILE, Entry, pack
 from sharedosfs.store.reviews import Decision, Effect, Verdict, Version
 from sharedosfs.text.lines import join_lines, split_lines
@@ -31,17 +31,16 @@ class _Refused(Exception):
 class HeldRulings:
     """Takes groups oldest first, each against the notes as those before it will leave them."""
 
-    def __init__(
-        self, session: Session, catalog: Catalog, held: HeldChanges, terms: Terms, *, is_by_id: bool
-    ) -> None:
+    def __init__(self, session: Session, queue: Queue, terms: Terms, *, is_by_id: bool) -> None:
         self._session = session
-        self._planned = PlannedCatalog(catalog.reader)
-        self._held = held
+        self._planned = PlannedCatalog(queue.catalog.reader)
+        self._held = held = queue.held
+        self._is_revoked = queue.revocations.is_revoked
         self._terms = terms
         self._is_by_id = is_by_id
         self._folders = dict(held.implied)
         #: How many of its author's changes still wait below each folder.
-        self._below = Counter((c.author, path) for c in held.shown for path in folders_above(c.paths))
+        self._below = Counter((c.author, path) for c in held.shown for path in folders_above(c.file.paths))
         self.rulings: list[Ruling] = []
         self.skipped: list[SkippedInfo] = []
 
@@ -64,12 +63,12 @@ class HeldRulings:
         parts = {change: self._part_to_apply(change, ruling) for change, ruling in rulings.items()}
         is_whole = not any(ruling.decision.hunks for ruling in rulings.values())
         above = Counter(
-            (author, path) for change in group if is_whole for path in folders_above(change.paths)
+            (author, path) for change in group if is_whole for path in folders_above(change.file.paths)
         )
         folders = self._folders_that_follow(above)
         rewrites: dict[HeldChange, Rewrite] = {}
         if terms.verdict == Verdict.ACCEPTED:
-            if not self._is_by_id and (revoked := next(filter(self._held.is_revoked, group), None)):
+            if not self._is_by_id and (revoked := next(filter(self._is_revoked, group), None)):
                 raise _Refused(revoked, Reverted(None, REVOKED))
             rewrites = self._rewrites(parts, folders)
             self._land(rewrites, recording)
@@ -94,12 +93,12 @@ class HeldRulings:
             verdict=self._terms.verdict.value,
             author=change.author,
             path=change.path,
-            kind=kind_of(change.effect, is_new=False),
+            kind=change.effect.kind,
             reason=self._terms.reason,
             held=(pack(change.file),),
             group=change.group[0].id,
         )
-        return Ruling(decision, change.contents)
+        return Ruling(decision, change.contents, moved_to=[change.moved_to] if change.moved_to else ())
 
     def _part_to_apply(self, change: HeldChange, ruling: Ruling) -> Effect:
         """What an acceptance merges into the notes. For hunks, it also works out the row that stays."""

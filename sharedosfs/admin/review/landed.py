@@ -8,9 +8,9 @@ from functools import cached_property
 from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.authorship.net_changes import NetChange, Track, net_changes, tracks_of
 from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
-from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.paths import StorePath, folders_above
 from sharedosfs.store import reviews
-from sharedosfs.store.catalog import Catalog, path_key
+from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, Change, Operation, pack
 from sharedosfs.store.reviews import Effect, Status, key_of
 from sharedosfs.store.store import Store
@@ -128,10 +128,13 @@ class LandedChanges:
         """With `near`, only the files of those revisions, and the folders above them."""
         self._store = store
         self.catalog = catalog
-        self.statuses = reviews.waiting_revisions(catalog.reader) if near is None or near else {}
-        keys = self.statuses if near is None else self._keys_near(near)
-        waiting = (change for key in keys if (change := reviews.change_at(catalog, key)))
-        self.tracks = list(tracks_of(store.engine, catalog, waiting))
+        #: Those of every revision in `tracks`.
+        self.statuses: dict[bytes, Status] = {}
+        if near is None:
+            self.statuses = reviews.waiting_revisions(catalog.reader)
+            self.tracks = self._follow()
+        else:
+            self.tracks = self._follow_from(lineage.paths_of(catalog, near))
         self._rests: dict[str, Effect | None] = {}
 
     @cached_property
@@ -154,7 +157,9 @@ class LandedChanges:
             for place, group in groups.items()
             if any(map(wanted, group))
         ]
-        holding = {(change.author, above) for change in (*files, *found) for above in folders_above(change)}
+        holding = {
+            (change.author, above) for change in (*files, *found) for above in folders_above(change.paths)
+        }
         found += (change for change in files if not (change.is_folder and self._is_implied(change, holding)))
         return sorted(found, key=lambda change: change.revisions[-1].seq)
 
@@ -178,16 +183,21 @@ class LandedChanges:
             return not self.catalog.is_empty(folder.path)
         return (folder.author, folder.path) in holding
 
-    def _keys_near(self, revisions: Collection[Change]) -> list[bytes]:
-        paths = {
-            each.path
-            for revision in revisions
-            for walk in (lineage.backwards, lineage.forwards)
-            for each in walk(self.catalog, revision)
-        }
-        prefixes = {path_key(path[:depth]) for path in paths for depth in range(2, len(path) + 1)}
-        length = len(path_key(()))
-        return [key for key in self.statuses if key[:length] in prefixes]
+    def _follow(self) -> list[Track]:
+        waiting = (change for key in self.statuses if (change := reviews.change_at(self.catalog, key)))
+        return list(tracks_of(self._store.engine, self.catalog, waiting))
+
+    def _follow_from(self, paths: set[StorePath]) -> list[Track]:
+        """Other files that once had the same names come along, and must be loaded whole."""
+        loaded: set[StorePath] = set()
+        tracks: list[Track] = []
+        while wanted := (paths | folders_above(paths)) - loaded:
+            for path in wanted:
+                self.statuses |= reviews.waiting_revisions(self.catalog.reader, path)
+            loaded |= wanted
+            tracks = self._follow()
+            paths = lineage.paths_of(self.catalog, (track.changes[0] for track in tracks))
+        return tracks
 
     def _changes_of(self, track: Track) -> Iterator[FileChange]:
         waiting = {change.seq for change in track.changes if key_of(change) in self.statuses}
@@ -212,7 +222,3 @@ class LandedChanges:
         if last.kind == FOLDER or not last.ends_path:
             return False
         return last.operation == Operation.MOVE_OUT or reviews.was_folded(self.catalog.reader, last)
-
-
-def folders_above(change: Landed) -> set[StorePath]:
-    return {path[:depth] for path in change.paths for depth in range(2, len(path))}

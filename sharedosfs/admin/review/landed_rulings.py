@@ -9,7 +9,6 @@ from sharedosfs.admin.review.landed import (
     FolderWrites,
     Landed,
     LandedChanges,
-    folders_above,
     make_id,
 )
 from sharedosfs.admin.review.queue import implied_folders
@@ -20,7 +19,7 @@ from sharedosfs.gateway.authorship.net_changes import Track
 from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
 from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.session.session import Session
-from sharedosfs.policy.paths import format_path, show_path
+from sharedosfs.policy.paths import folders_above, format_path, show_path
 from sharedosfs.store.records import FILE, Operation
 from sharedosfs.store.reviews import Decision, Effect, StatusChange, Verdict, key_of
 from sharedosfs.text.changes.merge import Clash
@@ -58,7 +57,7 @@ class LandedRulings:
             else:
                 self._rule_on_file(change, is_shown=change.has_effect)
                 change.track.contents.release()
-        above = {(change.author, path) for change in self._whole() for path in folders_above(change)}
+        above = {(change.author, path) for change in self._whole() for path in folders_above(change.paths)}
         folders = [folder for folder in folders if (folder.author, folder.path) in above]
         for folder in reversed(folders):
             self._rule_on_folder(folder)
@@ -180,7 +179,7 @@ class LandedRulings:
         below = {
             (change.author, path): self._rulings[change]
             for change in self._whole()
-            for path in folders_above(change)
+            for path in folders_above(change.paths)
         }
         for folder, ruling in rulings.items():
             if host := below.get((folder.author, folder.path)):

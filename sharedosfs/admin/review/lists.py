@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import islice, takewhile
 
 from sharedosfs.admin.review.descriptions import describe, describe_decision, instant
-from sharedosfs.admin.review.held import HeldChange
 from sharedosfs.admin.review.landed import FileChange, FolderWrites
 from sharedosfs.admin.review.queue import Queue, current_queue, find
 from sharedosfs.admin.review.results import Backlog, ChangeInfo, DecisionInfo
 from sharedosfs.errors import InvalidInput, NotFound
+from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.gateway.history.blame import BlameLine
 from sharedosfs.gateway.history.blame import blame as blame_lines
 from sharedosfs.gateway.session.session import Session
@@ -35,7 +35,7 @@ def changes(
             and any(is_within(each, path) for each in change.paths)
         )
 
-    with current_queue(store) as queue:
+    with current_queue(store, file=path) as queue:
         found = [describe(queue, each, with_diff=with_diff) for each in queue.shown(is_wanted)]
         if not (found or queue.catalog.entry(path) or queue.catalog.last_revision(path)):
             raise NotFound(f"{show_path(path)} does not exist, and never has")

@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from sharedosfs.admin.review.held import HeldChange, HeldChanges
 from sharedosfs.admin.review.landed import FileChange, Landed, LandedChanges
+from sharedosfs.admin.review.revocations import Revocations
 from sharedosfs.errors import Conflict, NotFound, SharedOSError
 from sharedosfs.gateway import barriers
 from sharedosfs.gateway.authorship import lineage
+from sharedosfs.gateway.held.changes import HeldChange, HeldChanges
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, printable, show_path
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.held.held_files import held_files, held_files_named
 from sharedosfs.store.records import FOLDER, Change
 from sharedosfs.store.store import Store
 
@@ -34,16 +36,30 @@ class Queue:
         ids: Sequence[str] | None = None,
         *,
         near: list[Change] | None = None,
+        file: StorePath | None = None,
     ) -> None:
-        """With `ids`, it may hold only what deciding on those needs.
+        """With `ids`, it may hold only what deciding on those needs, and with `file` what listing that needs.
 
         With `near`, it holds the landed changes to the files of those revisions, and all held ones.
         """
         self.catalog = catalog
-        landed_ids = [each for each in ids or () if not _HELD_ID.fullmatch(each)]
-        near = near if ids is None else _saves_to_load(store, catalog, landed_ids)
+        self.revocations = Revocations(store, catalog)
+        held = held_files(catalog.reader)
+        if ids is not None:
+            landed_ids = [each for each in ids if not _HELD_ID.fullmatch(each)]
+            near = _saves_to_load(store, catalog, landed_ids)
+            held = held if len(landed_ids) < len(ids) else iter(())
+        elif file and (history := list(catalog.history(file))):
+            if not any(depends_on_others(store, change) for change in history):
+                near = history
+                names = {path[-1] for path in lineage.paths_of(catalog, history)}
+                held = held_files_named(catalog.reader, names)
+        elif file and any(
+            each.path == file and each.blobs for each in held_files_named(catalog.reader, [file[-1]])
+        ):
+            near, held = [], held_files_named(catalog.reader, [file[-1]])
         self.landed = LandedChanges(store, catalog, near=near)
-        self.held = HeldChanges(store, catalog, is_wanted=ids is None or len(landed_ids) < len(ids))
+        self.held = HeldChanges(store, catalog, held)
 
     def shown(self, wanted: Callable[[FileChange | HeldChange], bool] = lambda _: True) -> list[Undecided]:
         """Oldest first."""
@@ -56,13 +72,15 @@ class Queue:
 
 
 @contextmanager
-def current_queue(store: Store, ids: Sequence[str] | None = None) -> Iterator[Queue]:
+def current_queue(
+    store: Store, ids: Sequence[str] | None = None, *, file: StorePath | None = None
+) -> Iterator[Queue]:
     """After every closed save, and outside edits to the files concerned, have become revisions."""
     store.engine.catch_up()
     with Session(store, OWNER) as session:
         barriers.wait_for_saves(session, (), EVERYTHING)
     with store.read() as catalog:
-        queue = Queue(store, catalog, ids)
+        queue = Queue(store, catalog, ids, file=file)
         edited = [
             path for path in queue.paths() if not store.engine.tree.is_current(path, catalog.entry(path))
         ]
@@ -72,7 +90,7 @@ def current_queue(store: Store, ids: Sequence[str] | None = None) -> Iterator[Qu
     for path in edited:
         store.notice_outside_edits(path, 0)
     with store.read() as catalog:
-        yield Queue(store, catalog, ids)
+        yield Queue(store, catalog, ids, file=file)
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 from contextlib import ExitStack
 from itertools import takewhile
 
-from sharedosfs.admin.review.decision_commit import Recording, until_not_overtaken
+from sharedosfs.admin.review.decision_commit import Recording, changed_attributes, until_not_overtaken
 from sharedosfs.admin.review.descriptions import describe_decision, held_clashes, landed_clashes
-from sharedosfs.admin.review.held import changed_attributes
 from sharedosfs.admin.review.queue import tidy_id
 from sharedosfs.admin.review.results import DecisionInfo, SkippedInfo
 from sharedosfs.admin.review.terms import ReviewConflict

@@ -96,7 +96,7 @@ def _drop_content_of(store: Store, is_chosen: Callable[[Decision], bool]) -> Non
 def drop_content(transaction: Transaction, change_id: str) -> None:
     if decision := reviews.find_decision(transaction.reader, change_id):
         reviews.put_decision(transaction.writer, decision.without_content())
-        reviews.advance_version(transaction.writer)
+        transaction.changes_review = True
         note_erasure(transaction.writer)
 
 

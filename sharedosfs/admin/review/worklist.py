@@ -4,9 +4,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from sharedosfs.admin.review.descriptions import describe
-from sharedosfs.admin.review.held import HeldChange
 from sharedosfs.admin.review.queue import Queue, current_queue, depends_on_others
 from sharedosfs.admin.review.results import ChangeInfo
+from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import Change, Counters
@@ -73,7 +73,7 @@ class Worklist:
         )
         if len(touched) >= _MOST_FOLLOWED:
             return False
-        queue = self._queue_near(catalog, touched)
+        queue = Queue(self._store, catalog, near=touched)
         touched += _revisions_in(queue)
         if any(depends_on_others(self._store, change) for change in touched):
             return False
@@ -81,15 +81,6 @@ class Worklist:
         kept = [item for item in self._items if item.revisions and redone.isdisjoint(item.revisions)]
         self._items, self._moment = sorted([*kept, *_items_of(queue)], key=lambda item: item.time_ns), now
         return True
-
-    def _queue_near(self, catalog: Catalog, touched: list[Change]) -> Queue:
-        """Other files that once had the same names come along in part, and must be loaded whole."""
-        known = {change.seq: change for change in touched}
-        while True:
-            queue = Queue(self._store, catalog, near=list(known.values()))
-            if not (more := {each.seq: each for each in _revisions_in(queue) if each.seq not in known}):
-                return queue
-            known |= more
 
 
 def _revisions_in(queue: Queue) -> list[Change]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from sharedosfs.gateway.held.merges import merged_entry, plan_merge, shared_file_of
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.held.held_files import HeldFile, advance_count, find_held, held_files
-from sharedosfs.store.held.merge import merged_entry, plan_merge, shared_file_of
 from sharedosfs.store.records import Change, Entry
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction
@@ -37,14 +37,17 @@ def rebase_off(store: Store, erased: Sequence[Change]) -> None:
         if file.base and shared and file.base.seq == shared.seq:
             # An erased revision had the same content, but this one is current, and stays.
             continue
-        planned = plan_merge(store, file, shared)
+        with store.read() as catalog:
+            planned = plan_merge(store, catalog, file)
         with store.transaction(str(OWNER), durable=True) as transaction:
             now = find_held(transaction.reader, file.author, file.file_id)
             if now is None:
                 continue
             if now.number == file.number and (entry := merged_entry(transaction, planned)):
                 number = advance_count(transaction.writer, file.author)
-                transaction.put_held(now._replace(base=shared, entry=entry, number=number, merge=None))
+                transaction.put_held(
+                    now._replace(base=planned.shared, entry=entry, number=number, merge=None)
+                )
             else:
                 is_lost = _is_among(now.base, seqs, contents)
                 transaction.put_held(_without_base(now) if is_lost else now._replace(merge=None))

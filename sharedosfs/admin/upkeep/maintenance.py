@@ -144,6 +144,7 @@ def _drop_content(transaction: Transaction, revisions: Sequence[Change]) -> Sequ
     for change in revisions:
         transaction.rewrite_change(change._replace(blob=None))
     note_erasure(transaction.writer)
+    transaction.changes_review = True
     return revisions
 
 

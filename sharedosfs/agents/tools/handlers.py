@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from sharedosfs.agents.memory import context as memory
 from sharedosfs.agents.tools import sizes
 from sharedosfs.errors import InvalidInput, TooLarge
-from sharedosfs.gateway.held.own_review import own_review
 from sharedosfs.gateway.history import feed, snapshots
 from sharedosfs.gateway.ops import edits, moves, notes, reads, searches, writes
 from sharedosfs.gateway.ops import grep as grepping
+from sharedosfs.gateway.ops.own_review import own_review
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.view import View

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sharedosfs.errors import SharedOSError
 from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, text
-from sharedosfs.gateway.held.own_review import OwnReview, own_review
+from sharedosfs.gateway.ops.own_review import OwnReview, own_review
 from sharedosfs.gateway.session.session import CHANGING
 from sharedosfs.policy.paths import printable, show_path
 from sharedosfs.policy.times import format_instant

@@ -5,8 +5,9 @@ restored under an older one. It goes on at its own when it is replaced in any wa
 a backup was made, or after it was deleted. A folder never leaves its path: the files in it do.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from sharedosfs.policy.paths import StorePath
 from sharedosfs.policy.tool_names import is_backup_name
 from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.records import FOLDER, Change, Operation
@@ -91,6 +92,15 @@ def forwards(catalog: Catalog, change: Change | None) -> Iterator[Change]:
     while change:
         yield change
         change = following(catalog, change)
+
+
+def paths_of(catalog: Catalog, changes: Iterable[Change]) -> set[StorePath]:
+    """Every path at which the files of these changes have been."""
+    seen: dict[int, StorePath] = {}
+    for change in changes:
+        if change.seq not in seen:
+            seen |= {each.seq: each.path for walk in (backwards, forwards) for each in walk(catalog, change)}
+    return set(seen.values())
 
 
 def _before_at_path(catalog: Catalog, change: Change) -> Change | None:

@@ -76,6 +76,12 @@ class Contents:
             return blobs.Bytes(self.read(version))
         return blobs.Blob(self._engine, version.blob)
 
+    def prepared(self, blob: bytes, size: int = 0) -> blobs.Prepared:
+        """A version's content, ready to be stored or kept."""
+        if blob in self.made:
+            return blobs.prepare(self._engine, blobs.Bytes(self.made[blob]))
+        return blobs.stored(blob, size)
+
     def make(self, like: Version, content: bytes) -> Version:
         digest = hashlib.sha256(content).digest()
         self.made[digest] = content

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
-from sharedosfs.errors import SharedOSError
+from sharedosfs.errors import Denied, SharedOSError
 from sharedosfs.gateway.commit import large_commits
 from sharedosfs.gateway.commit.checks import Overtaken
 from sharedosfs.gateway.commit.content_writes import Append, Write
@@ -37,10 +37,11 @@ class ChangeSet:
     3. checks that each call is still allowed;
     4. applies each mutation, which checks that its file is as planned and not reserved by another mount:
        to the shared files, or under a hold to the actor's own versions (`hold_check`);
-    5. logs each call, in the same transaction;
-    6. tells the guard what the actor now knows.
+    5. checks that each call's permits cover all that its mutations did;
+    6. logs each call, in the same transaction;
+    7. tells the guard what the actor now knows.
 
-    A large one does step 4 beforehand, against a snapshot: see `large_commits`.
+    A large one does steps 4 and 5 beforehand, against a snapshot: see `large_commits`.
     """
 
     def __init__(
@@ -112,15 +113,15 @@ class ChangeSet:
         extent = sum(mutation.extent(self._session) for mutation in mutations)
         if extent < large_commits.LARGE:
             return False
-        if not all(mutation.can_be_rehearsed for mutation in mutations):
-            return False
 
-        holds = self._session.access.holds
+        access = self._session.access
 
         def conclude(transaction: Transaction) -> None:
             self._check_calls(transaction)
-            if self._session.access.holds != holds:
+            if self._session.access.holds != access.holds:
                 raise Overtaken("a rule was changed just now, so nothing was done; try again")
+            if self._session.access is not access:
+                self._check_covered()
             self._log_calls(transaction)
 
         change = large_commits.LargeChange(
@@ -160,6 +161,15 @@ class ChangeSet:
                         if written and part.logs_file:
                             part.call.entry = written
                     part.call.is_held = target is not transaction
+        self._check_covered()
+
+    def _check_covered(self) -> None:
+        session = self._session
+        for part in self._parts:
+            uses = (use for mutation in part.mutations for use in mutation.uses(session))
+            if any(session.uncovered(part.call, uses)):
+                # The path is not named, since it may have been hidden just now.
+                raise Denied("this would change a file that your grant does not cover, so nothing was done")
 
     def _log_calls(self, transaction: Transaction) -> None:
         for part in self._parts:

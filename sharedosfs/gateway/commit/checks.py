@@ -1,11 +1,8 @@
 """What must hold for a change to commit."""
 
-from collections.abc import Iterable
-
-from sharedosfs.errors import Conflict, Denied, NotPermitted
+from sharedosfs.errors import Conflict, NotPermitted
 from sharedosfs.gateway.results import folder_version
 from sharedosfs.gateway.session.session import Session
-from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, check_path, is_reserved, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, Entry
@@ -21,14 +18,6 @@ def check_unchanged(catalog: Catalog, path: StorePath, planned: Entry | None) ->
     if (now and now.seq) != (planned and planned.seq):
         raise Overtaken(f"{show_path(path)} was changed just now, so nothing was done; try again")
     return now
-
-
-def check_none_hidden(session: Session, catalog: Catalog, paths: Iterable[StorePath], action: Action) -> None:
-    """For the files of a whole folder, since one may have been hidden after the decision."""
-    if session.access.has_exclusions:
-        session.refresh_within(catalog)
-        if not all(session.access.at(path).allows(action) for path in paths):
-            raise Denied("a file in the folder was hidden from you just now, so nothing was done")
 
 
 def check_new_name(path: StorePath) -> None:

@@ -1,6 +1,6 @@
 """The mutations that give a file new content."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -8,10 +8,11 @@ from enum import Enum, auto
 from sharedosfs.errors import Conflict, NotFound
 from sharedosfs.gateway.commit.checks import check_new_name, check_overwrite, check_unchanged
 from sharedosfs.gateway.commit.claims import check_unreserved
-from sharedosfs.gateway.commit.mutations import Attributes, Mutation, by_others
+from sharedosfs.gateway.commit.mutations import MAKING, REPLACING, Attributes, Mutation, by_others
 from sharedosfs.gateway.commit.preservation import with_history
 from sharedosfs.gateway.lookup import as_file
 from sharedosfs.gateway.session.guard import Guard, check_revision
+from sharedosfs.gateway.session.permits import Use
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.content.drafts import Draft
@@ -113,6 +114,14 @@ class Write(Mutation):
         self.handover.apply(transaction, self.result)
         return self.result
 
+    def uses(self, session: Session) -> Iterable[Use]:
+        if self.planned is None:
+            return [Use(self.path, MAKING)]
+        if self.operation == Operation.APPEND:
+            return [Use(self.path, ("append", "replace"))]
+        # The handle that made a file goes on writing to it.
+        return [Use(self.path, ("replace", "create") if self.origin == Origin.OPEN_FILE else REPLACING)]
+
     def inform(self, guard: Guard) -> None:
         if self.origin == Origin.HISTORY:
             return
@@ -151,6 +160,9 @@ class Append(Mutation):
         self.handover.apply(transaction, self.result)
         return self.result
 
+    def uses(self, session: Session) -> Iterable[Use]:
+        return [Use(self.path, ("append", "replace"))]
+
     def inform(self, guard: Guard) -> None:
         guard.carry(self._before, self.result)
 
@@ -184,6 +196,9 @@ class WrittenInPlace(Mutation):
         self.result = transaction.set_attributes(after, after._replace(**self.attributes))
         self.handover.apply(transaction, self.result)
         return self.result
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return [Use(self.path, ("replace", "create"))]
 
     def inform(self, guard: Guard) -> None:
         guard.saw(self.result)

@@ -11,21 +11,21 @@ from sharedosfs.gateway.commit.held_transaction import (
     not_holdable,
 )
 from sharedosfs.gateway.commit.mutations import (
-    Alongside,
+    Bookkeeping,
     Delete,
     MakeFolder,
     Move,
     Mutation,
     Remove,
-    Unchanged,
 )
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.held.overlay import Overlay, overlaid
-from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.hiding.stored_labels import stored_labels
+from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.transaction import Transaction
-from sharedosfs.text.labels import MAX_NOTE_BYTES, NO_LABELS, NoteLabels, is_note, read_labels
+from sharedosfs.text.labels import NO_LABELS, NoteLabels, labels_of
 
 
 class Holding:
@@ -65,7 +65,7 @@ class Holding:
         self._session.held.adopt(self._overlay)
 
     def _is_held(self, catalog: Catalog, mutation: Mutation) -> bool:
-        if isinstance(mutation, Alongside | Unchanged) or mutation.is_done_already:
+        if isinstance(mutation, Bookkeeping) or mutation.is_done_already:
             return False
         if isinstance(mutation, MakeFolder) and mutation.if_missing and catalog.entry(mutation.path):
             return False
@@ -87,23 +87,16 @@ class Holding:
 
     def _new_labels(self, catalog: Catalog, mutation: Mutation) -> NoteLabels:
         """Those of the content that the mutation leaves at its path, as far as any rule needs them."""
-        session, name = self._session, mutation.path[-1] if mutation.path else ""
-        words = session.access.label_words
-        if not (words and is_note(name)):
-            return NO_LABELS
+        store, words, path = self._session.store, self._session.access.label_words, mutation.path
         if isinstance(mutation, Move):
-            return session.held.labels_of(session.access, mutation.source, name)
-        if isinstance(mutation, Write) and mutation.content.size > MAX_NOTE_BYTES:
-            return NoteLabels(doubted=words)
-        if isinstance(mutation, Write):
-            draft = session.store.drafts.reopen(mutation.content.draft or "")
+            return stored_labels(store, mutation.source, words, path)
+        if isinstance(mutation, Write) and words:
+            draft, blob = store.drafts.reopen(mutation.content.draft or ""), mutation.content.blob
             assert draft is not None
             with closing(draft):
-                return read_labels(name, draft.read(0, draft.size), words)
-        if isinstance(mutation, Append) and (before := catalog.entry(mutation.path)) and before.kind == FILE:
-            if before.size > MAX_NOTE_BYTES:
-                return NoteLabels(doubted=words)
-            return read_labels(name, session.store.read_bytes(before) + mutation.data, words)
+                return labels_of(path, draft, words, blob.id if blob else None)
+        if isinstance(mutation, Append) and words and (before := catalog.entry(path)):
+            return stored_labels(store, before, words, appended=mutation.data)
         return NO_LABELS
 
 
@@ -146,7 +139,7 @@ def _is_held_at(session: Session, overlay: Overlay, path: StorePath, entry: Entr
     if not access.holds:
         return False
     return access.holds_path(path) or bool(
-        entry and access.holds_labels(session.held.labels_of(access, entry))
+        entry and access.holds_labels(stored_labels(session.store, entry, access.label_words))
     )
 
 

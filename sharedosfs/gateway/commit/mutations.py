@@ -1,6 +1,6 @@
 """The kinds of change that a change set holds. Those that carry content are in `content_writes`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypedDict
@@ -9,7 +9,6 @@ from sharedosfs.errors import AlreadyExists, Conflict, NotEmpty
 from sharedosfs.gateway.commit import large_commits
 from sharedosfs.gateway.commit.checks import (
     Overtaken,
-    check_none_hidden,
     check_overwrite,
     check_unchanged,
     check_version,
@@ -17,12 +16,18 @@ from sharedosfs.gateway.commit.checks import (
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.symlinks import check_link
 from sharedosfs.gateway.session.guard import Guard
-from sharedosfs.gateway.session.session import Session
+from sharedosfs.gateway.session.needs import RESTORE
+from sharedosfs.gateway.session.permits import Use
+from sharedosfs.gateway.session.session import CHANGING, Session
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.records import FOLDER, LINK, Entry
 from sharedosfs.store.transaction import Transaction
+
+MAKING: tuple[Action, ...] = ("create", RESTORE)
+REPLACING: tuple[Action, ...] = ("replace", RESTORE)
 
 
 class Attributes(TypedDict, total=False):
@@ -45,8 +50,6 @@ class Mutation:
 
     #: Whether it only records what has happened to a plain file, while the permit held.
     is_done_already = False
-    #: Whether `apply` may be run more than once, and before the new changes have their final `seq`.
-    can_be_rehearsed = True
 
     @property
     def paths(self) -> Sequence[StorePath]:
@@ -69,6 +72,10 @@ class Mutation:
         """Check and make the change. Returns the entry to name in the audit log, if any."""
         raise NotImplementedError
 
+    def uses(self, session: Session) -> Iterable[Use]:
+        """All that `apply` has just changed. The change set is refused unless its permits cover that."""
+        raise NotImplementedError
+
     def inform(self, guard: Guard) -> None:
         """After the commit, note what the actor knows of the file now."""
 
@@ -87,8 +94,28 @@ def by_others(session: Session, entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.sole_author != session.author]
 
 
+def _removals(session: Session, entries: Iterable[Entry]) -> Iterator[Use]:
+    """The grant that made a temporary file is enough to take it away again."""
+    for entry in entries:
+        is_temporary = session.new_dotfiles.is_temporary(entry)
+        yield Use(entry.path, ("delete", *MAKING) if is_temporary else ("delete", RESTORE))
+
+
+def _to_check(session: Session, subtree: list[Entry]) -> list[Entry]:
+    """Where nothing is hidden, a permit that covers one file in a folder covers them all."""
+    return subtree if session.access.has_exclusions else subtree[:2]
+
+
 @dataclass
-class Unchanged(Mutation):
+class Bookkeeping(Mutation):
+    """A step that changes no file, and so needs no permit and is never held."""
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return ()
+
+
+@dataclass
+class Unchanged(Bookkeeping):
     """Changes nothing, but fails the change set if the path is no longer as planned."""
 
     planned: Entry | None
@@ -98,12 +125,10 @@ class Unchanged(Mutation):
 
 
 @dataclass
-class Alongside(Mutation):
-    """Work in the same transaction that changes no file: a snapshot, or a decision."""
+class Alongside(Bookkeeping):
+    """Work in the same transaction: a check, a snapshot or a decision. It may be run more than once."""
 
     work: Callable[[Transaction], object]
-
-    can_be_rehearsed = False
 
     @property
     def paths(self) -> Sequence[StorePath]:
@@ -114,27 +139,26 @@ class Alongside(Mutation):
 
 
 @dataclass
-class Check(Alongside):
-    """Work that only reads, and raises to fail the change set."""
-
-    can_be_rehearsed = True
-
-
-@dataclass
 class MakeFolder(Mutation):
     mode: int | None = None
     file_id: str | None = None
     #: For a folder that is made only because something goes into it.
     if_missing: bool = False
+    _is_made: bool = field(init=False, repr=False)
 
     def apply(self, session: Session, transaction: Transaction) -> Entry | None:
-        if self.if_missing and (there := transaction.entry(self.path)):
+        there = transaction.entry(self.path) if self.if_missing else None
+        self._is_made = there is None
+        if there:
             self.result = there
             return None
         _check_vacant(session, transaction, self.path, exclusive=not self.if_missing)
         blank = transaction.blank(self.path, FOLDER, mode=self.mode)
         self.result = transaction.make_folder(blank._replace(id=self.file_id or blank.id))
         return None if self.if_missing else self.result
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return [Use(self.path, MAKING)] if self._is_made else ()
 
 
 @dataclass
@@ -146,6 +170,7 @@ class MakeLink(Mutation):
     replaces: Entry | None = None
 
     def apply(self, session: Session, transaction: Transaction) -> Entry:
+        check_link(session, self.path, self.target)
         if self.replaces:
             check_unchanged(transaction, self.path, self.replaces)
             check_unreserved(session, transaction, self.path)
@@ -154,6 +179,9 @@ class MakeLink(Mutation):
         blank = transaction.blank(self.path, LINK, self.replaces, self.mode)
         self.result = transaction.make_link(blank._replace(id=self.file_id or blank.id), self.target)
         return self.result
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return [Use(self.path, REPLACING if self.replaces else MAKING)]
 
 
 def _check_vacant(session: Session, transaction: Transaction, path: StorePath, *, exclusive: bool) -> None:
@@ -177,6 +205,10 @@ class SetAttributes(Mutation):
         self.result = transaction.set_attributes(before, before._replace(**self.attributes))
         return self.result
 
+    def uses(self, session: Session) -> Iterable[Use]:
+        # Whoever has the file open for writing may set them.
+        return [Use(self.path, tuple(action for action in CHANGING if action != "delete"))]
+
 
 @dataclass
 class Remove(Mutation):
@@ -195,6 +227,9 @@ class Remove(Mutation):
             raise Overtaken(f"something was put in {show_path(self.path)} just now; try again")
         check_unreserved(session, transaction, self.path)
         transaction.remove(self.result)
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return _removals(session, [self.result])
 
     def inform(self, guard: Guard) -> None:
         if self.is_named:
@@ -230,11 +265,13 @@ class Delete(Mutation):
         if is_folder and not self.recursive and not transaction.is_empty(self.path):
             raise NotEmpty(f"the folder {show_path(self.path)} is not empty; delete it recursively")
         self.result, self.subtree = now, transaction.subtree(now)
-        check_none_hidden(session, transaction, (entry.path for entry in self.subtree[1:]), "delete")
         check_version(session, self.path, self.subtree, self.expect)
         check_unreserved(session, transaction, self.path)
         for entry in reversed(self.subtree):
             transaction.remove(entry)
+
+    def uses(self, session: Session) -> Iterable[Use]:
+        return _removals(session, _to_check(session, self.subtree))
 
     def inform(self, guard: Guard) -> None:
         for entry in self.subtree:
@@ -284,17 +321,19 @@ class Move(Mutation):
         check_unreserved(session, transaction, source.path)
         check_unreserved(session, transaction, self.path)
         self.carried = transaction.subtree(source)
-        inside = [entry.path[len(source.path) :] for entry in self.carried[1:]]
-        check_none_hidden(session, transaction, (source.path + rest for rest in inside), "delete")
-        check_none_hidden(
-            session, transaction, (self.path + rest for rest in inside), "replace" if replaced else "create"
-        )
         for entry in self.carried:
             if entry.kind == LINK:
                 check_link(session, self.path + entry.path[len(source.path) :], entry.link_target)
         self.result = transaction.move(source, self.path, file_id=self.file_id)
         self._arrived = transaction.subtree(self.result)
         return self.result
+
+    def uses(self, session: Session) -> Iterator[Use]:
+        left = _to_check(session, self.carried)
+        yield from _removals(session, left)
+        yield from (Use(entry.path, ("read", RESTORE)) for entry in left)
+        arriving = REPLACING if self.replaces else MAKING
+        yield from (Use(entry.path, arriving) for entry in _to_check(session, self._arrived))
 
     def extent(self, session: Session) -> int:
         if self.source.kind != FOLDER:

@@ -12,6 +12,7 @@ from sharedosfs.gateway.commit.mutations import Attributes, MakeFolder
 from sharedosfs.gateway.commit.preservation import with_history
 from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.guard import check_revision
+from sharedosfs.gateway.session.permits import Use
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.content import blobs
@@ -60,6 +61,8 @@ def publish(session: Session, call: Call, draft: Draft, conditions: SaveConditio
             folders = (MakeFolder(folder, if_missing=True) for folder in conditions.folders)
             try:
                 write = stage(session, draft, before, conditions)
+                if (before is None) != (conditions.base is None):
+                    session.widen(call, Use(conditions.path, ("replace",) if before else ("create",)))
                 commit(session, call, *folders, write, durable=conditions.durable, tell_mounts=not is_awaited)
             except (Overtaken, Interrupted):
                 continue

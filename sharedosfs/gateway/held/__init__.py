@@ -1,1 +1,1 @@
-"""Judges held changes against the shared files, and tells their authors what waits."""
+"""Judges held changes against the shared files, and keeps each author's view of its own up to date."""

@@ -64,9 +64,8 @@ class Feed:
     def _matching(self, catalog: Catalog) -> Iterator[Change]:
         return (
             change
-            for change in catalog.changes(self._cursor, reverse=True)
+            for change in catalog.changes_since(self._since_ns, self._cursor)
             if change.operation != Operation.TOUCH
-            and change.time_ns >= self._since_ns
             and self._by in (None, change.author)
             and len(change.path) > 1
         )

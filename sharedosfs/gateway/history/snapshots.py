@@ -11,7 +11,6 @@ from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_version
 from sharedosfs.gateway.commit.mutations import (
     Alongside,
-    Check,
 )
 from sharedosfs.gateway.past import is_withheld, may_read_revision
 from sharedosfs.gateway.results import Undone
@@ -145,7 +144,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             present = _subtree(catalog, path)
             check_version(session, path, present, expect)
             plan, skipped = _plan(session, catalog, present, wanted)
-            drop_impossible(catalog, plan, skipped)
+            drop_impossible(session, catalog, plan, skipped)
 
         def check_unchanged(transaction: Transaction) -> None:
             if [entry.seq for entry in _subtree(session.as_seen(transaction), path)] != [
@@ -153,7 +152,7 @@ def restore(session: Session, path: StorePath, name: str, *, expect: int | str |
             ]:
                 raise Conflict(f"{show_path(path)} was changed just now; nothing was restored, so try again")
 
-        put_back(session, call, plan, path, Check(path, check_unchanged))
+        put_back(session, call, plan, path, Alongside(path, check_unchanged))
     return summary(plan, skipped).done_by(call)
 
 

@@ -1,16 +1,13 @@
 """Taking back what one actor did since a time."""
 
-from contextlib import ExitStack
-
 from sharedosfs.gateway import barriers
 from sharedosfs.gateway.commit.claims import reservations
 from sharedosfs.gateway.commit.preservation import keep_for_undo
 from sharedosfs.gateway.past import may_read_revision
 from sharedosfs.gateway.results import Undone
 from sharedosfs.gateway.revert.restores import Plan, Reversal, drop_impossible, put_back, summary
-from sharedosfs.gateway.revert.rewrites import Rewrite, Rewriting
+from sharedosfs.gateway.revert.rewrites import Rewrite
 from sharedosfs.gateway.revert.undo_merge import NOT_KEPT, UndoMerger
-from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.needs import RESTORE, restore_needs
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.access import Access
@@ -49,11 +46,11 @@ def undo(
             keep_for_undo(session, [step.now for step in plan.steps.values() if step.now])
         with session.read() as catalog:
             plan.find_content(session, catalog)
-            drop_impossible(catalog, plan.steps, plan.skipped)
+            drop_impossible(session, catalog, plan.steps, plan.skipped)
             plan.keep_what_cannot_move_back()
-            drop_impossible(catalog, plan.steps, plan.skipped)
+            drop_impossible(session, catalog, plan.steps, plan.skipped)
         if not dry_run:
-            plan.commit(session, call, path)
+            put_back(session, call, plan.steps, path, merged=plan.merged)
     return plan.summary().done_by(call)
 
 
@@ -67,7 +64,7 @@ class _Plan:
         self.undone: list[Change] = []
         #: The paths at which someone else has written since the actor did.
         self._entangled: list[StorePath] = []
-        self._rewrites: list[Rewrite] = []
+        self.merged: list[Rewrite] = []
         #: Where each file that the actor moved was before, by id.
         self._homes: dict[str, StorePath] = {}
 
@@ -75,7 +72,7 @@ class _Plan:
         self, catalog: Catalog, below: StorePath, access: Access, reserved: dict[StorePath, str]
     ) -> None:
         touched, made = set(), set()
-        self.undone = list(filter(self._is_undone, catalog.changes()))
+        self.undone = list(filter(self._is_undone, catalog.changes_since(self._since_ns)))[::-1]
         for change in self.undone:
             touched.add(change.path)
             if change.operation == Operation.CREATE:
@@ -122,21 +119,15 @@ class _Plan:
                 for path in merging.paths & entangled:
                     self.skipped[path] += f"; {merging.obstacle}"
                 continue
-            self._rewrites += merging.rewrites
+            self.merged += merging.rewrites
             for path in merging.paths:
                 self.steps.pop(path, None)
                 self.skipped.pop(path, None)
 
-    def commit(self, session: Session, call: Call, below: StorePath) -> None:
-        with ExitStack() as drafts:
-            with session.store.read() as catalog:
-                merges = Rewriting(session, catalog, self._rewrites, drafts).mutations()
-            put_back(session, call, self.steps, below, last=merges)
-
     def summary(self) -> Undone:
         plain = summary(self.steps, self.skipped)
-        restored = {format_path(each.wanted.path) for each in self._rewrites if each.wanted}
-        removed = {format_path(each.now.path) for each in self._rewrites if each.now} - restored
+        restored = {format_path(each.wanted.path) for each in self.merged if each.wanted}
+        removed = {format_path(each.now.path) for each in self.merged if each.now} - restored
         return plain._replace(
             restored=[*plain.restored, *sorted(restored)], removed=[*plain.removed, *sorted(removed)]
         )

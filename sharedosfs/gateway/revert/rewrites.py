@@ -1,10 +1,11 @@
-"""Turning files into given versions in one commit, with a rename wherever the version has another path."""
+"""Plans the mutations that turn files into given versions. Every revert and acceptance goes through it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 
 from sharedosfs.gateway.authorship.net_changes import Track
 from sharedosfs.gateway.authorship.versions import Contents
@@ -12,6 +13,7 @@ from sharedosfs.gateway.commit.claims import reservations
 from sharedosfs.gateway.commit.content_writes import Origin, Write
 from sharedosfs.gateway.commit.mutations import (
     Attributes,
+    Bookkeeping,
     MakeFolder,
     MakeLink,
     Move,
@@ -19,17 +21,19 @@ from sharedosfs.gateway.commit.mutations import (
     Remove,
     SetAttributes,
 )
-from sharedosfs.gateway.revert.restores import FreeIds, NoteReturn, Reversal
 from sharedosfs.gateway.session.session import Session
-from sharedosfs.policy.paths import StorePath, name_from_bytes, show_path
-from sharedosfs.store.catalog import Catalog
+from sharedosfs.policy.paths import StorePath, folders_above, name_from_bytes, show_path
+from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.content import blobs
+from sharedosfs.store.held.overlay import OverlaidCatalog
 from sharedosfs.store.records import FOLDER, LINK, Change, Entry, Operation
-from sharedosfs.store.reviews import Version, key_of
-from sharedosfs.store.transaction import Transaction
+from sharedosfs.store.reviews import Version, key_of, note_return
+from sharedosfs.store.transaction import Content, Transaction
 
 #: The `seq` of an entry that an earlier rewrite of the same commit will have made.
 PLANNED_SEQ = -1
+#: Syncing thousands of drafts at once would keep the disk from everyone else's commits.
+_STAGED_A_SYNC = 500
 
 
 @dataclass(eq=False)
@@ -78,15 +82,21 @@ def obstacles(session: Session, catalog: Catalog, rewrites: Sequence[Rewrite]) -
                 found[rewrite] = f"{reserved[path]} has it open for writing; revoke that grant first"
             elif path[0] in offline or path[0] not in session.store.roots:
                 found[rewrite] = f"the root {show_path(path[:1])} is offline, or has been removed"
-    while more := dict(_in_the_way(catalog, [each for each in rewrites if each not in found])):
+    return found | in_the_way(catalog, [each for each in rewrites if each not in found])
+
+
+def in_the_way(catalog: Catalog, rewrites: Sequence[Rewrite]) -> dict[Rewrite, str]:
+    """Those that other files keep from being carried out, each with the reason."""
+    found: dict[Rewrite, str] = {}
+    while more := dict(_blocked(catalog, [each for each in rewrites if each not in found])):
         found |= more
     return found
 
 
-def _in_the_way(catalog: Catalog, rewrites: Sequence[Rewrite]) -> Iterator[tuple[Rewrite, str]]:
+def _blocked(catalog: Catalog, rewrites: Sequence[Rewrite]) -> Iterator[tuple[Rewrite, str]]:
     leaving = {rewrite.now.path for rewrite in rewrites if rewrite.now}
     arriving = {rewrite.wanted.path: rewrite for rewrite in reversed(rewrites) if rewrite.wanted}
-    needed = {folder for path in arriving for folder in _folders_above(path)}
+    needed = folders_above(arriving)
 
     def kind_afterwards(path: StorePath) -> str | None:
         side = arriving[path].wanted if path in arriving else None if path in leaving else catalog.entry(path)
@@ -103,12 +113,8 @@ def _in_the_way(catalog: Catalog, rewrites: Sequence[Rewrite]) -> Iterator[tuple
         is_taken = wanted.path not in leaving and catalog.entry(wanted.path) is not None
         if is_taken or arriving[wanted.path] is not rewrite:
             yield rewrite, f"another file has the name {show_path(wanted.path)} now"
-        elif any(kind_afterwards(folder) not in (None, FOLDER) for folder in _folders_above(wanted.path)):
+        elif any(kind_afterwards(folder) not in (None, FOLDER) for folder in folders_above([wanted.path])):
             yield rewrite, "a file now stands where its folder was"
-
-
-def _folders_above(path: StorePath) -> list[StorePath]:
-    return [path[:depth] for depth in range(2, len(path))]
 
 
 @dataclass
@@ -124,13 +130,53 @@ class _MoveOnward(Move):
 
 
 @dataclass
-class _Bind(Mutation):
+class _Bind(Bookkeeping):
     """Tells the next mutation what an earlier one has left at the path."""
 
     tell: Callable[[Entry | None], None]
 
     def apply(self, session: Session, transaction: Transaction) -> None:
         self.tell(transaction.entry(self.path))
+
+
+@dataclass
+class _NoteReturn(Bookkeeping):
+    """Lets line authorship follow a file that is deleted at one name, and restored at another."""
+
+    #: The deletion's key in history.
+    ending: bytes
+
+    def apply(self, session: Session, transaction: Transaction) -> None:
+        # A held version is in no history.
+        if not isinstance(transaction, OverlaidCatalog):
+            note_return(transaction, transaction.writer, self.ending, self.path)
+
+
+class _FreeIds:
+    """Gives a file back the id that it had, unless another path has that now."""
+
+    def __init__(self, catalog: Catalog, freed: Container[str]) -> None:
+        self._catalog = catalog
+        self._freed = freed
+        self._taken: set[str] = set()
+        self._passed_on: dict[int, set[str]] = {}
+
+    def take(self, wanted: Version, *, is_new: bool) -> str | None:
+        last = next(self._catalog.history(wanted.path, 1), None)
+        is_free = wanted.id in self._freed or (self._ended_by(last, wanted.id) if last else is_new)
+        if wanted.id in self._taken or not is_free:
+            return None
+        self._taken.add(wanted.id)
+        return wanted.id
+
+    def _ended_by(self, last: Change, file_id: str) -> bool:
+        if last.operation != Operation.DELETE or last.id != file_id:
+            return False
+        # An earlier restore may have deleted it here and, in the same commit, put it back elsewhere.
+        if last.time_ns not in self._passed_on:
+            commit = takewhile(lambda change: change.time_ns == last.time_ns, self._catalog.changes(last.seq))
+            self._passed_on[last.time_ns] = {change.id for change in commit if not change.ends_path}
+        return file_id not in self._passed_on[last.time_ns]
 
 
 def _bound(mutation: Mutation) -> list[Mutation]:
@@ -151,15 +197,18 @@ class Rewriting:
         self._catalog = catalog
         self._drafts = drafts
         self._rewrites = sorted(rewrites, key=lambda rewrite: rewrite.path)
-        self._free_ids = FreeIds(catalog, set())
+        self._going = [each.now for each in rewrites if each.now and not each.stays]
+        self._going_by_id = {entry.id: entry for entry in self._going}
+        self._free_ids = _FreeIds(catalog, self._going_by_id)
+        self._staged = 0
         self._folder_modes = {r.path: r.wanted.mode for r in rewrites if r.wanted and r.wanted.kind == FOLDER}
         self._folders_made: set[StorePath] = set()
 
     def mutations(self) -> list[Mutation]:
-        going = [rewrite.now for rewrite in self._rewrites if rewrite.now and not rewrite.stays]
-        going.sort(key=lambda entry: entry.path, reverse=True)
-        first: list[Mutation] = [Remove(entry.path, entry) for entry in going if entry.kind != FOLDER]
-        last: list[Mutation] = [Remove(entry.path, entry) for entry in going if entry.kind == FOLDER]
+        going = sorted(self._going, key=lambda entry: entry.path, reverse=True)
+        removals = [Remove(entry.path, entry, is_named=False) for entry in going]
+        first: list[Mutation] = [each for each in removals if each.planned.kind != FOLDER]
+        last: list[Mutation] = [each for each in removals if each.planned.kind == FOLDER]
         removed = {mutation.path for mutation in first}
         arrivals: list[tuple[Rewrite, Mutation | None]] = []
         for rewrite in self._rewrites:
@@ -171,7 +220,8 @@ class Rewriting:
                     continue
                 if self._is_blocked(wanted.path, removed):
                     # Files that swap names must step aside first.
-                    aside = (now.path[0], f".moving-{os.urandom(6).hex()}")
+                    shared = folders_above([now.path]) & folders_above([wanted.path])
+                    aside = (*max(shared, default=now.path[:1]), f".moving-{os.urandom(6).hex()}")
                     first.append(_MoveOnward(aside, now, earlier=written))
                     arrivals.append((rewrite, first[-1]))
                 else:
@@ -183,12 +233,21 @@ class Rewriting:
             if stepped_aside and rewrite.now:
                 last.append(_MoveOnward(rewrite.path, rewrite.now, earlier=stepped_aside))
             else:
-                last.append(self._write(rewrite, None))
-                if rewrite.wanted and rewrite.wanted.kind == FOLDER and rewrite.attributes:
-                    last.append(SetAttributes(rewrite.path, rewrite.attributes))
-                if rewrite.ending and rewrite.ending.path != rewrite.path:
-                    last.append(NoteReturn(rewrite.path, key_of(rewrite.ending)))
+                last += self._arrive(rewrite)
         return [each for mutation in first + last for each in _bound(mutation)]
+
+    def _arrive(self, rewrite: Rewrite) -> Iterator[Mutation]:
+        wanted, ending = rewrite.wanted, rewrite.ending
+        assert wanted is not None
+        file_id = self._free_ids.take(wanted, is_new=ending is None)
+        yield self._write(rewrite, None, file_id)
+        left = self._going_by_id.get(file_id or "")
+        if wanted.kind == FOLDER:
+            yield from [SetAttributes(wanted.path, rewrite.attributes)] if rewrite.attributes else ()
+        elif ending and ending.path != wanted.path:
+            yield _NoteReturn(wanted.path, key_of(ending))
+        elif left and left.kind != FOLDER and left.seq != PLANNED_SEQ:
+            yield _NoteReturn(wanted.path, history_key(left.path, left.revision, ended=True))
 
     def _update(self, rewrite: Rewrite, now: Entry) -> Mutation | None:
         if not rewrite.contents.same(Version.of(now), rewrite.wanted):
@@ -198,40 +257,43 @@ class Rewriting:
         )
 
     def _is_blocked(self, path: StorePath, removed: set[StorePath]) -> bool:
-        there = (self._catalog.entry(each) for each in (*_folders_above(path), path) if each not in removed)
+        there = (self._catalog.entry(each) for each in (*folders_above([path]), path) if each not in removed)
         return any(entry and (entry.path == path or entry.kind != FOLDER) for entry in there)
 
     def _folders_for(self, path: StorePath) -> list[Mutation]:
-        missing = [folder for folder in _folders_above(path) if folder not in self._folders_made]
+        missing = sorted(folders_above([path]) - self._folders_made)
         self._folders_made.update(missing)
         return [MakeFolder(folder, self._folder_modes.get(folder), if_missing=True) for folder in missing]
 
-    def _write(self, rewrite: Rewrite, over: Entry | None) -> Mutation:
-        wanted, store = rewrite.wanted, self._session.store
+    def _write(self, rewrite: Rewrite, over: Entry | None, file_id: str | None = None) -> Mutation:
+        wanted = rewrite.wanted
         assert wanted is not None
         path = over.path if over else wanted.path
         if wanted.kind == FOLDER:
-            return MakeFolder(path, wanted.mode, if_missing=True)
-        file_id = None if over else self._free_id(rewrite, wanted)
+            return MakeFolder(path, wanted.mode, file_id, if_missing=True)
         if wanted.kind == LINK:
             return MakeLink(path, name_from_bytes(rewrite.contents.read(wanted)), wanted.mode, file_id, over)
-        draft = self._drafts.enter_context(store.drafts.temporary())
-        draft.extend(rewrite.contents.source(wanted))
-        content = store.stage(draft, path, store.settings.keeps_history(path, wanted.size, over))
-        if content.blob and wanted.blob and wanted.blob not in rewrite.contents.made:
-            # Content that was appended to would otherwise be stored again, under another id.
-            content = content._replace(blob=blobs.stored(wanted.blob, wanted.size))
-        # Thousands may be staged at once.
-        draft.close()
-        attributes = Attributes() if over else Attributes(mode=wanted.mode)
+        attributes = Attributes() if over and rewrite.operation is None else Attributes(mode=wanted.mode)
         attributes.update(rewrite.attributes)
         if file_id:
             attributes["id"] = file_id
+        content = self._stage(rewrite.contents, wanted, path, over)
         return Write(path, over, content, Origin.HISTORY, rewrite.operation, attributes)
 
-    def _free_id(self, rewrite: Rewrite, wanted: Version) -> str | None:
-        """The version's own id, unless another file may have that by now."""
-        last = next(self._catalog.history(wanted.path, 1), None)
-        if last is None:
-            return None if rewrite.ending else wanted.id
-        return self._free_ids.take(Reversal(None, last)) if last.id == wanted.id else None
+    def _stage(self, contents: Contents, wanted: Version, path: StorePath, over: Entry | None) -> Content:
+        store = self._session.store
+        self._staged += 1
+        if self._staged % _STAGED_A_SYNC == 0:
+            store.sync_drafts()
+        versioned = store.settings.keeps_history(path, wanted.size, over)
+        # It is closed at once, since thousands may be staged.
+        with closing(self._drafts.enter_context(store.drafts.temporary())) as draft:
+            draft.extend(contents.source(wanted))
+            if wanted.blob is None or wanted.blob in contents.made:
+                return store.stage(draft, path, versioned)
+            if draft.size > blobs.PIECE:
+                store.make_ready(draft, path)
+        needs_blob = versioned or not store.engine.tree.holds_content
+        return Content(
+            wanted.size, versioned, blobs.stored(wanted.blob, wanted.size) if needs_blob else None, draft.name
+        )

@@ -35,3 +35,12 @@ class Permit:
     below: bool = False
     #: Where the open file is now, if it was renamed after the decision.
     moved_to: StorePath | None = None
+    #: Whether it is for a folder with all that it holds.
+    whole: bool = False
+
+
+class Use(NamedTuple):
+    """What a mutation has done at one path, which a permit for any of these actions covers."""
+
+    path: StorePath
+    actions: tuple[Action, ...]

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple, NoReturn, Self
 
@@ -16,12 +16,12 @@ from sharedosfs.errors import (
     SharedOSError,
     SplitAuthority,
 )
+from sharedosfs.gateway.held.held_work import HeldWork
 from sharedosfs.gateway.session.audit_buffer import AuditBuffer
 from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.guard import Guard
-from sharedosfs.gateway.session.held_work import HeldWork
 from sharedosfs.gateway.session.new_dotfiles import NewDotfiles
-from sharedosfs.gateway.session.permits import Need, Permit
+from sharedosfs.gateway.session.permits import Need, Permit, Use
 from sharedosfs.gateway.session.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, READER, Action
@@ -257,7 +257,10 @@ class Session:
         if chosen is None:
             self.refuse(needs[-1], exhausted=True)
         chosen = chosen * len(needs) if one_grant else chosen
-        return [Permit(need.action, need.path, grant) for need, grant in zip(needs, chosen, strict=True)]
+        return [
+            Permit(need.action, need.path, grant, whole=need.whole)
+            for need, grant in zip(needs, chosen, strict=True)
+        ]
 
     def whole_folder_grants(self, need: Need) -> tuple[Grant, ...]:
         """The grants that allow the action on everything in the folder, with nothing there hidden now."""
@@ -388,6 +391,28 @@ class Session:
                 self.check_permit(permit)
         elif not self.access.includes(call.decided_under):
             raise Denied("a grant was revoked, expired or narrowed during the call; try again")
+
+    def uncovered(self, call: Call, uses: Iterable[Use]) -> Iterator[Use]:
+        """Those for which the call has no permit. A folder's permit reaches what is granted in it now."""
+        exact = {(permit.action, permit.path) for permit in call.permits}
+        wide = [permit for permit in call.permits if permit.whole or permit.below]
+
+        def is_covered(path: StorePath, action: Action) -> bool:
+            return (action, path) in exact or (
+                any(permit.action == action and is_within(path, permit.path) for permit in wide)
+                and self.access.at(path).allows(action)
+            )
+
+        return (use for use in uses if not any(is_covered(use.path, action) for action in use.actions))
+
+    def widen(self, call: Call, use: Use) -> bool:
+        """Give the call a permit for what goes along with it, such as a missing folder. It costs no use."""
+        if not any(self.uncovered(call, [use])):
+            return True
+        permit = next(filter(None, (self.permit_unspent(action, use.path) for action in use.actions)), None)
+        if permit:
+            call.permits = [permit, *call.permits]
+        return permit is not None
 
     def check_open_file(self, permit: Permit) -> None:
         """`check_permit`, for a request that no Call will log."""

@@ -1,6 +1,6 @@
 """Held changes, as stored: for each actor, its own versions of the files that wait for the owner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -87,6 +87,17 @@ def held_files(reader: Reader, author: str | None = None) -> Iterator[HeldFile]:
     for key, row in reader.scan("held", prefix, prefix + _PAST_ANY_ID if author else None):
         if key[ACTOR_BYTES:].startswith(_FILE):
             yield HeldFile.unpack(row)
+
+
+def held_files_named(reader: Reader, names: Iterable[str]) -> Iterator[HeldFile]:
+    """At least those with one of these names, and the rest of their groups. Few rows are unpacked."""
+    rows = [row for key, row in reader.scan("held") if key[ACTOR_BYTES:].startswith(_FILE)]
+
+    def holding(texts: Iterable[str]) -> Iterator[HeldFile]:
+        packed = list(map(pack, texts))
+        return map(HeldFile.unpack, {row for each in packed for row in rows if each in row})
+
+    return holding({file.group for file in holding(names)})
 
 
 def find_held(reader: Reader, author: str, file_id: str) -> HeldFile | None:

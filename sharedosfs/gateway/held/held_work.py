@@ -4,18 +4,18 @@ import threading
 from contextlib import suppress
 
 from sharedosfs.errors import SharedOSError
+from sharedosfs.gateway.held import merges
 from sharedosfs.policy.access import Access
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
-from sharedosfs.store.held import merge
 from sharedosfs.store.held.held_files import HeldFile, count_of, held_files
 from sharedosfs.store.held.overlay import NOTHING_HELD, OverlaidCache, Overlay
-from sharedosfs.store.records import FILE, Entry
+from sharedosfs.store.hiding.stored_labels import stored_labels
+from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
-from sharedosfs.text.labels import MAX_NOTE_BYTES, NO_LABELS, NoteLabels, is_note, read_labels
+from sharedosfs.text.labels import NoteLabels
 
 _MOST_FOLLOWED_CHANGES = 5_000
-_MOST_REMEMBERED_LABELS = 20_000
 
 
 class HeldWork:
@@ -28,7 +28,6 @@ class HeldWork:
         self._generation: int | None = None
         self._access: Access | None = None
         self._head = 0
-        self._labels: dict[tuple[bytes, str, frozenset[str]], NoteLabels] = {}
         self._swapping = threading.Lock()
 
     def may_matter(self, access: Access) -> bool:
@@ -47,17 +46,18 @@ class HeldWork:
             overlay, head = self.read(catalog, access), catalog.head()
             files = self._to_look_at(catalog, overlay, head)
             outrun = [
-                (file, merge.shared_file_of(catalog, file))
+                file
                 for file in files
                 # What is new at a name that the actor itself has moved a file from has no shared file.
-                if (file.base or file.path not in overlay.vacated) and merge.is_outrun(catalog, file)
+                if (file.base or file.path not in overlay.vacated) and merges.is_outrun(catalog, file)
             ]
-            needs_work = outrun or merge.needs_folders_mended(catalog, overlay, files)
+            needs_work = outrun or merges.needs_folders_mended(catalog, overlay, files)
         if needs_work:
             # If this fails, the author goes on seeing its own version, and the next look tries again.
             with suppress(SharedOSError, OSError):
-                merges = [merge.plan_merge(self._store, *each) for each in outrun]
-                merge.bring_up_to_date(self._store, self._author, merges)
+                with self._store.read() as catalog:
+                    planned = [merges.plan_merge(self._store, catalog, file) for file in outrun]
+                merges.bring_up_to_date(self._store, self._author, planned)
                 needs_work = False
             with self._store.read() as catalog:
                 overlay = self.read(catalog, access)
@@ -98,22 +98,9 @@ class HeldWork:
             return False
         if base and access.hides_revision(base.path, base.revision):
             return True
-        return access.hides_labels(shown.path, labels or self.labels_of(access, shown))
-
-    def labels_of(self, access: Access, entry: Entry, name: str | None = None) -> NoteLabels:
-        """The tags and properties that matter to the actor's rules, as they are under `name`."""
-        name, words = name or entry.path[-1], access.label_words
-        if not (words and entry.kind == FILE and is_note(name)):
-            return NO_LABELS
-        if entry.size > MAX_NOTE_BYTES:
-            return NoteLabels(doubted=words)
-        key = (entry.blob or b"", name, words)
-        labels = self._labels.get(key) if entry.blob else None
-        if labels is None:
-            if len(self._labels) >= _MOST_REMEMBERED_LABELS:
-                self._labels.clear()
-            labels = self._labels[key] = read_labels(name, self._store.read_bytes(entry), words)
-        return labels
+        return access.hides_labels(
+            shown.path, labels or stored_labels(self._store, shown, access.label_words)
+        )
 
     def _to_look_at(self, catalog: Catalog, overlay: Overlay, head: int) -> list[HeldFile]:
         """The files that others' changes may have outrun."""

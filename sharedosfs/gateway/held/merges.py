@@ -1,4 +1,4 @@
-"""Keeping an actor's held files in step with what others do to the shared ones."""
+"""Keeps an actor's held files in step with what others do to the shared ones."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,11 +8,9 @@ from sharedosfs.store.content import blobs
 from sharedosfs.store.held.held_files import HeldFile, Merge, advance_count, find_held, held_files, renumbered
 from sharedosfs.store.held.overlay import OverlaidCatalog, Overlay
 from sharedosfs.store.records import FILE, FOLDER, Entry
+from sharedosfs.store.reviews import Version
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
-
-# As for any merge. A larger file goes whole, so that two changes to it are a conflict.
-_MOST_MERGED_BYTES = 16 << 20
 
 
 class PlannedMerge(NamedTuple):
@@ -35,19 +33,19 @@ def is_outrun(catalog: Catalog, file: HeldFile) -> bool:
     return (known and known.seq) != (shared and shared.seq)
 
 
-def plan_merge(store: Store, file: HeldFile, shared: Entry | None) -> PlannedMerge:
-    """The slow part, for outside the write lock."""
-    from sharedosfs.text.changes.merge import merge
+def plan_merge(store: Store, catalog: Catalog, file: HeldFile) -> PlannedMerge:
+    """The slow part, for outside the write lock. The author is shown what an acceptance would make."""
+    from sharedosfs.gateway.authorship.versions import Contents
+    from sharedosfs.gateway.held.changes import HeldChange
 
-    sides = [side for side in (file.base, shared, file.entry) if side]
-    is_mergeable = all(side.kind == FILE and side.blob and side.size <= _MOST_MERGED_BYTES for side in sides)
-    if not (shared and file.entry and is_mergeable):
+    contents, shared = Contents(store.engine, brings_back=False), shared_file_of(catalog, file)
+    change = HeldChange(file, contents, store, catalog)
+    if not (shared and shared.blob and shared == change.shared()):
         return PlannedMerge(file, shared, None)
-    base = store.read_bytes(file.base) if file.base else b""
-    merged = merge(base, ours=store.read_bytes(shared), theirs=store.read_bytes(file.entry))
-    return PlannedMerge(
-        file, shared, None if merged.conflict else blobs.prepare(store.engine, blobs.Bytes(merged.content))
-    )
+    merged, conflict, *_ = change.applied(change.effect, Version.of(shared))
+    if conflict or merged is None or merged.blob is None:
+        return PlannedMerge(file, shared, None)
+    return PlannedMerge(file, shared, contents.prepared(merged.blob, merged.size))
 
 
 def merged_entry(transaction: Transaction, planned: PlannedMerge) -> Entry | None:

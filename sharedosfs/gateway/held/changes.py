@@ -1,41 +1,35 @@
-"""The changes that wait outside the notes, until the owner accepts them."""
+"""Judges held changes: where each would land, with what content, and whether it conflicts.
+
+The owner's review and the author's own view both ask here, so that they agree.
+"""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sharedosfs.admin.access.grants import state_of
 from sharedosfs.gateway.authorship.net_changes import Track
 from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
-from sharedosfs.gateway.commit.mutations import Attributes
-from sharedosfs.policy.actions import READER
-from sharedosfs.policy.paths import StorePath, is_within
+from sharedosfs.policy.access import DEFAULT_PURPOSE, Access
+from sharedosfs.policy.addresses import parse_address
+from sharedosfs.policy.paths import StorePath, folders_above
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.grants import load_grants
-from sharedosfs.store.held.held_files import HeldFile, held_files
+from sharedosfs.store.grants import grants_for
+from sharedosfs.store.held.held_files import HeldFile
+from sharedosfs.store.hiding.book import read_book
 from sharedosfs.store.records import FILE, FOLDER, Entry, pack
 from sharedosfs.store.reviews import Effect, Version
 from sharedosfs.store.store import Store
 from sharedosfs.text.lines import emptied
 
-_CHANGES_NOTHING = {*READER, "snapshot:list"}
+MOVED_AWAY = "it has been moved to where its author may not make this change"
 BASE_PURGED = "the revision that it was made from has been purged"
 
 
-def held_id(file: HeldFile, newest_of_group: int) -> str:
-    """Its author's count at the last save, and a checksum that covers all that would be decided with it."""
-    covered = pack((file.author, file.file_id, newest_of_group))
+def held_id(file: HeldFile, newest_of_group: int, moved_to: Sequence[StorePath]) -> str:
+    """Its author's count at the last save, and a checksum that covers all that it would change, and where."""
+    covered = pack((file.author, file.file_id, newest_of_group, *moved_to))
     return f"h{file.number}-{hashlib.blake2b(covered, digest_size=3).hexdigest()}"
-
-
-def changed_attributes(before: Entry | None, after: Entry | None) -> Attributes:
-    changed = Attributes()
-    if after and (before is None or before.mode != after.mode):
-        changed["mode"] = after.mode
-    if after and after.xattrs != (before.xattrs if before else ()):
-        changed["xattrs"] = after.xattrs
-    return changed
 
 
 @dataclass(eq=False)
@@ -54,11 +48,12 @@ class HeldChange:
 
     @property
     def path(self) -> StorePath:
-        return self.file.path
+        """Where its acceptance would leave the file."""
+        return self.moved_to or self.file.path
 
     @property
     def paths(self) -> set[StorePath]:
-        return set(self.file.paths)
+        return {self.path, *self.file.paths}
 
     @property
     def since_ns(self) -> int:
@@ -90,11 +85,40 @@ class HeldChange:
         """Where the file that it would be merged into is now."""
         return self.track.changes[-1].path if self.track else self.file.paths[0]
 
+    @cached_property
+    def moved_to(self) -> StorePath | None:
+        """Where someone has renamed the file to, if the change follows it: only within its author's grant."""
+        if not self._is_moved:
+            return None
+        author, reader = parse_address(self.author), self._catalog.reader
+        book, grants = read_book(reader), grants_for(reader, author)
+        access = Access(grants, author, DEFAULT_PURPOSE, self._store.now_ms(), book.rules, book.marks)
+        needed = ("replace", "append") if self.file.entry else ("delete",)
+        return self.shared_path if any(map(access.at(self.shared_path).allows, needed)) else None
+
+    @property
+    def _is_moved(self) -> bool:
+        return bool(self.track and self.track.current) and self.shared_path not in self.file.paths
+
+    @cached_property
+    def outcome(self) -> Reverted:
+        """What accepting it now would make of the shared file."""
+        leaving = {each.shared_path for each in self.group or [self] if each.file.base}
+        is_apart = self.file.base is None and self.path in leaving
+        applied = self.applied(self.effect, None if is_apart else Version.of(self.shared()))
+        wanted = applied.version
+        is_elsewhere = wanted and self.file.base and wanted.path not in leaving
+        if wanted and is_elsewhere and not applied.conflict and self._catalog.entry(wanted.path):
+            return applied._replace(conflict="another file has its new name now")
+        return applied
+
     def shared(self) -> Entry | None:
         return None if self.track and not self.track.current else self._catalog.entry(self.shared_path)
 
     def applied(self, effect: Effect, current: Version | None) -> Reverted:
         """What the shared file would become by `effect`, which is this change or a part of it."""
+        if self._is_moved and not self.moved_to:
+            return Reverted(current, MOVED_AWAY)
         try:
             return self._applied(effect.before, effect.after, current)
         except NotKept:
@@ -118,16 +142,12 @@ class HeldChange:
 
 
 class HeldChanges:
-    def __init__(self, store: Store, catalog: Catalog, *, is_wanted: bool = True) -> None:
-        self._store = store
-        self._catalog = catalog
-        files = sorted(
-            held_files(catalog.reader) if is_wanted else (), key=lambda file: (file.time_ns, file.number)
-        )
+    def __init__(self, store: Store, catalog: Catalog, files: Iterable[HeldFile]) -> None:
+        files = sorted(files, key=lambda file: (file.time_ns, file.number))
         # One for all, since a change may be merged into what the acceptance of another has made.
         contents = Contents(store.engine, brings_back=False)
         changes = [HeldChange(file, contents, store, catalog) for file in files]
-        holding = {(each.author, above) for each in changes for above in folders_above(each.paths)}
+        holding = {(each.author, above) for each in changes for above in folders_above(each.file.paths)}
         #: Folders that are made or removed only along with what they hold, by author and path.
         self.implied = {
             (each.author, each.path): each
@@ -142,26 +162,6 @@ class HeldChanges:
             change.group.append(change)
         for group in groups.values():
             newest = max(change.file.number for change in group)
+            moved_to = [change.moved_to for change in group if change.moved_to]
             for change in group:
-                change.id = held_id(change.file, newest)
-
-    def is_revoked(self, change: HeldChange) -> bool:
-        """Whether the grant that allowed it was revoked, and no other does. One that expired was not."""
-        states = {state for top, state in self._granted.get(change.author, ()) if is_within(change.path, top)}
-        return not states.isdisjoint(("revoked", "orphaned")) and "live" not in states
-
-    @cached_property
-    def _granted(self) -> dict[str, set[tuple[StorePath, str]]]:
-        stored = {each.grant.id: each for each in load_grants(self._catalog.reader)}
-        granted: dict[str, set[tuple[StorePath, str]]] = {}
-        for each in stored.values():
-            state = state_of(each, stored, self._store.now_ms())
-            writing = (c for c in each.grant.capabilities if not set(c.actions) <= _CHANGES_NOTHING)
-            granted.setdefault(str(each.grant.subject), set()).update(
-                (c.resource.path, state) for c in writing
-            )
-        return granted
-
-
-def folders_above(paths: Iterable[StorePath]) -> set[StorePath]:
-    return {path[:depth] for path in paths for depth in range(2, len(path))}
+                change.id = held_id(change.file, newest, moved_to)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
+from sharedosfs.gateway.held.changes import HeldChange, HeldChanges
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, printable
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.held.held_files import HeldFile
 
 MAX_DECISIONS = 50
 
@@ -63,29 +63,25 @@ def own_review(session: Session, path: StorePath = ()) -> OwnReview:
     with session.call_with(session.permit_own_work(path)) as call, session.store.read() as catalog:
         call.extra = {"review": True}
         overlay = session.held.overlay
-        files = (file for each, file in overlay.files.items() if each not in overlay.withheld)
-        shown = [file for file in files if all(session.access.at(each).visible for each in file.paths)]
-        waiting = [_waiting(file) for file in shown if is_within(file.path, path)]
+        held = HeldChanges(session.store, catalog, overlay.files.values())
+        waiting = [
+            _waiting(change)
+            for change in (*held.shown, *held.implied.values())
+            if change.file.file_id not in overlay.withheld
+            and is_within(change.file.path, path)
+            and all(session.access.at(each).visible for each in change.file.paths)
+        ]
         decisions = list(islice(_decisions(session, catalog, path), MAX_DECISIONS))
     return OwnReview(sorted(waiting, key=lambda each: each["path"]), decisions)
 
 
-def _waiting(file: HeldFile) -> Waiting:
-    is_rename = len(set(file.paths)) > 1
-    kind = (
-        "create"
-        if file.base is None
-        else "delete"
-        if file.entry is None
-        else "rename"
-        if is_rename
-        else "edit"
-    )
+def _waiting(change: HeldChange) -> Waiting:
+    file, kind = change.file, change.effect.kind
     return Waiting(
         path=format_path(file.path),
         kind=kind,
-        oldPath=format_path(file.paths[0]) if is_rename else None,
-        conflict=file.merge is not None and file.merge.entry is None,
+        oldPath=format_path(file.paths[0]) if kind == "rename" else None,
+        conflict=bool(change.outcome.conflict),
         time=format_instant(file.time_ns // 1_000_000),
     )
 
