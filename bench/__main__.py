@@ -21,6 +21,7 @@ GROUPS = (
     "postgres",
     "agents",
     "review",
+    "decisions",
     "held",
     "rules",
     "console",
