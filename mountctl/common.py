@@ -17,7 +17,7 @@ from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.policy.access import DEFAULT_PURPOSE
 from sharedosfs.policy.actions import parse_actions
 from sharedosfs.policy.addresses import OWNER, Address, parse_address
-from sharedosfs.policy.paths import StorePath, name_from_bytes, parse_path
+from sharedosfs.policy.paths import StorePath, name_from_bytes, parse_path, show_path
 
 if TYPE_CHECKING:
     from sharedosfs.store.store import Store
@@ -72,12 +72,24 @@ def reachable_store() -> Path:
     return folder
 
 
+def tell_newly_hidden(store: "Store") -> None:
+    """Once after an upgrade. An agent's client keeps what `mcp` and `launch` say, so they leave it."""
+    from sharedosfs.store.upgrade import take_newly_hidden
+
+    is_for_owner = click.get_current_context().info_name not in ("mcp", "run", "launch", "context")
+    if is_for_owner and (paths := take_newly_hidden(store.engine)):
+        click.echo("This release reads rules more widely. These are now hidden too:", err=True)
+        click.echo("\n".join(f"  {show_path(path)}" for path in paths), err=True)
+        click.echo("`mountctl access ACTOR --hidden` says why, and `mountctl unhide` overrules.", err=True)
+
+
 def with_store(body: Body) -> Body:
     """Pass the open store as `store`."""
 
     @functools.wraps(body)
     def command(**arguments: Any) -> None:
         with open_store() as store:
+            tell_newly_hidden(store)
             body(store=store, **arguments)
 
     return command

@@ -126,19 +126,27 @@ class Store:
             raise InvalidInput("give either a grant's id or an actor")
 
     def hide(
-        self, *selectors: str, only: str | Sequence[str] = (), unless: str | Sequence[str] = ()
+        self,
+        *selectors: str,
+        only: str | Sequence[str] = (),
+        unless: str | Sequence[str] = (),
+        force: bool = False,
     ) -> list[str]:
         """Keep notes from every actor, by "Wiki/Diary", "*.key", "tag:private" or "property:share=false".
 
         Returns an id for each. `only` and `unless` are the actors of `mountctl hide --for` and `--unless`.
         """
-        return self._add_rules(RuleKind.HIDE, selectors, only, unless)
+        return self._add_rules(RuleKind.HIDE, selectors, only, unless, force)
 
     def hold(
-        self, *selectors: str, only: str | Sequence[str] = (), unless: str | Sequence[str] = ()
+        self,
+        *selectors: str,
+        only: str | Sequence[str] = (),
+        unless: str | Sequence[str] = (),
+        force: bool = False,
     ) -> list[str]:
         """Make changes to notes wait for `review`. It takes and returns what `hide` does."""
-        return self._add_rules(RuleKind.HOLD, selectors, only, unless)
+        return self._add_rules(RuleKind.HOLD, selectors, only, unless, force)
 
     def rules(self) -> list[RuleInfo]:
         """Oldest first, as `mountctl rules --json` prints them."""
@@ -200,12 +208,19 @@ class Store:
         return self._store
 
     def _add_rules(
-        self, kind: RuleKind, selectors: Sequence[str], only: str | Sequence[str], unless: str | Sequence[str]
+        self,
+        kind: RuleKind,
+        selectors: Sequence[str],
+        only: str | Sequence[str],
+        unless: str | Sequence[str],
+        force: bool,
     ) -> list[str]:
         from sharedosfs.admin.access import grants, rules
 
         bound, exempt = (list(map(parse_address, _texts(actors))) for actors in (only, unless))
-        result = rules.add_rules(self._opened(), kind, selectors, for_actors=bound, unless_actors=exempt)
+        result = rules.add_rules(
+            self._opened(), kind, selectors, for_actors=bound, unless_actors=exempt, force=force
+        )
         for warning in (warning for each in result.added for warning in each.warnings):
             warnings.warn(warning, stacklevel=3)
         grants.require_confirmed(result.silent)

@@ -19,7 +19,7 @@ from sharedosfs.store.store import Store
 
 _SELECTORS_HELP = """\b
 A SELECTOR is one of:
-  Wiki/Diary                       a path, and all below it
+  Wiki/Diary  ~/notes/Diary        a path, and all below it
   '*.secret.md'  'Wiki/**/drafts/' a pattern as in .gitignore, in any letter case
   tag:private                      notes with that tag, or one below it
   property:share=false             notes with that value; without =, any but false, no or empty"""
@@ -39,6 +39,9 @@ def _terms(body: Body) -> Body:
         click.option(
             "--unless", "unless_actors", type=ACTOR, multiple=True, help="Exempt this actor. May be repeated."
         ),
+        click.option(
+            "--force", is_flag=True, help="Keep a path that does not exist, and is much like one that does."
+        ),
         json_option,
     ]
     for parameter in reversed(parameters):
@@ -52,9 +55,12 @@ def _add_rules(
     selectors: tuple[str, ...],
     for_actors: tuple[Address, ...],
     unless_actors: tuple[Address, ...],
+    force: bool,
     as_json: bool,
 ) -> None:
-    result = ruling.add_rules(store, kind, selectors, for_actors=for_actors, unless_actors=unless_actors)
+    result = ruling.add_rules(
+        store, kind, selectors, for_actors=for_actors, unless_actors=unless_actors, force=force
+    )
     if as_json:
         print_json([{**ruling.describe(each.rule), "files": each.files} for each in result.added])
     for each in result.added:
@@ -104,10 +110,10 @@ def hold(store: Store, **terms: Any) -> None:
 @json_option
 @with_store
 def unhide(store: Store, path: StorePath, as_json: bool) -> None:
-    """Say that PATH is no copy of a hidden note.
+    """Say that PATH was hidden by a wrong guess.
 
-    Overrules what was hidden at or below PATH for its likeness, its name or its former place. What a rule
-    covers directly stays hidden.
+    Overrules what was hidden at or below PATH as a copy, an attachment or an earlier revision, and in one
+    file the lines that only look like a tag. What a rule plainly covers stays hidden.
     """
     freed = ruling.unhide(store, path)
     if as_json:
@@ -125,6 +131,8 @@ def rules(ctx: click.Context, as_json: bool) -> None:
         return
     with common.open_store() as store:
         listed = list(map(ruling.describe, ruling.list_rules(store)))
+        for rule in ruling.idle_rules(store):
+            warn(f"warning: {ruling.describe_idle(rule)}")
     if as_json:
         print_json(listed)
         return

@@ -12,6 +12,7 @@ from mountctl.common import PATH, json_option, with_store
 from mountctl.notes.search import describe_index
 from mountctl.printing import counted, note, print_json, print_table, warn
 from sharedosfs.admin import review
+from sharedosfs.admin.access.rules import describe_kept_hidden
 from sharedosfs.admin.upkeep import fsck as checking
 from sharedosfs.admin.upkeep import health, maintenance
 from sharedosfs.admin.upkeep.doctor import OK, PROBLEM, WARNING, Finding, examine
@@ -53,6 +54,7 @@ def status(store: Store, as_json: bool) -> None:
         f"grants: {', '.join(f'{count:,} {state}' for state, count in found['grants'].items())}",
         f"history: {', '.join(history)}",
         f"review: {review.describe_backlog(found['review'], store.now_ms())}",
+        *(f"hidden: {describe_kept_hidden(path)}" for path in found["keptHidden"]),
         *describe_index(found["index"]),
     ]
     click.echo("\n" + "\n".join(map(printable, lines)))

@@ -11,7 +11,6 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.rules import Rule
 from sharedosfs.policy.selectors import SelectorKind
 from sharedosfs.store.hiding.marks import GUESSES
-from sharedosfs.store.hiding.stored_labels import stored_labels
 from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.store import Store
 
@@ -96,6 +95,6 @@ def _holding_rule(store: Store, holding: dict[Rule, Access], entry: Entry) -> Ru
     for rule, access in holding.items():
         if access.holds_path(entry.path):
             return rule
-        if access.holds_labels(stored_labels(store, entry, access.label_words)):
+        if access.holds_labels(store.labels(entry, access.label_words)):
             return rule
     return None

@@ -31,7 +31,8 @@ def may_know_of(session: Session, change: Change, action: Action = "read") -> bo
     """False for the past of a hidden note under its former name, or of one whose name has been used again."""
     access = session.access
     return not access.has_exclusions or (
-        access.at(change.path).visible and not access.hides_revision(change.path, change.revision, action)
+        access.at(change.path).visible
+        and not access.hides_revision(change.path, change.revision, action, change.seq)
     )
 
 

@@ -3,6 +3,8 @@ look-up per path segment."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
+from itertools import chain
+from math import inf
 from typing import NamedTuple
 
 from sharedosfs.policy.actions import ACTIONS, NAMESPACE
@@ -10,11 +12,12 @@ from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.decisions import is_in_force
 from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
-from sharedosfs.policy.hiding import ANY_SOURCE, HiddenNames, Hiding, Marks, source_of
+from sharedosfs.policy.hiding import ANY_SOURCE, OWNERS, HiddenNames, Hiding, Mark, Marks, source_of
 from sharedosfs.policy.paths import StorePath, fold_name, fold_path, is_within
 from sharedosfs.policy.patterns import compile_patterns
 from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.selectors import Labels, Selector, SelectorKind
+from sharedosfs.policy.tool_names import dot_paths_to
 
 NAMESPACE_ID = "default"
 DEFAULT_PURPOSE = "general"
@@ -184,7 +187,9 @@ class _Shared:
 
 
 def _lists_everything(reach: Reach) -> bool:
-    may_hide = reach.hiding and (reach.hiding.is_open_ended or (reach.names and reach.names.hidden))
+    may_hide = reach.hiding and (
+        reach.hiding.is_open_ended or (reach.names and (reach.names.hidden or reach.names.only))
+    )
     return not reach.path and "list" in reach.actions and not may_hide
 
 
@@ -224,6 +229,10 @@ class Access:
         self.valid_until = min((edge for edge in edges if edge > now), default=float("inf"))
         lineages = [lineage(grant, grants) for grant in self.grants]
         self._hidings = _hidings(lineages, rules, marks)
+        #: The marks on the owner's dot-folders.
+        self.dot_folders: Mapping[StorePath, Mark] = marks.get(OWNERS, {})
+        #: By grant, the paths that the owner named when it issued the first of its line.
+        self.issued_at = {line[-1].id: [c.resource.path for c in line[0].capabilities] for line in lineages}
         #: Whether a rule or an exclusion keeps anything from the actor.
         self.has_exclusions = bool(self._hidings)
         #: The hold rules that bind the actor, through any of its grants.
@@ -288,39 +297,59 @@ class Access:
     def hides_labels(self, path: StorePath, labels: Labels, action: str = "read") -> bool:
         """Whether these tags and properties would take the action at the path away from the actor."""
         hidings = [self._hidings.get(grant.id) for grant in self.at(path).grants.get(action, ())]
-        return bool(hidings) and all(
-            hiding and any(selector.covers_labels(labels) for selector in hiding.labels) for hiding in hidings
-        )
+        return bool(hidings) and all(hiding and hiding.covers_labels(path, labels) for hiding in hidings)
 
-    def hides_revision(self, path: StorePath, revision: int, action: str = "read") -> bool:
+    def hides_revision(self, path: StorePath, revision: int, action: str = "read", seq: float = inf) -> bool:
         """Whether that revision was hidden, or is of a note that is hidden under another name now."""
         hidings = [self._hidings.get(grant.id) for grant in self.at(path).grants.get(action, ())]
-        return bool(hidings) and all(hiding and hiding.hides_revision(path, revision) for hiding in hidings)
+        return bool(hidings) and all(
+            hiding and (hiding.hides_revision(path, revision) or hiding.hides_change(path, seq))
+            for hiding in hidings
+        )
 
 
 def _hidings(lineages: list[list[Grant]], rules: Sequence[Rule], marks: Marks) -> dict[str, Hiding]:
     """By grant. Grants with the same limits share one Hiding, and so its tree of names."""
     hidings: dict[str, Hiding] = {}
-    shared: dict[tuple[tuple[Selector, ...], tuple[Rule, ...]], Hiding] = {}
+    shared: dict[object, Hiding] = {}
     for line in lineages:
         exclusions = tuple(dict.fromkeys(selector for link in line for selector in selectors_of(link)))
         binding = tuple(rule for rule in rules if rule.kind == RuleKind.HIDE and rule.binds(line))
         if exclusions or binding:
-            if (exclusions, binding) not in shared:
-                shared[exclusions, binding] = hiding_of(exclusions, binding, marks)
-            hidings[line[-1].id] = shared[exclusions, binding]
+            key = (exclusions, binding, granted_dots(line))
+            if key not in shared:
+                shared[key] = hiding_of(exclusions, binding, marks, granted_dots(line))
+            hidings[line[-1].id] = shared[key]
     return hidings
 
 
-def hiding_of(exclusions: Sequence[Selector], rules: Sequence[Rule], marks: Marks) -> Hiding:
+def granted_dots(line: Sequence[Grant]) -> frozenset[StorePath]:
+    """The paths in dot-folders that the owner has named. An actor cannot open one by delegating it."""
+    return frozenset(each.resource.path for each in line[0].capabilities if dot_paths_to(each.resource.path))
+
+
+def hiding_of(
+    exclusions: Sequence[Selector],
+    rules: Sequence[Rule],
+    marks: Marks,
+    granted: frozenset[StorePath] = frozenset(),
+) -> Hiding:
     selectors = (*exclusions, *(rule.selector for rule in rules))
-    sources = (*map(source_of, exclusions), *(rule.id for rule in rules), ANY_SOURCE)
+    sources = (*map(source_of, exclusions), *(rule.id for rule in rules))
+    paths = frozenset(path for rule in rules for path in rule.paths)
+    owned = marks.get(OWNERS, {})
+    # A hidden file may have been moved to another root.
+    marked = {path[0] for path in chain(paths, *(marks.get(each, ()) for each in sources))} if owned else ()
+    roots = {path[0] for path in owned}
+    roots = {root for root in roots if root in marked or any(each.may_cover_in(root) for each in selectors)}
     return Hiding(
         excluded=frozenset(each.path for each in exclusions if each.kind == SelectorKind.PATH),
-        paths=frozenset(path for rule in rules for path in rule.paths),
+        paths=paths,
         patterns=tuple(each.text for each in selectors if each.kind == SelectorKind.PATTERN),
         labels=tuple(each for each in selectors if each.reads_content),
-        marks=tuple(marks[source] for source in sources if marks.get(source)),
+        marks=tuple(marks[source] for source in (*sources, ANY_SOURCE) if marks.get(source)),
+        dot_folders={path: mark for path, mark in owned.items() if path[0] in roots},
+        granted_dots=granted,
     )
 
 
@@ -334,8 +363,8 @@ def _reaches(grant: Grant, hiding: Hiding | None) -> Iterable[Reach]:
 
 def lineage(grant: Grant, grants: Mapping[str, Grant]) -> list[Grant]:
     """The grant's known ancestors, then itself."""
-    chain = grant.delegation.chain if grant.delegation else ()
-    return [*(grants[link] for link in chain if link in grants), grant]
+    links = grant.delegation.chain if grant.delegation else ()
+    return [*(grants[link] for link in links if link in grants), grant]
 
 
 def authority_for(grant: Grant, grants: Mapping[str, Grant]) -> Address | None:

@@ -10,13 +10,15 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from sharedosfs.policy.paths import StorePath, fold_path
+from sharedosfs.policy.paths import StorePath, fold_path, folders_above, is_within
 from sharedosfs.policy.patterns import compile_patterns
-from sharedosfs.policy.selectors import Selector
-from sharedosfs.policy.tool_names import COPY_FOLDERS, originals_of
+from sharedosfs.policy.selectors import Labels, Selector
+from sharedosfs.policy.tool_names import CLIENT_FOLDERS, CLIENT_INSTRUCTIONS, originals_of
 
 #: The source of the marks that say what a name is not.
 ANY_SOURCE = ""
+#: The source of the marks on the owner's dot-folders.
+OWNERS = "owner"
 
 
 class Reason(StrEnum):
@@ -31,6 +33,14 @@ class Reason(StrEnum):
     LIKENESS = "likeness"
     #: It is a hard link to a hidden file.
     HARD_LINK = "hard link"
+    #: A hidden note embeds or links it.
+    ATTACHMENT = "attachment"
+    #: It lost its tag by going back to an earlier revision, as `git stash` takes it.
+    EARLIER_SELF = "earlier revision"
+    #: It is a repository that an agent made, and holds a file that the owner has hidden.
+    COPY_FOLDER = "copy folder"
+    #: It is a dot-folder in which the owner, or something outside, has written.
+    OWNED = "dot-folder"
     #: It is not hidden now, but some of its past is.
     PAST = "past"
     #: The owner says that it is no copy, whatever its name.
@@ -39,13 +49,19 @@ class Reason(StrEnum):
     NOT_A_FOLDER = "not a folder"
 
 
+AS_ATTACHMENT = b"attachment"
+
+
 class Mark(NamedTuple):
     path: StorePath
     reason: Reason
     #: The hidden file that it was renamed from, is like, or is linked to.
     origin: StorePath | None = None
     #: The revisions at this path up to this number stay hidden, whatever becomes of the path.
+    #: Under `OWNERS`, it is the place in the feed at which the folder was deleted.
     hidden_revisions: int = 0
+    #: What the owner has overruled here: the ids of lines, and `AS_ATTACHMENT`.
+    overruled: tuple[bytes, ...] = ()
 
     @property
     def hides(self) -> bool:
@@ -64,7 +80,7 @@ def source_of(exclusion: Selector) -> str:
 class HiddenNames:
     """One folder's node in a tree of folded names."""
 
-    __slots__ = ("below", "excludes", "hidden", "not_copies")
+    __slots__ = ("below", "excludes", "hidden", "not_copies", "only")
 
     def __init__(self) -> None:
         self.hidden: set[str] = set()
@@ -72,8 +88,12 @@ class HiddenNames:
         self.below: dict[str, HiddenNames] = {}
         #: Whether a grant's own excluded path lies below.
         self.excludes = False
+        #: In a client's folder, the names that are not hidden.
+        self.only: frozenset[str] | None = None
 
     def hides(self, folded: str) -> bool:
+        if self.only is not None and folded not in self.only:
+            return True
         return folded in self.hidden or (
             folded not in self.not_copies and not self.hidden.isdisjoint(originals_of(folded))
         )
@@ -100,6 +120,10 @@ class Hiding:
     #: The tags and properties.
     labels: tuple[Selector, ...] = ()
     marks: tuple[Mapping[StorePath, Mark], ...] = field(default=(), hash=False)
+    #: The marks on the owner's dot-folders, in the roots where anything could be hidden.
+    dot_folders: Mapping[StorePath, Mark] = field(default_factory=dict, hash=False)
+    #: The paths of the grant, as the owner issued it, that lie in dot-folders.
+    granted_dots: frozenset[StorePath] = frozenset()
 
     @property
     def is_open_ended(self) -> bool:
@@ -108,21 +132,38 @@ class Hiding:
 
     @cached_property
     def names(self) -> HiddenNames:
-        top, folders = HiddenNames(), set()
+        top = HiddenNames()
         for path in map(fold_path, self.excluded):
             for node in top.descend(path[:-1]):
                 node.excludes = True
-        for path in map(fold_path, (*self.excluded, *self.paths, *self._marked(lambda mark: mark.hides))):
+        for path in self._hidden:
             top.descend(path[:-1])[-1].hidden.add(path[-1])
-            folders.add(path[:-1])
-        folders.update(fold_path(path[:-1]) for path in self._marked(lambda m: m.reason == Reason.PAST))
-        for folder in {deepest[:depth] for deepest in folders for depth in range(1, len(deepest) + 1)}:
-            node = top.descend(folder)[-1]
-            for copies in COPY_FOLDERS:
-                node.descend(copies[:-1])[-1].hidden.add(copies[-1])
+        for folder in (path for path, mark in self.dot_folders.items() if mark.hides):
+            folded = fold_path(folder)
+            if any(is_within(each, folder) for each in self.granted_dots) and self.could_open(folder):
+                continue
+            if folder[-1] in CLIENT_FOLDERS:
+                top.descend(folded)[-1].only = CLIENT_INSTRUCTIONS
+            else:
+                top.descend(folded[:-1])[-1].hidden.add(folded[-1])
         for path in map(fold_path, self._marked(lambda mark: mark.reason == Reason.NOT_A_COPY)):
             top.descend(path[:-1])[-1].not_copies.add(path[-1])
         return top
+
+    def could_open(self, folder: StorePath) -> bool:
+        """Whether a grant at that dot-folder opens it: nothing beside it or below is, or was, hidden."""
+        # What Logseq keeps in `logseq` are copies of the whole graph.
+        parent = folder[:-2] if folder[-2:-1] == ("logseq",) else folder[:-1]
+        return fold_path(parent) not in self._above_hidden
+
+    @cached_property
+    def _hidden(self) -> list[StorePath]:
+        return list(map(fold_path, (*self.excluded, *self.paths, *self._marked(lambda mark: mark.hides))))
+
+    @cached_property
+    def _above_hidden(self) -> set[StorePath]:
+        past = map(fold_path, self._marked(lambda mark: mark.reason == Reason.PAST and not mark.overruled))
+        return {path[:depth] for path in (*self._hidden, *past) for depth in range(1, len(path))}
 
     @cached_property
     def _match(self) -> Callable[[str], bool]:
@@ -147,6 +188,15 @@ class Hiding:
 
     def hides_revision(self, path: StorePath, revision: int) -> bool:
         return any(path in marks and revision <= marks[path].hidden_revisions for marks in self.marks)
+
+    def hides_change(self, path: StorePath, seq: float) -> bool:
+        """Whether it was made in a dot-folder of the owner's that has been deleted since."""
+        marks = (self.dot_folders.get(folder) for folder in folders_above([(*path, "")]))
+        return any(mark and seq <= mark.hidden_revisions for mark in marks)
+
+    def covers_labels(self, path: StorePath, labels: Labels) -> bool:
+        overruled = {each for marks in self.marks if path in marks for each in marks[path].overruled}
+        return any(selector.covers_labels(labels, overruled) for selector in self.labels)
 
     def _marked(self, is_wanted: Callable[[Mark], bool]) -> Iterable[StorePath]:
         return (mark.path for marks in self.marks for mark in marks.values() if is_wanted(mark))

@@ -1,6 +1,6 @@
 """Selectors: how rules and exclusions name files, by path, pattern, tag or property."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -24,18 +24,20 @@ class SelectorKind(StrEnum):
     PROPERTY = "property"
 
 
-class Labels(Protocol):
-    """What a note says of itself. `sharedosfs.text.labels` reads it."""
+class Label(Protocol):
+    """A tag or property that a file has. `sharedosfs.text.labels` finds them."""
 
     @property
-    def tags(self) -> Collection[str]: ...
-
+    def word(self) -> str: ...
     @property
-    def properties(self) -> Mapping[str, Sequence[str]]: ...
-
+    def values(self) -> Sequence[str] | None: ...
     @property
-    def doubted(self) -> Collection[str]:
-        """The selectors' words that stand in a note which could not be parsed whole."""
+    def line_id(self) -> bytes: ...
+    @property
+    def is_doubt(self) -> bool: ...
+
+
+Labels = Iterable[Label]
 
 
 class Selector(NamedTuple):
@@ -63,21 +65,29 @@ class Selector(NamedTuple):
         """The tag or the key, folded. A note that lacks this text cannot be covered."""
         return fold_name(self.text.partition("=")[0] if self.kind == SelectorKind.PROPERTY else self.text)
 
-    def covers_labels(self, labels: Labels) -> bool:
-        if not self.reads_content:
+    def may_cover_in(self, root: str) -> bool:
+        """Whether anything in that root could be covered, now or later."""
+        first = self.text.removeprefix("/").partition("/")[0]
+        is_anchored = self.kind == SelectorKind.PATH or (
+            "/" in self.text.rstrip("/") and _WILDCARDS.isdisjoint(first)
+        )
+        return self.reads_content or not is_anchored or fold_name(first) == fold_name(root)
+
+    def covers_labels(self, labels: Labels, overruled: Container[bytes] = ()) -> bool:
+        return any(self.covers(label) and label.line_id not in overruled for label in labels)
+
+    def covers(self, label: Label) -> bool:
+        if not self.reads_content or label.word != self.word:
             return False
-        word = self.word
-        if word in labels.doubted:
+        if label.is_doubt:
             return True
-        if self.kind == SelectorKind.TAG:
-            return any(f"{fold_name(tag)}/".startswith(f"{word}/") for tag in labels.tags)
-        found = (labels.properties[key] for key in labels.properties if fold_name(key) == word)
-        values = {fold_name(value.strip()) for listed in found for value in listed}
-        wanted = fold_name(self.text.partition("=")[2])
+        if self.kind == SelectorKind.TAG or label.values is None:
+            return self.kind == SelectorKind.TAG and label.values is None
+        values, wanted = set(label.values), fold_name(self.text.partition("=")[2])
         if not wanted:
             return bool(values - _NO - _NOTHING)
-        spellings = next((same for same in (_NO, _YES) if wanted in same), {wanted, f"[[{wanted}]]"})
-        return not values.isdisjoint(spellings)
+        spellings = next((same for same in (_NO, _YES) if wanted in same), None)
+        return not values.isdisjoint(spellings or {wanted, wanted.strip("[]"), f"[[{wanted}]]"})
 
 
 def parse_selector(text: str, roots: Collection[str]) -> Selector:
@@ -92,6 +102,8 @@ def parse_selector(text: str, roots: Collection[str]) -> Selector:
         raise InvalidInput(f"{text!r} is not a selector; for the tag, write tag:{text.lstrip('#')}")
     if text.startswith("!"):
         raise InvalidInput(f"{text!r} is not a selector: a pattern cannot take back what another covers")
+    if "/" not in text.rstrip("/") or not _WILDCARDS.isdisjoint(text):
+        check_length(text)
     path = parse_path(text)
     if not path:
         raise InvalidInput("the selector is empty, or the whole store; name a path, pattern, tag or property")
@@ -103,14 +115,13 @@ def parse_selector(text: str, roots: Collection[str]) -> Selector:
 def check_selector(selector: Selector) -> Selector:
     """Return a pattern, tag or property that is well formed."""
     text, shown = selector.text, str(selector)[:80]
-    if len(text) > MAX_SELECTOR_CHARACTERS:
-        raise InvalidInput(f"a pattern, tag or property has at most {MAX_SELECTOR_CHARACTERS} characters")
+    check_length(text)
     if not text.replace("\u200d", "").isprintable():  # It joins emoji.
         raise InvalidInput(f"{shown!r} holds a character that cannot be printed")
     if selector.kind == SelectorKind.PATTERN:
         compile_patterns((text,))
     elif selector.kind == SelectorKind.TAG:
-        if not all(text.split("/")) or not {*"#,*?[] "}.isdisjoint(text):
+        if not all(text.split("/")) or not {*"#,*?[]"}.isdisjoint(text):
             raise InvalidInput(
                 f"{shown!r} does not name one tag; write tag:private, which covers #private/money too"
             )
@@ -119,6 +130,11 @@ def check_selector(selector: Selector) -> Selector:
     return selector
 
 
+def check_length(text: str) -> None:
+    if len(text) > MAX_SELECTOR_CHARACTERS:
+        raise InvalidInput(f"a pattern, tag or property has at most {MAX_SELECTOR_CHARACTERS} characters")
+
+
 def _tidied(text: str) -> str:
     parts = text.strip().removeprefix("#").split("=", 1)
-    return "=".join(part.strip().strip("\"'") for part in parts)
+    return "=".join(part.strip().strip("\"'") for part in parts).removesuffix("#" * (len(parts) == 1))

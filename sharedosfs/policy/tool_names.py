@@ -5,34 +5,48 @@ from functools import cache
 
 from sharedosfs.policy.paths import StorePath
 
-#: Folders in which tools keep copies of whatever lies beside them or below.
-COPY_FOLDERS: tuple[StorePath, ...] = (
-    (".git",),
-    (".hg",),
-    (".svn",),
-    (".jj",),
-    (".trash",),
-    (".obsidian",),
-    (".stversions",),  # Syncthing
-    (".sync",),  # Resilio
-    (".dropbox.cache",),
-    (".history",),  # VS Code's Local History
-    (".ipynb_checkpoints",),
-    (".smart-env",),  # Obsidian's Smart Connections
-    ("logseq", "bak"),
-    ("logseq", ".recycle"),
-    ("logseq", "version-files"),
+#: Tools' folders that search leaves out. Hiding goes by `is_dot_path` instead.
+UNSEARCHED_FOLDERS = (
+    *(".git", ".hg", ".svn", ".jj", ".trash", ".obsidian", ".stversions", ".sync", ".dropbox.cache"),
+    *(
+        ".history",
+        ".ipynb_checkpoints",
+        ".smart-env",
+        "logseq/bak",
+        "logseq/.recycle",
+        "logseq/version-files",
+    ),
+)
+_LOGSEQ_COPIES = (("logseq", "bak"), ("logseq", "version-files"))
+#: The folders of agents' clients, and what in them is only words for an agent.
+CLIENT_FOLDERS = frozenset(
+    {
+        *(".agents", ".claude", ".codex", ".cursor", ".gemini", ".github", ".opencode", ".qwen", ".windsurf"),
+        *(".amazonq", ".clinerules", ".continue", ".junie", ".kilocode", ".kiro", ".roo"),
+    }
+)
+CLIENT_INSTRUCTIONS = frozenset(
+    {
+        *("agents.md", "claude.md", "gemini.md", "qwen.md", "guidelines.md", "copilot-instructions.md"),
+        *("agent", "agents", "command", "commands", "instructions", "output-styles", "prompts", "rules"),
+        *("skill", "skills", "steering"),
+    }
 )
 #: Folders that programs fill, and that hold nobody's notes.
 GENERATED_FOLDERS = (".git", "node_modules", "__pycache__", ".venv")
 #: Folders of installed packages and caches. They are not searched, but keep their history.
 PACKAGE_FOLDERS = ("venv", "site-packages", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache")
-#: Folders whose content the owner's tools run, and what each tool does.
-CODE_FOLDERS = {".git": "git runs hooks from", ".obsidian": "Obsidian runs plugins from"}
+#: Source code in a known language, where `#private` is no tag.
+SOURCE_SUFFIXES = frozenset(
+    """asm astro bash bat c cc cjs clj cljs cmake coffee cpp cr cs css cts cu cxx d dart el elm erl ex exs f90
+    fish fs go gradle groovy h hpp hs java jl js jsx kt kts less lisp lua m map mjs ml mm mts nim nix php pl
+    pm proto ps1 py pyi pyx r rb rkt rs s sass scala scm scss sh sol sql svelte swift tcl tf ts tsx v vb vim
+    vue zig zsh""".split()  # noqa: SIM905
+)
 #: Names that tools look for wherever they go.
 PROBED_NAMES = frozenset(
     {
-        *(folder[0] for folder in COPY_FOLDERS if len(folder) == 1),
+        *UNSEARCHED_FOLDERS,
         *(".gitignore", ".gitattributes", ".gitmodules", ".ignore", ".rgignore", ".fdignore", "head"),
         *(".editorconfig", ".ds_store", ".hidden", ".directory", ".xdg-volume-info", "autorun.inf"),
     }
@@ -71,10 +85,13 @@ _COPY_NAMES = (
     r"(.*)\.sync-conflict-\d{8}-\d{6}(?:-\w+)?(\.[^.]*)?",  # Syncthing
     r"(.*)~\d{8}-\d{6}(\.[^.]*)?",
     r"(.*) \([^()]*conflict[^()]*\)(\.[^.]*)?",  # Dropbox, Nextcloud, Obsidian Sync
+    r"(.*) \([^()]*\d{4}-\d\d-\d\d[^()]*\)(\.[^.]*)?",  # The same in any language, by their date.
     r"(.*)_conflict-\d{8}-\d{6}(\.[^.]*)?",  # ownCloud
+    r"(.+\.[a-z]\w*)\.[^.]+",  # Resilio's, and any other ending after the file's own.
+    r"\.(.+\.[a-z]\w*)\.~\w+",  # Nextcloud
     r"(.*)_(?:backup|base|local|remote)_\d+(\.[^.]*)?",  # git mergetool
 )
-_MAY_BE_COPY = re.compile(r"^\.|[~#]|conflict|\.tmp[.-]|_\d+(?:\.[^.]*)?$|\.(?!md$)[^.]*$").search
+_MAY_BE_COPY = re.compile(r"^\.|[~#(]|conflict|\.tmp[.-]|_\d+(?:\.[^.]*)?$|\.(?!md$)[^.]*$").search
 
 
 def is_temporary(name: str) -> bool:
@@ -118,11 +135,19 @@ def _copied_from(name: str) -> set[str]:
     return {"".join(match.groups("")) for form in _copy_forms() if (match := form.fullmatch(name))}
 
 
-def is_in_copy_folder(path: StorePath) -> bool:
-    """`path` is in lower case."""
-    return any(
-        path[start : start + len(folder)] == folder
-        for folder in COPY_FOLDERS
-        if folder[0] in path
-        for start in range(len(path))
-    )
+def is_dot_path(path: StorePath) -> bool:
+    """Whether its last name is a dotfile's or a dot-folder's. Logseq's folders of copies count as such."""
+    return len(path) > 1 and (path[-1].startswith(".") or path[-2:] in _LOGSEQ_COPIES)
+
+
+def dot_paths_to(path: StorePath) -> list[StorePath]:
+    """Those on the way to the path, and the path itself if it is one. The outermost comes first."""
+    if "/." not in "/".join(path) and "logseq" not in path:
+        return []
+    return [path[:depth] for depth in range(2, len(path) + 1) if is_dot_path(path[:depth])]
+
+
+def is_client_instruction(folder: StorePath, path: StorePath) -> bool:
+    """Whether the path is among the instructions, skills and commands of that folder."""
+    inside = path[len(folder) : len(folder) + 1]
+    return folder[-1] in CLIENT_FOLDERS and bool(inside) and inside[0].lower() in CLIENT_INSTRUCTIONS

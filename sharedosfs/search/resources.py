@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.policy.tool_names import COPY_FOLDERS, PACKAGE_FOLDERS
+from sharedosfs.policy.tool_names import PACKAGE_FOLDERS, UNSEARCHED_FOLDERS
 from sharedosfs.search.embedding.model import Model, ModelError
 from sharedosfs.search.index.directory import directories_of
 from sharedosfs.store.settings import DEFAULT_NO_INDEX, Settings, load_settings, settings_file
@@ -23,9 +23,7 @@ if TYPE_CHECKING:
 _RECENT_VECTORS = 512
 # Left out of every store, whenever it was made. Those that the settings list are for the settings to decide.
 _TOOL_FOLDERS = [
-    f"{folder}/"
-    for folder in (*map("/".join, COPY_FOLDERS), *PACKAGE_FOLDERS)
-    if f"{folder}/" not in DEFAULT_NO_INDEX
+    f"{folder}/" for folder in (*UNSEARCHED_FOLDERS, *PACKAGE_FOLDERS) if f"{folder}/" not in DEFAULT_NO_INDEX
 ]
 
 

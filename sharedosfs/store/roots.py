@@ -1,6 +1,7 @@
 """Which roots a store serves. Its settings say so, and the catalog lets other processes know of a change."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Reader, Writer
@@ -10,6 +11,7 @@ from sharedosfs.store.transaction import Transaction
 
 #: A row of `meta`, on a database: each root that a command has added, with its role, or removed, with none.
 _DECIDED = b"decided_roots"
+_FORMER = b"former_roots"
 
 
 def served_roots(reader: Reader, settings: Settings, listed: Mapping[str, Root]) -> Mapping[str, Root]:
@@ -23,6 +25,16 @@ def served_roots(reader: Reader, settings: Settings, listed: Mapping[str, Root])
 
 def unserved_roots(catalog: Catalog, settings: Settings) -> frozenset[str]:
     return frozenset(catalog.names_in(())) - settings.roots.keys()
+
+
+def former_folders(reader: Reader) -> dict[str, Path]:
+    """Where each root was when it was removed."""
+    return {name: Path(folder) for name, folder in unpack(reader.get("meta", _FORMER) or pack({})).items()}
+
+
+def remember_folder(writer: Writer, name: str, folder: Path) -> None:
+    folders = {**former_folders(writer), name: folder}
+    writer.put("meta", _FORMER, pack({name: str(each) for name, each in folders.items()}))
 
 
 def record_root(transaction: Transaction, settings: Settings, name: str) -> None:

@@ -9,7 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
-from sharedosfs.errors import AlreadyExists, Conflict, InvalidInput, SharedOSError, how_to_install
+from sharedosfs.errors import (
+    AlreadyExists,
+    Conflict,
+    InvalidInput,
+    SharedOSError,
+    Unavailable,
+    how_to_install,
+)
 from sharedosfs.platform.files import sync_disk
 from sharedosfs.policy.access import NAMESPACE_ID
 from sharedosfs.policy.actions import ANY, NAMESPACE
@@ -27,7 +34,8 @@ from sharedosfs.store.content.open_files import OpenFile, PlainRevision
 from sharedosfs.store.content.space import LAST_SPARE_BYTES
 from sharedosfs.store.engine import EVERYTHING, Engine, Reader
 from sharedosfs.store.grants import StoredGrant
-from sharedosfs.store.hiding.contents import read_ahead
+from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.file_labels import read_ahead
 from sharedosfs.store.records import FOLDER, FORMAT, Entry, pack, unpack
 from sharedosfs.store.roots import served_roots
 from sharedosfs.store.roots import share_settings as share_settings
@@ -48,6 +56,7 @@ from sharedosfs.store.settings import (
 from sharedosfs.store.transaction import Content, Transaction, new_id, transacting
 from sharedosfs.store.upgrade import UNFINISHED_COPY as UNFINISHED_COPY
 from sharedosfs.store.upgrade import format_of, judge_again_if_outdated, upgrade_catalog
+from sharedosfs.text.labels import Labels
 
 Readable = OpenFile | blobs.Blob
 
@@ -86,6 +95,9 @@ class Store:
         #: The search layer keeps its state here, so that the two are dropped together.
         self.search_service: object = None
         self._users = 0
+        #: Kept open, so that no other folder can get its inode.
+        self._state_descriptor = os.open(self.state, os.O_RDONLY | os.O_DIRECTORY)
+        self._state_status = os.fstat(self._state_descriptor)
         self._last_hashed: tuple[bytes | None, bytes] = (None, b"")
         #: How `settings.json` looked when it was last read, and the roots that it had.
         self._settings_stamp: tuple[int, ...] = ()
@@ -166,6 +178,7 @@ class Store:
                 del self._open[self.folder]
                 self.drafts.close()
                 self.engine.close()
+                os.close(self._state_descriptor)
 
     def __enter__(self) -> Self:
         return self
@@ -192,12 +205,20 @@ class Store:
 
     def reread_settings(self) -> tuple[int, ...]:
         """Returns a stamp of the file. While it cannot be read, as during a save, the old settings stay."""
+        self.check_still_there()
         with suppress(OSError, SharedOSError):
             status = settings_file(self.folder).stat()
             if (stamp := (status.st_ino, status.st_size, status.st_ctime_ns)) != self._settings_stamp:
                 self._adopt_settings(load_settings(self.folder)._replace(engine=self.settings.engine))
                 self._settings_stamp = stamp
         return self._settings_stamp
+
+    def check_still_there(self) -> None:
+        """A new store in its place has rules of its own, which this process would not hear of."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.path.samestat(os.stat(self.state), self._state_status):
+                return
+        raise Unavailable(f"the store at {self.folder} has been deleted, moved or replaced; start again")
 
     def _adopt_settings(self, settings: Settings) -> None:
         if settings.roots != self._listed_roots:
@@ -219,6 +240,7 @@ class Store:
         self, author: str, *paths: StorePath, depth: int = 0, durable: bool = False, tell: bool = True
     ) -> Iterator[Transaction]:
         """One transaction, begun after outside edits at `paths` have become revisions."""
+        self.check_still_there()
         tree = self.engine.tree
         # First in short turns, and then for a large commit that has come in between.
         tree.catch_up(paths)
@@ -274,6 +296,13 @@ class Store:
             self._last_hashed = (entry.blob, digest)
         return digest
 
+    def labels(self, entry: Entry, words: frozenset[str]) -> Labels:
+        """The tags and properties among `words` that a file has."""
+        if not words:
+            return ()
+        with self.engine.read() as reader:
+            return Contents(reader, self.engine.tree).labels(entry, words)
+
     def stage(self, draft: Draft, path: StorePath, versioned: bool) -> Content:
         """Do the slow part of a save, before its transaction."""
         needs_blob = versioned or not self.engine.tree.holds_content
@@ -281,7 +310,7 @@ class Store:
         if needs_blob:
             draft.check_room(draft.size, LAST_SPARE_BYTES)
         blob = blobs.prepare(self.engine, draft, draft.progress) if needs_blob else None
-        read_ahead(self.engine, draft)
+        read_ahead(self.engine, path, draft, blob.id if blob else draft.name)
         self.make_ready(draft, path)
         return Content(draft.size, versioned, blob, draft.name)
 

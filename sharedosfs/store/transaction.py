@@ -307,6 +307,7 @@ class Transaction(Catalog):
         )
         self.rewrite_change(change)
         if operation != Operation.TOUCH:
+            self.hiding.recorded(change)
             self.writer.put(
                 "history", history_key(entry.path, entry.revision, change.ends_path), pack(change.seq)
             )

@@ -12,10 +12,14 @@ from pathlib import Path
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.exclusions import selectors_of
+from sharedosfs.policy.hiding import Reason
+from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.engine import Engine, Reader
 from sharedosfs.store.grants import grants_with_exclusions
+from sharedosfs.store.hiding import dot_folders
 from sharedosfs.store.hiding.book import Source, read_book
 from sharedosfs.store.hiding.preparation import prepare
+from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
 from sharedosfs.store.transaction import Transaction, transacting
@@ -25,6 +29,8 @@ from sharedosfs.text.labels import labels_version
 UNFINISHED_COPY = b"copying"
 #: The version of the parser by which notes were last judged.
 _JUDGED_BY = b"labels"
+#: The paths that the last upgrade hid, until the owner has been told.
+_NEWLY_HIDDEN = b"newly_hidden"
 
 
 def format_of(reader: Reader, folder: Path) -> int:
@@ -42,6 +48,7 @@ def _note_where_review_starts(transaction: Transaction) -> None:
 #: What brings the rows of a store up to each format. The steps run in this order, in the upgrade's commit.
 _STEPS: tuple[tuple[int, Callable[[Transaction], None]], ...] = (
     (2, _note_where_review_starts),
+    (3, lambda transaction: dot_folders.mark_existing(transaction.hiding.book, transaction)),
     # This writes the counters anew.
     (3, Transaction.grants_changed),
 )
@@ -67,21 +74,47 @@ def upgrade_catalog(engine: Engine, folder: Path) -> None:
 
 
 def judge_again_if_outdated(engine: Engine) -> None:
-    """Make the marks that an earlier format lacks, or that an earlier parser may have missed."""
+    """Make the marks that an earlier release has missed, before anything is served. None of its own go."""
     with engine.read() as reader:
         judged_by = reader.get("meta", _JUDGED_BY)
         if judged_by:
-            sources = read_book(reader).sources.of_content
+            sources = list(read_book(reader).sources.by_id.values())
             if not sources or unpack(judged_by) >= labels_version():
                 return
         else:
             grants = (stored.grant for stored in grants_with_exclusions(reader))
             sources = [Source.of_exclusion(each) for each in {s for g in grants for s in selectors_of(g)}]
-    survey = prepare(engine, sources) if sources else None
+    survey = prepare(engine, sources, anew=True) if sources else None
     with transacting(engine, str(OWNER), durable=True) as transaction:
         if survey:
             transaction.hiding.exclusions_changed = True
             transaction.hiding.add_survey(survey)
+            _keep_past_hidden(transaction, survey)
+            transaction.hiding.judge()
+            if hidden := sorted(set().union(*transaction.hiding.book.newly_hidden().values())):
+                transaction.writer.put("meta", _NEWLY_HIDDEN, pack(hidden))
         transaction.writer.put("meta", _JUDGED_BY, pack(labels_version()))
     if survey:
         engine.peers.tell_grants()
+
+
+def take_newly_hidden(engine: Engine) -> list[StorePath]:
+    """What the last upgrade has hidden, if the owner has not been told yet."""
+    with engine.read() as reader:
+        row = reader.get("meta", _NEWLY_HIDDEN)
+    if row:
+        with engine.write() as writer:
+            writer.delete("meta", _NEWLY_HIDDEN)
+    return list(unpack(row)) if row else []
+
+
+def _keep_past_hidden(transaction: Transaction, survey: Survey) -> None:
+    """Old revisions are judged when they are read. Where this release finds no label, the last one did."""
+    book = transaction.hiding.book
+    for path in book.marked_paths():
+        for source in book.sources.of_content:
+            mark = book.marks_at(path).get(source.id)
+            is_by_label = mark and mark.reason in (Reason.CONTENT, Reason.PAST) and not mark.overruled
+            if mark and is_by_label and (source.id, path) not in survey.marks:
+                last = transaction.last_revision(path) - (not mark.hides and bool(transaction.entry(path)))
+                book.put_mark(source.id, mark._replace(hidden_revisions=last))

@@ -12,13 +12,14 @@ from sharedosfs.errors import InvalidInput
 from sharedosfs.policy.patterns import compile_patterns
 from sharedosfs.policy.selectors import parse_selector
 from sharedosfs.policy.tool_names import originals_of
+from sharedosfs.text.formats.markup import read_markup
 from sharedosfs.text.labels import read_labels
 
 
 def covers(text, note, name="n.md"):
     selector = parse_selector(text, ["V"])
     content = note.encode() if isinstance(note, str) else note
-    return selector.covers_labels(read_labels(name, content, frozenset({selector.word})))
+    return selector.covers_labels(read_labels(name.rpartition(".")[2], content, frozenset({selector.word})))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,6 @@ def test_kinds(text, kind, stored):
             "",
             "/",
             "tag:",
-            "tag:a b",
             "tag:a,b",
             "tag:a/",
             "tag:*",
@@ -95,7 +95,6 @@ def test_any_text_is_a_selector_or_a_clear_error(prefix, text):
         b"\xff\x00\x01\x02\x00\x00 #private",
         # In doubt.
         "---\ntags: [private\n---\n",
-        "---\ntitle: a: b\n---\nIt is private.\n",
         "---\ntags: private\nNever closed.\n",
         "\n---\ntags: private\n---\n",
         "---\n# A comment\ndate created: 2031\ntags: private\nNever closed.\n",
@@ -103,7 +102,27 @@ def test_any_text_is_a_selector_or_a_clear_error(prefix, text):
         '---\n"tags": private\nNever closed.\n',
         '+++\ntags = ["private"]\n+++\n',
         "line\n" * 20_000 + "#private",
-        "x" * 2_000_000 + " private",
+        "x" * 2_000_000 + " #private",
+        # Touching other text, or past what a parser follows.
+        *("#journal#private", "_#private_", "==#private==", "[[x]]#private", "topic:#private", "|#private|"),
+        *("[a](https://example.com)#private", "#private今天", "\\#private", "a #private."),
+        '<img src="a.png">\nMarch slip #private',
+        "".join(f"{'  ' * depth}- item\n" for depth in range(12)) + " " * 24 + "#private",
+        "Monday\n\n\tbank #private",
+        "```\nNever closed. #private\n",
+        "- a\n  ```\n- #private\n\n```\ncode\n```\n",
+        "A `tick and #private",
+        # Other tools' heads.
+        "---\nmetadata:\n  tags: [private]\n---\n",
+        "---\npermalink: x\n---\n\n---\ntags: [private]\n---\n",
+        "---\ntags:\n- '[\"money\"'\n- '\"private\"]'\n---\n",
+        *("---\nkeywords: [private]\n---\n", '{"title": "a", "tags": ["private"]}', ":private:money:"),
+        *("# Pay\n\nTags: money, private", "Pay\n\n**Tags:** private", "—-\ntags: private\n—-\n"),
+        "```yaml\ntags: [private]\n```\n",
+        '{\n"tags": [\n"a",\n"private"\n]\n}',
+        '+++\n[taxonomies]\ntags = [\n  "a",\n  "private",\n]\n+++\n',
+        '---\ntags: ["[[Topics/Private]]"]\n---\n',
+        "---\ntags:\n  - a\n\n  # b\n  - private/money\n---\n",
     ],
     ids=lambda note: ascii(note[:30]),
 )
@@ -125,6 +144,15 @@ def test_notes_that_have_the_tag(note):
         "---\ntitle: private\n---\n",
         "---\n\nA rule, then a private word.\n",
         "---\ntags: [broken\n---\n",
+        "---\ntitle: a: b\n---\nIt is private.\n",
+        "---\ntags: [a]\ndescription: a private matter\n---\n",
+        "---\ntags:\n  - a\ntitle: private\n---\n- private\n",
+        "---\ntags:\n---\n- private\n",
+        '{"tags": ["a"], "title": "private"}',
+        "Tags: a\n\nA private word.",
+        "tags: [not-private, not/private, privateer]",
+        "[a](b.md#private), [[#private]], #private_notes and std::private::x",
+        "Write it so.\n\n```yaml\ntags: [private]\n```\n",
     ],
 )
 def test_notes_that_lack_the_tag(note):
@@ -149,7 +177,103 @@ def test_tags_in_other_forms_and_files():
 def test_properties(selector, yes, no):
     covered = [value for value in yes + no if covers(f"property:{selector}", f"---\nShare: {value}\n---\n")]
     assert covered == yes
-    assert not covers(f"property:{selector}", "share: false\n")
+    assert not covers(f"property:{selector}", "Some prose.\n\nshare: false\n")
+
+
+@pytest.mark.parametrize(
+    ("selector", "note"),
+    [
+        ("property:publish=false", "Some prose.\n\ntext [publish:: false] more"),
+        ("property:publish=false", "Some prose (publish:: no)."),
+        ("property:publish=false", "#+PROPERTY: publish false\n"),
+        ("property:publish=false", "* Head\n:PROPERTIES:\n:PUBLISH: false\n:END:\n"),
+        ("property:publish=false", "---\nmeta:\n  publish: false # not yet\n---\n"),
+        ("property:publish=false", '{"a": 1, "publish": false, "b": 2}'),
+        ("property:publish=false", "+++\npublish = false\n+++\n"),
+        ("property:categories=Private", '---\ncategories: ["[[Categories/Private]]"]\n---\n'),
+        ("tag:eyes only", "For #eyes only# then"),
+        ("tag:eyes only", "For #[[Eyes Only]] then"),
+    ],
+)
+def test_other_tools_spellings(selector, note):
+    assert covers(selector, note)
+
+
+_AROUND = [
+    *(
+        "A word.\n",
+        "\n",
+        "# Head\n",
+        "- item\n",
+        "\t- nested\n",
+        "> quote\n",
+        "    indented\n",
+        "| a | b |\n",
+    ),
+    *(
+        "<div>\n",
+        "</div>\n",
+        "<!-- a\n",
+        "-->\n",
+        '<img src="a.png">\n',
+        "%%\n",
+        "$$\n",
+        "[[Link]] ",
+        "==",
+        "**",
+    ),
+    *(
+        "* Org :a:\n",
+        "#+title: a\n",
+        ":PROPERTIES:\n",
+        ":END:\n",
+        "---\n",
+        "title: a\n",
+        "+++\n",
+        "[a](b.md) ",
+    ),
+    *("é ü ", "(", ")", "\\", "a:: b\n"),
+]
+_CODE = [
+    "```\n",
+    "~~~\n",
+    "`",
+    "``",
+    "- ```\n",
+    "> ```\n",
+    "https://example.com/a",
+    "[[Note",
+    "]]",
+    "](",
+    "\n\n",
+]
+
+
+def test_a_tag_is_found_wherever_it_stands():
+    rng = random.Random(22)
+    for _ in range(1500):
+        parts = rng.choices(_AROUND, k=rng.randrange(14))
+        tag = rng.choice(
+            ["#private ", "#Private/pay\n", ":private:", "#[[private]]", "\ntags: [a, private]\n"]
+        )
+        parts.insert(rng.randint(0, len(parts)), tag)
+        note = "".join(parts).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
+        encoding = rng.choice(["utf-8"] * 20 + ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+        assert covers("tag:private", note.encode(encoding), rng.choice(["n.md", "n.org", "n.txt", "n"])), note
+
+
+def test_whatever_search_takes_as_tagged_is_hidden():
+    rng, tagged = random.Random(23), 0
+    for _ in range(3000):
+        parts = rng.choices(_AROUND + _CODE * 2, k=rng.randrange(12))
+        parts.insert(
+            rng.randint(0, len(parts)), rng.choice([" #private ", "\ntags:: private\n", "\ntags: private\n"])
+        )
+        note, name = "".join(parts), rng.choice(["n.md", "n.org"])
+        if "private" in read_markup(name, note).tags:
+            tagged += 1
+            assert covers("tag:private", note, name), note
+    assert tagged > 500
 
 
 def test_patterns_agree_with_git(tmp_path):

@@ -81,18 +81,15 @@ def test_a_likeness_binds_the_actors_of_its_rule_and_ends_with_it(world):
         assert len(files_of(bound)) == 2
 
 
-def test_copies_that_exist_already_are_hidden_by_name_or_named(idle_vault):
+def test_copies_that_exist_already_are_hidden_and_named(idle_vault):
     vault = idle_vault
     for name in ("Pay.md", "Pay.md.bak", "sedAb12Cd", ".trash/Pay.md", "Pay copy.md", "Pay 2.md"):
         vault.write(name, prose("pay"))
     vault.world.grant(AGENT, "V", "reader")
     (added,) = hide(vault.store, "V/Pay.md")
-    assert vault.visible() == ["Pay 2.md", "Pay copy.md", "Public.md"]
-    assert [warning.partition(" is much like V/Pay.md")[0] for warning in added.warnings] == [
-        "V/Pay 2.md",
-        "V/Pay copy.md",
-    ]
-    assert added.notes == ["also hidden, since they may hold copies: V/.trash"]
+    assert vault.visible() == ["Public.md"]
+    assert {"V/Pay 2.md is hidden too: it has the text of V/Pay.md"} < set(added.notes)
+    assert added.notes[-1] == "also hidden, since they may hold copies: V/.trash"
 
 
 def test_unhide_overrules_guesses_for_good(idle_vault):

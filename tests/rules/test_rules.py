@@ -11,11 +11,12 @@ from sharedosfs.admin.audit import disclosures
 from sharedosfs.admin.upkeep import indexes, maintenance, roots, store_copy
 from sharedosfs.agents.memory import context
 from sharedosfs.agents.tools.toolbox import Toolbox
-from sharedosfs.errors import Denied, Hidden, NotFound, NotPermitted
+from sharedosfs.errors import Denied, Hidden, InvalidInput, NotFound, NotPermitted
 from sharedosfs.gateway.history import feed, restore, revisions, snapshots, undo
 from sharedosfs.gateway.ops import grep, moves, reads, searches, writes
 from sharedosfs.policy.addresses import parse_address
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.policy.rules import RuleKind
 from sharedosfs.store.store import Store
 from tests.rules.vault import AGENT, GIT, SECRET, files_of, hide, past_of, prose, secret
 from tests.world import World, fails, sh
@@ -214,6 +215,8 @@ def test_git_stays_hidden_after_the_tag_has_gone(world, agent):
     )
     world.store.notice_outside_edits()
     world.put("Wiki/r/a.md", "public")
+    for repository in ("r", "s"):
+        world.grant(agent.author, f"Wiki/{repository}/.git", "reader")
     indexes.update(world.store, wait=True)
     indexes.stop(world.store)
     assert [each["repository"] for each in searches.commits(agent, (), "marmot").results] == ["Wiki/s"]
@@ -285,3 +288,26 @@ def test_a_tag_that_arrives_in_pieces(world, agent):
         assert list(files_of(agent)) == ["Wiki/a.md"]
     writes.append(world.owner, NOTE, b"e")
     assert files_of(agent) == {}
+
+
+def test_a_rule_takes_a_real_path_and_refuses_a_mistyped_one(idle_vault, monkeypatch):
+    vault = idle_vault
+    vault.write("Diary/2031-03-04.md", "a")
+    monkeypatch.setenv("HOME", str(vault.real.parent))
+    for typed in ("~/V/Diary", f"{vault.real}/Diary/", "/V/Diary"):
+        assert str(hide(vault.store, typed)[0].rule.selector) == "V/Diary"
+    for typed, message in {
+        "~/backup": "is in no root",
+        "/etc/passwd": "is in no root",
+        "Notes/Diary": "did you mean V/Diary",
+        "Diary/2031-03-04.md": "did you mean V/Diary/2031-03-04.md",
+        "Diary/*.md": "starts at no root",
+        "V/Dairy": "did you mean V/Diary",
+        "V/Public": "did you mean V/Public.md",
+        "a" * 257: "at most 256 characters",
+    }.items():
+        with pytest.raises(InvalidInput, match=message):
+            hide(vault.store, typed)
+    hide(vault.store, "V/Diary/2031-03-05.md", "V/Taxes", "Dairy", "**/drafts/")
+    rules.add_rules(vault.store, RuleKind.HIDE, ["V/Dairy"], force=True)
+    assert len(rules.idle_rules(vault.store)) == len(rules.list_rules(vault.store)) - 1 == 5

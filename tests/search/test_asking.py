@@ -163,7 +163,10 @@ def test_tags_and_properties_mean_what_they_mean_to_rules(notes, selector, expec
     assert "".join(sorted(path[5] for path in notes.paths(selector))) == expected
     assert {path[5] for path in notes.paths(f"fern -{selector}")} == set("abcde") - set(expected)
     rule = parse_selector(selector, roots=())
-    labels = {name: read_labels(name, text.encode(), frozenset({rule.word})) for name, text in NOTES.items()}
+    labels = {
+        name: read_labels(name.rpartition(".")[2], text.encode(), frozenset({rule.word}))
+        for name, text in NOTES.items()
+    }
     assert "".join(name[0] for name in NOTES if rule.covers_labels(labels[name])) == expected
 
 

@@ -130,7 +130,7 @@ def test_no_upgrade_beside_a_mount_and_none_that_earlier_releases_can_read(old_s
 def test_notes_are_judged_again_for_a_newer_parser(local_world, monkeypatch):
     local_world.grant(AGENT, "Wiki", "reader")
     with monkeypatch.context() as older:
-        older.setattr(contents, "read_labels", lambda *_: contents.NO_LABELS)
+        older.setattr(contents, "labels_of", lambda *_: ())
         hide(local_world.store, "tag:private")
         local_world.put("Wiki/a.md", "#private")
     with local_world.session(AGENT) as agent:

@@ -7,10 +7,10 @@ from sharedosfs.admin.access.inspection import Inspection
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
-from sharedosfs.policy.hiding import source_of
+from sharedosfs.policy.hiding import OWNERS, source_of
 from sharedosfs.policy.paths import StorePath, fold_path, is_within, printable, show_path
 from sharedosfs.policy.selectors import Selector, SelectorKind
-from sharedosfs.policy.tool_names import CODE_FOLDERS
+from sharedosfs.policy.tool_names import dot_paths_to
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.hiding.survey import in_any_spelling
 from sharedosfs.store.store import Store
@@ -32,8 +32,7 @@ def warnings_for(store: Store, grant: Grant) -> list[str]:
             for limit in inspection.limits_of(grant)
             if limit.rule and limit.hiding.hidden_part(path)
         )
-        if grant.subject.kind != "human":
-            warnings += _code_warnings(catalog, grant, access)
+        warnings += _dot_folder_warnings(inspection, grant, access)
     return [*warnings, *_reopened(inspection, grant, access)]
 
 
@@ -103,20 +102,13 @@ def _hide_command(selector: Selector, grant: Grant) -> str:
     return printable(shlex.join(["mountctl", "hide", str(selector), "--for", str(grant.subject)]))
 
 
-def _code_warnings(catalog: Catalog, grant: Grant, access: Access) -> Iterator[str]:
+def _dot_folder_warnings(inspection: Inspection, grant: Grant, access: Access) -> Iterator[str]:
     (capability,) = grant.capabilities
-    if not any(map(capability.holds, _WRITING)):
+    path, owned = capability.resource.path, inspection.book.marks.get(OWNERS, {})
+    folder = next((each for each in dot_paths_to(path) if each in owned), None)
+    if folder is None or not access.at(path).grants:
         return
-    path = capability.resource.path
-    folders = [path]
-    while folders:
-        folder = folders.pop()
-        if access.grants and not access.at(folder).visible:
-            continue
-        if name := next((name for name in folder if name in CODE_FOLDERS), None):
-            advice = (
-                "" if folder == path else f"; to prevent it, grant again with --except {show_path(folder)}"
-            )
-            yield f"{grant.subject} may write in {show_path(folder)}, which {CODE_FOLDERS[name]}{advice}"
-        elif capability.scope != "exact":
-            folders += catalog.folders_in(folder)
+    if any(map(capability.holds, _WRITING)):
+        yield f"{grant.subject} may write in {show_path(folder)}, from which your tools may run code"
+    if access.has_exclusions:
+        yield f"{show_path(folder)} may hold notes from before the store knew them, which no rule has judged"

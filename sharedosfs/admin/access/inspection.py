@@ -5,7 +5,7 @@ from copy import copy
 from functools import cache
 
 from sharedosfs.admin.access.grants import list_grants
-from sharedosfs.policy.access import Access, Permissions, hiding_of, lineage
+from sharedosfs.policy.access import Access, Permissions, granted_dots, hiding_of, lineage
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.exclusions import selectors_of
 from sharedosfs.policy.grants import Grant
@@ -13,13 +13,16 @@ from sharedosfs.policy.hiding import Hiding, Mark, Reason, source_of
 from sharedosfs.policy.paths import StorePath, fold_path, show_path
 from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.selectors import Selector, SelectorKind
-from sharedosfs.policy.tool_names import is_in_copy_folder
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.hiding.book import read_book
 from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.roots import unserved_roots
 from sharedosfs.store.store import Store
+from sharedosfs.text.decoding import decode_anyway
+from sharedosfs.text.labels import fold
+from sharedosfs.text.lines import MAX_DIFF_BYTES
 
+_SHOWN_CHARACTERS = 160
 _ENDED = ("revoked", "expired", "orphaned")
 
 
@@ -45,7 +48,20 @@ class Limit:
             return Reason.PATTERN.value, None
         if mark := self._marks.get(folded):
             return (self.selector.kind if mark.reason == Reason.CONTENT else mark.reason).value, mark.origin
-        return "copy folder" if is_in_copy_folder(folded) else "copy name", None
+        is_owned = part in self.hiding.dot_folders or part[:-1] in self.hiding.dot_folders
+        return (Reason.COPY_FOLDER.value if is_owned else "copy name"), None
+
+    def line_of(self, store: Store, entry: Entry) -> tuple[int, str] | tuple[None, None]:
+        """The first line whose tag or property hides the file."""
+        mark = self._marks.get(fold_path(entry.path))
+        labels = store.labels(entry, frozenset({self.selector.word})) if self.selector.reads_content else ()
+        overruled = mark.overruled if mark else ()
+        lines = [each.line for each in labels if each.line and self.selector.covers_labels([each], overruled)]
+        if not lines:
+            return None, None
+        text = decode_anyway(store.read_bytes(entry, MAX_DIFF_BYTES)).split("\n")[min(lines) - 1].strip()
+        start = max(0, fold(text).find(self.selector.word) - _SHOWN_CHARACTERS // 2)
+        return min(lines), text[start : start + _SHOWN_CHARACTERS]
 
     def __str__(self) -> str:
         return f"rule {self.rule.id} ({self.selector})" if self.rule else f"--except {self.selector}"
@@ -57,7 +73,9 @@ def describe_reason(reason: str, part: StorePath, origin: StorePath | None) -> s
         Reason.RENAMED: f"it was renamed from {shown}",
         Reason.LIKENESS: f"it has the text of {shown}",
         Reason.HARD_LINK: f"it is a hard link to {shown}",
-        "copy folder": f"{show_path(part)} may hold copies of hidden files",
+        Reason.ATTACHMENT: f"{shown} embeds or links it",
+        Reason.EARLIER_SELF: "it lost its tag by going back to an earlier revision",
+        Reason.COPY_FOLDER: f"{show_path(part)} may hold copies of hidden files",
         "copy name": "tools give its name to a copy of a hidden file",
     }.get(reason, f"by its {reason}")
 
@@ -97,7 +115,7 @@ class Inspection:
         line = lineage(grant, self.grants)
         rules = [rule for rule in self.book.rules if rule.kind == RuleKind.HIDE and rule.binds(line)]
         exclusions = dict.fromkeys(selector for link in line for selector in selectors_of(link))
-        return [self._limit(each) for each in (*rules, *exclusions)]
+        return [self._limit(each, granted_dots(line)) for each in (*rules, *exclusions)]
 
     def without_grant(self, grant_id: str) -> "Inspection":
         """How things would stand once that grant, and so all derived from it, had ended."""
@@ -109,11 +127,15 @@ class Inspection:
         }
         return other
 
-    def _make_limit(self, source: Rule | Selector) -> Limit:
+    def _make_limit(self, source: Rule | Selector, granted: frozenset[StorePath]) -> Limit:
         marks = self.book.marks
         if isinstance(source, Rule):
-            return Limit(source.selector, hiding_of((), [source], marks), marks.get(source.id, {}), source)
-        return Limit(source, hiding_of([source], (), marks), marks.get(source_of(source), {}), rule=None)
+            return Limit(
+                source.selector, hiding_of((), [source], marks, granted), marks.get(source.id, {}), source
+            )
+        return Limit(
+            source, hiding_of([source], (), marks, granted), marks.get(source_of(source), {}), rule=None
+        )
 
 
 def walk_with(

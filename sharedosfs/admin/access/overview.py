@@ -1,5 +1,6 @@
 """Knowing where you stand: what is hidden from an actor, who can reach a path, and what a change would do."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TypedDict
 
@@ -20,7 +21,8 @@ from sharedosfs.store.store import Store
 class HiddenFile(TypedDict):
     path: str
     kind: str
-    #: path, pattern, tag, property, renamed, likeness, hard link, copy name or copy folder.
+    #: path, pattern, tag, property, renamed, likeness, hard link, attachment, earlier revision, copy name or
+    #: copy folder.
     reason: str
     #: The rule's id; None for an exclusion.
     rule: str | None
@@ -30,6 +32,9 @@ class HiddenFile(TypedDict):
     #: The hidden file that it was renamed from, is like, or is linked to.
     origin: str | None
     explanation: str
+    #: For a tag or property, the number and the text of the line that has it.
+    line: int | None
+    text: str | None
 
 
 class Reacher(TypedDict):
@@ -64,6 +69,15 @@ def hidden_from(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) ->
                 # A direct reason says more than a guess.
                 limit, part, reason, origin = min(causes, key=lambda cause: cause[2] not in set(SelectorKind))
                 if reason != "copy folder" or part == entry.path:
+                    line, text = (
+                        limit.line_of(store, entry) if limit.selector.kind == reason else (None, None)
+                    )
+                    explanation = f"{limit}: {describe_reason(reason, part, origin)}"
+                    if line:
+                        explanation += f", in line {line}: {text}"
+                    elif part in limit.hiding.dot_folders and limit.hiding.could_open(part):
+                        command = shlex.join(["mountctl", "grant", str(actor), format_path(part), "reader"])
+                        explanation += f"; `{command}` opens it"
                     found[entry.path] = HiddenFile(
                         path=format_path(entry.path),
                         kind=entry.kind,
@@ -72,7 +86,9 @@ def hidden_from(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) ->
                         grant=grant.id,
                         selector=str(limit.selector),
                         origin=format_path(origin) if origin else None,
-                        explanation=f"{limit}: {describe_reason(reason, part, origin)}",
+                        explanation=explanation,
+                        line=line,
+                        text=text,
                     )
     return [found[path] for path in sorted(found)]
 

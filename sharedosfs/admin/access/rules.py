@@ -1,31 +1,37 @@
 """The administrator's changes to rules. Each is durable and audited before any mount hears of it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypedDict
 
 from sharedosfs.admin.access.grants import LAST_SAVES_WAIT, log_event
-from sharedosfs.admin.access.selectors import files_by_source, read_selectors
+from sharedosfs.admin.access.inspection import describe_reason
+from sharedosfs.admin.access.selectors import covered_files, files_by_source, read_selectors
 from sharedosfs.errors import InvalidInput, NotFound, TooLarge
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
+from sharedosfs.policy.access import hiding_of
 from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
-from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
+from sharedosfs.policy.hiding import ANY_SOURCE, AS_ATTACHMENT, Mark, Reason
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, is_within, printable, show_path
 from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.times import format_instant
-from sharedosfs.policy.tool_names import COPY_FOLDERS, originals_of
+from sharedosfs.policy.tool_names import originals_of
+from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content.space import using_reserve
 from sharedosfs.store.engine import Peer
 from sharedosfs.store.grants import load_grants
 from sharedosfs.store.hiding import preparation
 from sharedosfs.store.hiding.book import BookEditor, Source, read_book
+from sharedosfs.store.hiding.contents import Contents
 from sharedosfs.store.hiding.marks import GUESSES
-from sharedosfs.store.hiding.survey import Survey
+from sharedosfs.store.hiding.survey import in_any_spelling
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction, new_id
 
 MAX_RULES = 1_000
 MAX_ACTORS_OF_A_RULE = 1_000
 _NAMED_IN_A_WARNING = 10
+_COPIES_NAMED = 50
 
 RuleInfo = TypedDict(
     "RuleInfo",
@@ -84,6 +90,7 @@ def add_rules(
     *,
     for_actors: Sequence[Address] = (),
     unless_actors: Sequence[Address] = (),
+    force: bool = False,
 ) -> RulesAdded:
     """Make one rule for each selector: all of them, or none. A rule that exists already is returned."""
     _check_actors(for_actors, unless_actors)
@@ -97,7 +104,7 @@ def add_rules(
         known = {_terms(rule): rule for rule in existing}
         asked = (
             Rule(new_id(), kind, selector, *actors, created_ms=created_ms)
-            for created_ms, selector in enumerate(read_selectors(store, selectors), first_ms)
+            for created_ms, selector in enumerate(read_selectors(store, selectors, force=force), first_ms)
         )
         rules = [known.get(_terms(rule), rule) for rule in asked]
         new = [rule for rule in rules if _terms(rule) not in known]
@@ -113,7 +120,7 @@ def add_rules(
                 _log(store, transaction, "rule.added", rule)
     silent = store.engine.peers.tell_grants()
     files = files_by_source(store, survey)
-    return RulesAdded([_report(store, rule, survey, files[rule.id]) for rule in rules], silent)
+    return RulesAdded([_report(store, rule, files[rule.id]) for rule in rules], silent)
 
 
 def remove_rule(store: Store, rule_id: str) -> list[Peer]:
@@ -128,27 +135,84 @@ def remove_rule(store: Store, rule_id: str) -> list[Peer]:
 
 
 def unhide(store: Store, path: StorePath) -> list[StorePath]:
-    """Overrule the guesses that files at or below `path` are hidden ones, renamed or copied. Returns them."""
+    """Overrule the guesses by which files at or below `path` are hidden. Returns those files."""
     store.notice_outside_edits(path)
     with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
-        book, freed = transaction.hiding.book, set()
-        for marked in [each for each in book.marked_paths() if is_within(each, path)]:
-            for source, mark in list(book.marks_at(marked).items()):
-                if mark.reason in GUESSES:
-                    book.replace_mark(source, marked, None)
-                    freed.add(marked)
-        if _is_named_as_copy(book, transaction, path):
-            book.put_mark(ANY_SOURCE, Mark(path, Reason.NOT_A_COPY))
-            freed.add(path)
-        if not freed:
-            raise InvalidInput(
-                f"{show_path(path)} is not hidden by a guess; `mountctl access ACTOR --hidden` says what "
-                "hides it, and `mountctl rules remove ID` ends a rule"
-            )
-        transaction.hiding.shown(freed)
+        freed = overrule(store, transaction, path)
         log_event(store, transaction, path, {"type": "file.unhidden", "files": len(freed)})
     store.engine.peers.tell_grants()
+    return freed
+
+
+def overrule(store: Store, transaction: Transaction, path: StorePath) -> list[StorePath]:
+    book, freed = transaction.hiding.book, set()
+    for marked in [each for each in book.marked_paths() if is_within(each, path)]:
+        for source, mark in list(book.marks_at(marked).items()):
+            overruled = mark.overruled
+            if mark.reason == Reason.ATTACHMENT:
+                overruled = (*overruled, AS_ATTACHMENT)
+            elif mark.reason == Reason.CONTENT and marked == path:
+                if not (lines := _doubtful_lines(store, transaction, book.sources.by_id[source], marked)):
+                    continue
+                overruled = (*overruled, *lines)
+            elif mark.reason not in GUESSES:
+                continue
+            is_kept = overruled or mark.reason == Reason.EARLIER_SELF
+            shown = mark._replace(reason=Reason.PAST, origin=None, overruled=overruled)
+            book.replace_mark(source, marked, shown if is_kept else None)
+            freed.add(marked)
+    if _is_named_as_copy(book, transaction, path):
+        book.put_mark(ANY_SOURCE, Mark(path, Reason.NOT_A_COPY))
+        freed.add(path)
+    if not freed:
+        raise InvalidInput(
+            f"{show_path(path)} is not hidden by a guess; `mountctl access ACTOR --hidden` says what "
+            "hides it, and `mountctl rules remove ID` ends a rule"
+        )
+    transaction.hiding.shown(freed)
     return sorted(freed)
+
+
+def _doubtful_lines(store: Store, catalog: Catalog, source: Source, path: StorePath) -> list[bytes]:
+    """The ids of the lines that hide the file. Nothing, if search too would take one as a tag."""
+    if (entry := catalog.entry(path)) is None:
+        return []
+    labels = Contents(catalog.reader, store.engine.tree).labels(entry, frozenset({source.selector.word}))
+    ids = [label.line_id for label in labels if source.selector.covers(label)]
+    # With none at all, an earlier release has hidden it in doubt.
+    return (ids or [b"earlier"]) if all(ids) else []
+
+
+def kept_hidden(store: Store) -> list[StorePath]:
+    """The notes that have lost their tag by going back to an earlier revision, and wait for `unhide`."""
+    with store.read() as catalog:
+        marks = (mark for each in read_book(catalog.reader).marks.values() for mark in each.values())
+        return sorted({m.path for m in marks if m.reason == Reason.EARLIER_SELF and catalog.entry(m.path)})
+
+
+def describe_kept_hidden(path: str) -> str:
+    command = shlex.join(["mountctl", "unhide", path])
+    return f"{path} lost its tag by going back to an earlier revision, and stays hidden; `{command}` shows it"
+
+
+def idle_rules(store: Store) -> list[Rule]:
+    """Those that cover no file now."""
+    store.notice_outside_edits()
+    with store.read() as catalog:
+        book = read_book(catalog.reader)
+        unproven = [
+            rule
+            for rule in book.rules
+            if not any(in_any_spelling(catalog, path) for path in rule.paths)
+            and not any(m.hides and catalog.entry(m.path) for m in book.marks.get(rule.id, {}).values())
+        ]
+    holds = [rule.selector for rule in unproven if rule.kind == RuleKind.HOLD and not rule.paths]
+    covered = covered_files(store, holds) if holds else {}
+    return [rule for rule in unproven if not covered.get(rule.selector)]
+
+
+def describe_idle(rule: Rule) -> str:
+    return f"{rule.kind} {printable(str(rule.selector))} covers no file now; check its spelling"
 
 
 def _is_named_as_copy(book: BookEditor, transaction: Transaction, path: StorePath) -> bool:
@@ -189,27 +253,34 @@ def _log(store: Store, transaction: Transaction, event: str, rule: Rule) -> None
     )
 
 
-def _report(store: Store, rule: Rule, survey: Survey, files: list[StorePath]) -> Added:
+def _report(store: Store, rule: Rule, files: list[StorePath]) -> Added:
     warnings = list(_stranger_warnings(store, rule))
     if not files:
         warnings.append(
             f"{printable(str(rule.selector))} covers no file now; check its spelling. The rule is kept"
         )
-    warnings += look_alike_warnings(survey.look_alikes.get(rule.id, {}))
-    marked = (mark.path for (source, _), mark in survey.marks.items() if source == rule.id)
-    holders = _copy_folders_above(store, [*rule.paths, *marked]) if rule.kind == RuleKind.HIDE else []
-    notes = [f"also hidden, since they may hold copies: {_some(holders)}"] if holders else []
-    return Added(rule, len(files), notes, warnings)
-
-
-def look_alike_warnings(look_alikes: dict[StorePath, StorePath]) -> list[str]:
-    warnings = [
-        f"{show_path(path)} is much like {show_path(origin)}, and is not hidden; hide it too if it is a copy"
-        for path, origin in sorted(look_alikes.items())[: 5 * _NAMED_IN_A_WARNING]
+    with store.read() as catalog:
+        book = read_book(catalog.reader)
+    marks = sorted(book.marks.get(rule.id, {}).values())
+    notes = [
+        f"{show_path(mark.path)} is hidden too: {describe_reason(mark.reason, mark.path, mark.origin)}"
+        for mark in marks
+        if mark.reason in (Reason.LIKENESS, Reason.HARD_LINK)
     ]
-    if more := len(look_alikes) - len(warnings):
-        warnings.append(f"{more:,} more files are much like hidden ones")
-    return warnings
+    if (more := len(notes) - _COPIES_NAMED) > 0:
+        notes[_COPIES_NAMED:] = [f"so are {more:,} more copies; `mountctl access ACTOR --hidden` lists them"]
+    if attachments := [mark.path for mark in marks if mark.reason == Reason.ATTACHMENT]:
+        notes.append(f"also hidden, as attachments: {_some(attachments)}")
+    if rule.kind == RuleKind.HIDE:
+        hiding = hiding_of((), [rule], book.marks)
+        folders = [
+            path
+            for path, mark in hiding.dot_folders.items()
+            if mark.hides and hiding.hidden_part(path) == path
+        ]
+        folders += (mark.path for mark in marks if mark.reason == Reason.COPY_FOLDER)
+        notes += [f"also hidden, since they may hold copies: {_some(sorted(folders))}"] if folders else []
+    return Added(rule, len(files), notes, warnings)
 
 
 def _stranger_warnings(store: Store, rule: Rule) -> Iterator[str]:
@@ -219,13 +290,6 @@ def _stranger_warnings(store: Store, rule: Rule) -> Iterator[str]:
         yield from (
             f"{actor} has no grant yet; check its name" for actor in rule.for_actors if actor not in known
         )
-
-
-def _copy_folders_above(store: Store, paths: Sequence[StorePath]) -> list[StorePath]:
-    folders = {path[:depth] for path in paths for depth in range(1, len(path))}
-    with store.read() as catalog:
-        places = (folder + copies for folder in folders for copies in COPY_FOLDERS)
-        return sorted(place for place in places if catalog.entry(place) and place not in paths)
 
 
 def _some(paths: Sequence[StorePath]) -> str:

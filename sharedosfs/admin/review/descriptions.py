@@ -13,6 +13,7 @@ from sharedosfs.policy.times import format_instant
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.held.held_files import HeldFile
 from sharedosfs.store.hiding.book import read_book
+from sharedosfs.store.hiding.file_labels import labels_of
 from sharedosfs.store.records import FILE, FOLDER, LINK
 from sharedosfs.store.reviews import Decision, Effect, Version
 from sharedosfs.text.changes.hunks import Comparison, readable
@@ -101,12 +102,11 @@ def _adds_hidden_label(catalog: Catalog, contents: Contents, effect: Effect) -> 
     sources = read_book(catalog.reader).sources
     if not (sources.of_content and effect.after):
         return False
-    from sharedosfs.text.labels import NO_LABELS, labels_of
 
     before, after = (
-        labels_of(side.path, contents.source(side), sources.words, side.blob)
+        labels_of(catalog, side.path, contents.source(side), sources.words, side.blob)
         if side and side.kind == FILE and side.blob
-        else NO_LABELS
+        else ()
         for side in effect
     )
     selectors = (source.selector for source in sources.of_content)

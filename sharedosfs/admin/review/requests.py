@@ -12,9 +12,9 @@ from sharedosfs.policy.actions import EDITOR, NAMESPACE, brief_actions
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.exclusions import selectors_of, with_exclusions
 from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
-from sharedosfs.policy.paths import fold_path, format_path, printable
+from sharedosfs.policy.paths import format_path, printable
 from sharedosfs.policy.times import format_instant
-from sharedosfs.policy.tool_names import is_in_copy_folder
+from sharedosfs.policy.tool_names import dot_paths_to
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
 from sharedosfs.store.engine import Reader
 from sharedosfs.store.records import FOLDER
@@ -140,7 +140,7 @@ def _grant_for(store: Store, request: Request, expires_ms: int | None) -> tuple[
     lineages = [lineage(each, now.grants) for each in own if each.id in now.grants]
     if any(any(map(rule.binds, lineages)) and not rule.binds([grant]) for rule in now.book.rules):
         raise _left_to_grant(request, "a rule binds this actor only through a delegated grant")
-    if any(name.startswith(".") for name in request.path) or is_in_copy_folder(fold_path(request.path)):
+    if dot_paths_to(request.path):
         raise _left_to_grant(request, "a dot-folder can hold old copies of notes, and code that runs as you")
     if not set(request.actions) <= set(EDITOR):
         raise _left_to_grant(request, "it asks for more than `editor`")

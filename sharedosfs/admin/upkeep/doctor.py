@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharedosfs.admin import review
-from sharedosfs.admin.access import grants
+from sharedosfs.admin.access import grants, rules
 from sharedosfs.admin.upkeep import indexes
 from sharedosfs.admin.upkeep.health import enforcement, engine_name, roots
 from sharedosfs.admin.upkeep.roots import where_it_went
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
-from sharedosfs.policy.paths import show_path
+from sharedosfs.policy.paths import format_path, show_path
 from sharedosfs.policy.times import parse_instant
 from sharedosfs.store.store import Store
 
@@ -82,6 +82,11 @@ def _check_grants(store: Store) -> Iterator[tuple[str, str]]:
     yield (OK, f"{live:,} live") if live else (WARNING, "none is live; `mountctl grant` makes one")
 
 
+def _check_rules(store: Store) -> Iterator[tuple[str, str]]:
+    yield from ((WARNING, rules.describe_idle(rule)) for rule in rules.idle_rules(store))
+    yield from ((WARNING, rules.describe_kept_hidden(format_path(each))) for each in rules.kept_hidden(store))
+
+
 def _check_mounts(store: Store) -> Iterator[tuple[str, str]]:
     for peer in store.engine.peers.live():
         enforced, why = enforcement(store, peer)
@@ -115,6 +120,7 @@ _CHECKS: dict[str, Callable[[Store], Iterator[tuple[str, str]]]] = {
     "store": _check_store,
     "roots": _check_roots,
     "grants": _check_grants,
+    "rules": _check_rules,
     "mounts": _check_mounts,
     "recovery": _check_recovery,
     "review": _check_review,

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from sharedosfs.admin import review
-from sharedosfs.admin.access import grants
+from sharedosfs.admin.access import grants, rules
 from sharedosfs.admin.upkeep import indexes
-from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import Peer
 from sharedosfs.store.records import FOLDER, LINK
@@ -103,6 +103,7 @@ def status(store: Store) -> dict[str, Any]:
         "grants": dict(Counter(listed.state for listed in grants.list_grants(store))),
         **counts,
         "review": review.backlog(store),
+        "keptHidden": list(map(format_path, rules.kept_hidden(store))),
         "index": indexes.status(store),
     }
 

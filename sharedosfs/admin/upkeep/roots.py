@@ -9,10 +9,11 @@ from sharedosfs.admin.access.grants import LAST_SAVES_WAIT, log_event
 from sharedosfs.errors import AlreadyExists, InvalidInput, NotFound, SharedOSError
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.policy.addresses import OWNER
-from sharedosfs.policy.paths import printable
+from sharedosfs.policy.paths import StorePath, printable
 from sharedosfs.store.content.space import using_reserve
 from sharedosfs.store.engine import Peer
-from sharedosfs.store.roots import record_root
+from sharedosfs.store.hiding.readoption import carry_over
+from sharedosfs.store.roots import former_folders, record_root, remember_folder, unserved_roots
 from sharedosfs.store.settings import LOCAL_ENGINE, Root, changing_settings, check_roots
 from sharedosfs.store.store import Store
 
@@ -25,7 +26,11 @@ def add_root(store: Store, name: str, folder: Path | None, role: str = "document
             raise AlreadyExists(
                 f"there is a root {printable(name)} already; choose another name, or use `mountctl root move`"
             )
-        return _set_root(store, "root.added", name, Root(role, _checked_folder(store, name, folder)))
+        root = Root(role, _checked_folder(store, name, folder))
+        if root.folder:
+            check_roots(store.folder, {**store.roots, name: root})
+            _keep_rules(store, name, root.folder)
+        return _set_root(store, "root.added", name, root)
 
 
 def move_root(store: Store, name: str, folder: Path) -> list[Peer]:
@@ -90,11 +95,33 @@ def _checked_folder(store: Store, name: str, folder: Path | None) -> Path | None
     return place.resolve()
 
 
+def _keep_rules(store: Store, name: str, folder: Path) -> None:
+    """Carry over what was hidden or held in this folder under another root's name, before it is served."""
+    with store.transaction(str(OWNER), durable=True) as transaction:
+        former = former_folders(transaction.reader)
+        for old in sorted(unserved_roots(transaction, store.settings) - {name}):
+            entry, was_at = transaction.entry((old,)), former.get(old)
+            if entry and entry.stamp[:1] == (folder.stat().st_ino,):
+                was_at = folder
+            if was_at and was_at.is_relative_to(folder):
+                source: StorePath = (old,)
+                target = (name, *was_at.relative_to(folder).parts)
+            elif was_at and folder.is_relative_to(was_at):
+                source, target = (old, *folder.relative_to(was_at).parts), (name,)
+            else:
+                continue
+            transaction.follow_rename(source, target)
+            carry_over(transaction.hiding.book, source, target)
+
+
 def _set_root(store: Store, event: str, name: str, root: Root | None) -> list[Peer]:
     roots = {key: each for key, each in {**store.roots, name: root}.items() if each}
     check_roots(store.folder, roots)
+    was_at = store.roots[name].folder if name in store.roots else None
     store.update_settings(store.settings._replace(roots=roots))
     with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        if was_at and not root:
+            remember_folder(transaction.writer, name, was_at)
         record_root(transaction, store.settings, name)
         folder = str(root.folder) if root and root.folder else None
         log_event(store, transaction, (name,), {"type": event, "folder": folder})

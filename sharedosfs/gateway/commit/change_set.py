@@ -121,7 +121,7 @@ class ChangeSet:
             if self._session.access.holds != access.holds:
                 raise Overtaken("a rule was changed just now, so nothing was done; try again")
             if self._session.access is not access:
-                self._check_covered()
+                self._check_covered(transaction)
             self._log_calls(transaction)
 
         change = large_commits.LargeChange(
@@ -161,15 +161,17 @@ class ChangeSet:
                         if written and part.logs_file:
                             part.call.entry = written
                     part.call.is_held = target is not transaction
-        self._check_covered()
+        self._check_covered(transaction)
 
-    def _check_covered(self) -> None:
+    def _check_covered(self, catalog: Transaction) -> None:
         session = self._session
         for part in self._parts:
-            uses = (use for mutation in part.mutations for use in mutation.uses(session))
+            uses = [use for mutation in part.mutations for use in mutation.uses(session)]
             if any(session.uncovered(part.call, uses)):
                 # The path is not named, since it may have been hidden just now.
                 raise Denied("this would change a file that your grant does not cover, so nothing was done")
+            for use in uses:
+                session.check_not_closed(use.path, use.before, catalog)
 
     def _log_calls(self, transaction: Transaction) -> None:
         for part in self._parts:

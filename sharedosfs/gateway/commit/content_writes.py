@@ -118,9 +118,15 @@ class Write(Mutation):
         if self.planned is None:
             return [Use(self.path, MAKING)]
         if self.operation == Operation.APPEND:
-            return [Use(self.path, ("append", "replace"))]
+            return [Use(self.path, ("append", "replace"), self.planned)]
         # The handle that made a file goes on writing to it.
-        return [Use(self.path, ("replace", "create") if self.origin == Origin.OPEN_FILE else REPLACING)]
+        return [
+            Use(
+                self.path,
+                ("replace", "create") if self.origin == Origin.OPEN_FILE else REPLACING,
+                self.planned,
+            )
+        ]
 
     def inform(self, guard: Guard) -> None:
         if self.origin == Origin.HISTORY:
@@ -161,7 +167,7 @@ class Append(Mutation):
         return self.result
 
     def uses(self, session: Session) -> Iterable[Use]:
-        return [Use(self.path, ("append", "replace"))]
+        return [Use(self.path, ("append", "replace"), self._before)]
 
     def inform(self, guard: Guard) -> None:
         guard.carry(self._before, self.result)
@@ -198,7 +204,7 @@ class WrittenInPlace(Mutation):
         return self.result
 
     def uses(self, session: Session) -> Iterable[Use]:
-        return [Use(self.path, ("replace", "create"))]
+        return [Use(self.path, ("replace", "create"), self.result)]
 
     def inform(self, guard: Guard) -> None:
         guard.saw(self.result)

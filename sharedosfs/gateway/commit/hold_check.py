@@ -21,11 +21,16 @@ from sharedosfs.gateway.commit.mutations import (
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content.blobs import Bytes
 from sharedosfs.store.held.overlay import Overlay, overlaid
-from sharedosfs.store.hiding.stored_labels import stored_labels
+from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.file_labels import labels_of
 from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.transaction import Transaction
-from sharedosfs.text.labels import NO_LABELS, NoteLabels, labels_of
+from sharedosfs.text.decoding import mark_of
+from sharedosfs.text.labels import Labels
+
+_END_BYTES = 64 << 10
 
 
 class Holding:
@@ -44,7 +49,6 @@ class Holding:
         if not any(self._is_held(catalog, mutation) for mutation in mutations):
             yield real
             return
-        labels = {each.path: self._new_labels(catalog, each) for each in mutations}
         if self._overlay is self._committed:
             self._overlay = self._committed.copy()
         for folder in (each.path for each in mutations if isinstance(each, MakeFolder)):
@@ -55,9 +59,7 @@ class Holding:
         held.finish()
         written = (self._overlay.files[each] for each in held.written if each in self._overlay.files)
         self._overlay.withheld |= {
-            file.file_id
-            for file in written
-            if session.held.is_withheld(session.access, file, labels.get(file.path))
+            file.file_id for file in written if session.held.is_withheld(session.access, real, file)
         }
 
     def adopt(self) -> None:
@@ -85,19 +87,23 @@ class Holding:
             for entry in catalog.walk(source)
         )
 
-    def _new_labels(self, catalog: Catalog, mutation: Mutation) -> NoteLabels:
+    def _new_labels(self, catalog: Catalog, mutation: Mutation) -> Labels:
         """Those of the content that the mutation leaves at its path, as far as any rule needs them."""
         store, words, path = self._session.store, self._session.access.label_words, mutation.path
         if isinstance(mutation, Move):
-            return stored_labels(store, mutation.source, words, path)
+            return Contents(catalog.reader, store.engine.tree).labels(mutation.source, words, path)
         if isinstance(mutation, Write) and words:
             draft, blob = store.drafts.reopen(mutation.content.draft or ""), mutation.content.blob
             assert draft is not None
             with closing(draft):
-                return labels_of(path, draft, words, blob.id if blob else None)
+                return labels_of(catalog, path, draft, words, blob.id if blob else draft.name)
         if isinstance(mutation, Append) and words and (before := catalog.entry(path)):
-            return stored_labels(store, before, words, appended=mutation.data)
-        return NO_LABELS
+            contents = Contents(catalog.reader, store.engine.tree)
+            # What the file has so far is judged by itself, so only a label near its end can be new.
+            start = max(0, before.size - _END_BYTES)
+            end = mark_of(contents.read(before, 4) * bool(start)) + contents.read(before, _END_BYTES, start)
+            return labels_of(catalog, path, Bytes(end + mutation.data), words)
+        return ()
 
 
 def check_open(session: Session, path: StorePath, entry: Entry | None) -> bool:
@@ -139,7 +145,7 @@ def _is_held_at(session: Session, overlay: Overlay, path: StorePath, entry: Entr
     if not access.holds:
         return False
     return access.holds_path(path) or bool(
-        entry and access.holds_labels(stored_labels(session.store, entry, access.label_words))
+        entry and access.holds_labels(session.store.labels(entry, access.label_words))
     )
 
 

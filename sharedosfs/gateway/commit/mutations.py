@@ -15,6 +15,7 @@ from sharedosfs.gateway.commit.checks import (
 )
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.symlinks import check_link
+from sharedosfs.gateway.session.closed_files import may_be_closed
 from sharedosfs.gateway.session.guard import Guard
 from sharedosfs.gateway.session.needs import RESTORE
 from sharedosfs.gateway.session.permits import Use
@@ -98,12 +99,14 @@ def _removals(session: Session, entries: Iterable[Entry]) -> Iterator[Use]:
     """The grant that made a temporary file is enough to take it away again."""
     for entry in entries:
         is_temporary = session.new_dotfiles.is_temporary(entry)
-        yield Use(entry.path, ("delete", *MAKING) if is_temporary else ("delete", RESTORE))
+        yield Use(entry.path, ("delete", *MAKING) if is_temporary else ("delete", RESTORE), entry)
 
 
 def _to_check(session: Session, subtree: list[Entry]) -> list[Entry]:
     """Where nothing is hidden, a permit that covers one file in a folder covers them all."""
-    return subtree if session.access.has_exclusions else subtree[:2]
+    if session.access.has_exclusions:
+        return subtree
+    return [*subtree[:2], *(each for each in subtree[2:] if may_be_closed(each.path, each, session.author))]
 
 
 @dataclass
@@ -181,7 +184,7 @@ class MakeLink(Mutation):
         return self.result
 
     def uses(self, session: Session) -> Iterable[Use]:
-        return [Use(self.path, REPLACING if self.replaces else MAKING)]
+        return [Use(self.path, REPLACING if self.replaces else MAKING, self.replaces)]
 
 
 def _check_vacant(session: Session, transaction: Transaction, path: StorePath, *, exclusive: bool) -> None:
@@ -207,7 +210,7 @@ class SetAttributes(Mutation):
 
     def uses(self, session: Session) -> Iterable[Use]:
         # Whoever has the file open for writing may set them.
-        return [Use(self.path, tuple(action for action in CHANGING if action != "delete"))]
+        return [Use(self.path, tuple(action for action in CHANGING if action != "delete"), self.result)]
 
 
 @dataclass
@@ -329,11 +332,17 @@ class Move(Mutation):
         return self.result
 
     def uses(self, session: Session) -> Iterator[Use]:
-        left = _to_check(session, self.carried)
-        yield from _removals(session, left)
-        yield from (Use(entry.path, ("read", RESTORE)) for entry in left)
         arriving = REPLACING if self.replaces else MAKING
-        yield from (Use(entry.path, arriving) for entry in _to_check(session, self._arrived))
+        yield from _removals(session, self.carried[:1])
+        yield Use(self.source.path, ("read", RESTORE))
+        yield Use(self.path, arriving, self.replaces)
+        for entry in _to_check(session, self.carried)[1:]:
+            yield Use(entry.path, ("delete", RESTORE), entry if entry.kind == FOLDER else None)
+            yield Use(
+                self.path + entry.path[len(self.source.path) :],
+                arriving,
+                entry if entry.kind == FOLDER else None,
+            )
 
     def extent(self, session: Session) -> int:
         if self.source.kind != FOLDER:

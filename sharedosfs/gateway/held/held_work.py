@@ -10,10 +10,9 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.held.held_files import HeldFile, count_of, held_files
 from sharedosfs.store.held.overlay import NOTHING_HELD, OverlaidCache, Overlay
-from sharedosfs.store.hiding.stored_labels import stored_labels
+from sharedosfs.store.hiding.contents import Contents
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
-from sharedosfs.text.labels import NoteLabels
 
 _MOST_FOLLOWED_CHANGES = 5_000
 
@@ -71,7 +70,9 @@ class HeldWork:
             overlay = Overlay(count, held_files(catalog.reader, self._author))
         elif access is self._access:
             return overlay
-        withheld = frozenset(each for each, file in overlay.files.items() if self.is_withheld(access, file))
+        withheld = frozenset(
+            each for each, file in overlay.files.items() if self.is_withheld(access, catalog, file)
+        )
         if withheld != overlay.withheld:
             overlay = overlay.copy()
             overlay.withheld = withheld
@@ -87,7 +88,7 @@ class HeldWork:
                     OverlaidCache(shared, overlay) if overlay.files else shared,
                 )
 
-    def is_withheld(self, access: Access, file: HeldFile, labels: NoteLabels | None = None) -> bool:
+    def is_withheld(self, access: Access, catalog: Catalog, file: HeldFile) -> bool:
         """Whether the version is hidden from its own author: by its tags, or as made from a hidden note."""
         base, shown = file.base, file.shown
         if shown is None or shown.kind != FILE:
@@ -98,9 +99,8 @@ class HeldWork:
             return False
         if base and access.hides_revision(base.path, base.revision):
             return True
-        return access.hides_labels(
-            shown.path, labels or stored_labels(self._store, shown, access.label_words)
-        )
+        labels = Contents(catalog.reader, self._store.engine.tree).labels(shown, access.label_words)
+        return access.hides_labels(shown.path, labels)
 
     def _to_look_at(self, catalog: Catalog, overlay: Overlay, head: int) -> list[HeldFile]:
         """The files that others' changes may have outrun."""

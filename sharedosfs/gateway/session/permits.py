@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.records import Entry
 
 
 class Need(NamedTuple):
@@ -44,3 +45,5 @@ class Use(NamedTuple):
 
     path: StorePath
     actions: tuple[Action, ...]
+    #: The file that it changed or removed, as it was. None if it made one, or only carried one along.
+    before: Entry | None = None

@@ -17,6 +17,7 @@ from sharedosfs.errors import (
     SplitAuthority,
 )
 from sharedosfs.gateway.held.held_work import HeldWork
+from sharedosfs.gateway.session import closed_files
 from sharedosfs.gateway.session.audit_buffer import AuditBuffer
 from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.guard import Guard
@@ -25,7 +26,7 @@ from sharedosfs.gateway.session.permits import Need, Permit, Use
 from sharedosfs.gateway.session.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, READER, Action
-from sharedosfs.policy.addresses import EXTERNAL, Address
+from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 from sharedosfs.store.catalog import Catalog
@@ -34,6 +35,7 @@ from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
 from sharedosfs.store.held.overlay import OverlaidCache, OverlaidCatalog, overlaid
 from sharedosfs.store.hiding.book import EMPTY_BOOK, read_book
+from sharedosfs.store.records import Entry
 from sharedosfs.store.roots import unserved_roots
 from sharedosfs.store.store import Store
 
@@ -167,8 +169,9 @@ class Session:
         """A root that someone deletes from `settings.json` must stop being served."""
         if 0 <= now - self._settings_read_at < _SETTINGS_READ_EVERY_MS:
             return False
+        stamp = self.store.reread_settings()
         self._settings_read_at = now
-        return self.store.reread_settings() != self._settings_stamp
+        return stamp != self._settings_stamp
 
     def _load_access(self, catalog: Catalog) -> None:
         version, stamp = catalog.counters().grants, self.store.reread_settings()
@@ -248,6 +251,14 @@ class Session:
         for number, need in enumerate(needs):
             if need.whole:
                 choices[number] = self.whole_folder_grants(need) or self.refuse(need)
+        # A commit checks this too, but a file that is written in place must be refused when it is opened.
+        for need in needs:
+            if need.action in _SAVING and self.actor != OWNER:
+                try:
+                    self.check_not_closed(need.path, self.catalog_cache.entry(need.path))
+                except Denied as error:
+                    self.audit.add(self.audit.record("denied", need.action, need.path, reason=error.code))
+                    raise
         if one_grant:
             shared = [grant for grant in choices[0] if all(grant in others for others in choices)]
             if not shared:
@@ -404,6 +415,13 @@ class Session:
             )
 
         return (use for use in uses if not any(is_covered(use.path, action) for action in use.actions))
+
+    def check_not_closed(self, path: StorePath, entry: Entry | None, catalog: Catalog | None = None) -> None:
+        """Refuse a change to the owner's own files: see `closed_files`. `entry` is what was at the path."""
+        if self.actor != OWNER and closed_files.may_be_closed(path, entry, self.author):
+            with nullcontext(catalog) if catalog else self.store.read() as within:
+                if part := closed_files.closed_part(self.access, within, path, entry):
+                    raise closed_files.refusal(self.author, part)
 
     def widen(self, call: Call, use: Use) -> bool:
         """Give the call a permit for what goes along with it, such as a missing folder. It costs no use."""

@@ -12,7 +12,7 @@ from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import LabelKind, label
 from sharedosfs.search.query.parser import Query
 from sharedosfs.search.query.query_terms import Wording
-from sharedosfs.text.labels import NoteLabels
+from sharedosfs.text.labels import labels_of_properties
 
 
 def passing(corpus: Corpus, query: Query, wording: Wording) -> Array:
@@ -52,7 +52,7 @@ def passing(corpus: Corpus, query: Query, wording: Wording) -> Array:
 def _with_property(corpus: Corpus, selector: Selector) -> Array:
     def is_covered(file: int) -> bool:
         segment, number = corpus.file(file)
-        return selector.covers_labels(NoteLabels(properties=segment.properties(number)))
+        return selector.covers_labels(labels_of_properties(segment.properties(number)))
 
     having_key = corpus.files_labelled(label(LabelKind.PROPERTY, selector.word)).tolist()
     return np.array(list(filter(is_covered, having_key)), np.int64)

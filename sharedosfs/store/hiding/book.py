@@ -4,10 +4,10 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sharedosfs.policy.addresses import parse_address
-from sharedosfs.policy.hiding import Mark, Marks, Reason, source_of
+from sharedosfs.policy.hiding import OWNERS, Mark, Marks, Reason, source_of
 from sharedosfs.policy.paths import StorePath, fold_path, name_to_bytes
 from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.selectors import Selector, SelectorKind
@@ -17,6 +17,9 @@ from sharedosfs.store.records import pack, unpack
 
 #: A row of `meta` that gets a new random value whenever the book changes.
 _EDITION = b"rules"
+#: A row of `meta`: the last few editions, each with the marks that changed after it.
+_STEPS = b"rule_steps"
+_MOST_STEPS, _LARGEST_STEP = 8, 100
 _RULE, _EXCLUSION = b"r", b"x"
 _MOST_EDITIONS = 4
 
@@ -70,6 +73,10 @@ class Sources:
             each for each in self.by_id.values() if each.selector.kind == SelectorKind.PATTERN
         ]
         self.words = frozenset(source.selector.word for source in self.of_content)
+        #: With those of holds. Files are read for all of them at once.
+        self.all_words = self.words | {
+            each.selector.word for each in self.rules if each.selector.reads_content
+        }
 
     @cached_property
     def by_folded_path(self) -> Mapping[StorePath, list[str]]:
@@ -107,7 +114,7 @@ def read_book(reader: Reader) -> RuleBook:
     edition = reader.get("meta", _EDITION)
     if edition is None:
         return EMPTY_BOOK
-    return _editions.get(edition) or _remember(edition, _load(reader))
+    return _editions.get(edition) or _remember(edition, _follow(reader) or _load(reader))
 
 
 class BookEditor:
@@ -124,6 +131,19 @@ class BookEditor:
         if path not in self._changed:
             return stored
         return {source: mark for source, mark in {**stored, **self._changed[path]}.items() if mark}
+
+    def is_owned(self, folder: StorePath) -> bool:
+        mark = self.marks_at(folder).get(OWNERS)
+        return mark is not None and mark.hides
+
+    def newly_hidden(self) -> dict[str, set[StorePath]]:
+        """By source, the paths that have been given a mark that hides them, and had none."""
+        found: dict[str, set[StorePath]] = {}
+        for path, source, mark in self._changed_marks():
+            earlier = self._book.marks.get(source, {}).get(path)
+            if mark and mark.hides and source != OWNERS and not (earlier and earlier.hides):
+                found.setdefault(source, set()).add(path)
+        return found
 
     def new_sources(self) -> list[Source]:
         known = self._book.sources
@@ -144,14 +164,17 @@ class BookEditor:
             for source in by_path.get(folded[:depth], ()):
                 found[source] = above
             for source, mark in self.marks_at(above).items():
-                if mark.hides:
+                if mark.hides and source != OWNERS:
                     found[source] = above
         return found
 
     def put_mark(self, source: str, mark: Mark) -> None:
-        """Revisions that an earlier mark kept hidden stay so."""
+        """Revisions that an earlier mark kept hidden stay so, and what was overruled stays overruled."""
         if earlier := self.marks_at(mark.path).get(source):
-            mark = mark._replace(hidden_revisions=max(mark.hidden_revisions, earlier.hidden_revisions))
+            mark = mark._replace(
+                hidden_revisions=max(mark.hidden_revisions, earlier.hidden_revisions),
+                overruled=tuple(sorted({*mark.overruled, *earlier.overruled})),
+            )
         self.replace_mark(source, mark.path, mark)
 
     def replace_mark(self, source: str, path: StorePath, mark: Mark | None) -> None:
@@ -173,21 +196,21 @@ class BookEditor:
     def save(self, writer: Writer) -> bool:
         """Returns whether anything changed."""
         changed_sources = self._save_sources(writer)
-        marks = dict(self._book.marks)
-        copies: dict[str, dict[StorePath, Mark]] = {}
-        for path, source, mark in self._changed_marks():
-            if source not in copies:
-                marks[source] = copies[source] = dict(marks.get(source, {}))
+        changed = list(self._changed_marks())
+        for path, source, mark in changed:
             if mark:
-                copies[source][path] = mark
                 writer.put("hidden", _key_of(source) + path_key(path), pack((source, *mark)))
             else:
-                del copies[source][path]
                 writer.delete("hidden", _key_of(source) + path_key(path))
-        if not (copies or changed_sources):
+        if not (changed or changed_sources):
             return False
+        steps = []
+        if not changed_sources and len(changed) <= _LARGEST_STEP:
+            earlier = unpack(writer.get("meta", _STEPS) or pack(()))
+            steps = [*earlier[1 - _MOST_STEPS :], (writer.get("meta", _EDITION), changed)]
+        writer.put("meta", _STEPS, pack(steps))
         writer.put("meta", _EDITION, edition := os.urandom(16))
-        _remember(edition, RuleBook(self.sources, {source: each for source, each in marks.items() if each}))
+        _remember(edition, RuleBook(self.sources, _with(self._book.marks, changed)))
         return True
 
     def _changed_marks(self) -> Iterator[tuple[StorePath, str, Mark | None]]:
@@ -227,6 +250,32 @@ def _rows_of(sources: Sources) -> dict[bytes, bytes]:
     return rows
 
 
+def _with(marks: Marks, changed: Iterable[tuple[StorePath, str, Mark | None]]) -> Marks:
+    copies: dict[str, dict[StorePath, Mark]] = {}
+    for path, source, mark in changed:
+        if source not in copies:
+            copies[source] = dict(marks.get(source, {}))
+        if mark:
+            copies[source][path] = mark
+        else:
+            del copies[source][path]
+    return {source: each for source, each in {**marks, **copies}.items() if each}
+
+
+def _follow(reader: Reader) -> RuleBook | None:
+    """The current book, if it is only a few marks away from one that this process has."""
+    later: list[tuple[StorePath, str, Mark | None]] = []
+    for edition, changed in reversed(unpack(reader.get("meta", _STEPS) or pack(()))):
+        later[:0] = ((path, source, fields and _mark(*fields)) for path, source, fields in changed)
+        if known := _editions.get(edition):
+            return RuleBook(known.sources, _with(known.marks, later))
+    return None
+
+
+def _mark(path: StorePath, reason: str, *rest: Any) -> Mark:
+    return Mark(path, Reason(reason), *rest)
+
+
 def _load(reader: Reader) -> RuleBook:
     rules, exclusions = [], []
     for key, row in reader.scan("rules"):
@@ -247,8 +296,8 @@ def _load(reader: Reader) -> RuleBook:
         )
     marks: dict[str, dict[StorePath, Mark]] = {}
     for _, row in reader.scan("hidden"):
-        source, path, reason, origin, hidden_revisions = unpack(row)
-        marks.setdefault(source, {})[path] = Mark(path, Reason(reason), origin, hidden_revisions)
+        source, path, *fields = unpack(row)
+        marks.setdefault(source, {})[path] = _mark(path, *fields)
     return RuleBook(Sources(rules, exclusions), marks)
 
 

@@ -1,31 +1,26 @@
-"""Reading a revision's labels and fingerprints, in a transaction that has not committed or outside one."""
+"""Reads a revision's labels and fingerprints, in a transaction that has not committed or outside one."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import NamedTuple, cast
 
 from sharedosfs.errors import Damaged
-from sharedosfs.policy.paths import StorePath, fold_name
-from sharedosfs.policy.selectors import MAX_SELECTOR_CHARACTERS
-from sharedosfs.policy.tool_names import is_temporary, originals_of
+from sharedosfs.policy.paths import StorePath
+from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.engine import Engine, Reader, Tree
-from sharedosfs.store.hiding.book import read_book
-from sharedosfs.store.records import Change, Entry
-from sharedosfs.text.decoding import suffix_of
+from sharedosfs.store.hiding.file_labels import labels_of
+from sharedosfs.store.records import FILE, Change, Entry
 from sharedosfs.text.fingerprints import HEAD_BYTES, fingerprints
-from sharedosfs.text.labels import MAX_NOTE_BYTES, NO_LABELS, NoteLabels, is_note, is_silent_on, read_labels
+from sharedosfs.text.labels import Labels, fold
+from sharedosfs.text.lines import is_utf8
 
-_LONG_NOTE_BYTES = 8 << 10
-_END_BYTES = 4 * MAX_SELECTOR_CHARACTERS
+_END_BYTES = 4 << 10
 _MOST_LOGS, _MOST_RECENT = 256, 64
-
-#: The last bytes of the logs that this process has appended to, and that spell none of the words.
-_silent_ends: dict[tuple[bytes | None, frozenset[str]], bytes] = {}
-
-
+#: The last bytes of the logs that this process has appended to, by blob.
+_ends: dict[bytes | None, bytes] = {}
 #: The last small contents that this process has saved, by blob. The next save is often of the same note.
 _recent: dict[bytes, bytes] = {}
 
@@ -44,26 +39,6 @@ class Appends(NamedTuple):
     data: bytes
 
 
-def note_name(path: StorePath) -> str | None:
-    """The name by which to parse the file, if it is a note, or may be a tool's copy or draft of one."""
-    name = path[-1]
-    if is_note(name):
-        return name
-    if originals := originals_of(fold_name(name)):
-        return next(filter(is_note, sorted(originals)), None)
-    return f"{name}.md" if is_temporary(name) and not suffix_of(name.lstrip(".")) else None
-
-
-def read_ahead(engine: Engine, content: blobs.Source) -> None:
-    """Parse what may be a long note before the write lock is taken. `read_labels` remembers the result."""
-    if not _LONG_NOTE_BYTES < content.size <= MAX_NOTE_BYTES:
-        return
-    with engine.read() as reader:
-        words = read_book(reader).sources.words
-    if words and b"\0" not in content.read(0, _LONG_NOTE_BYTES):
-        read_labels("note.md", content.read(0, content.size), words)
-
-
 class _AsEngine:
     """Lets a Blob read through one transaction."""
 
@@ -77,36 +52,42 @@ class _AsEngine:
 class Contents:
     def __init__(self, reader: Reader, tree: Tree) -> None:
         self._engine = cast(Engine, _AsEngine(reader))
+        self._catalog = Catalog(reader)
         self._tree = tree
         #: Where a file without history has its bytes until the commit: in a draft, or at its old path.
         self.pending: dict[StorePath, str | Entry] = {}
         #: For the files that the commit has only appended to. A plain file does not have these bytes yet.
         self.appends: dict[StorePath, Appends] = {}
 
-    def labels(self, revision: Entry | Change, words: frozenset[str]) -> NoteLabels:
-        name = note_name(revision.path) if words and revision.size else None
-        if name is None:
-            return NO_LABELS
-        if revision.size > MAX_NOTE_BYTES:
-            return NoteLabels(doubted=words) if is_note(revision.path[-1]) else NO_LABELS
-        return read_labels(name, self._read(revision, revision.size), words)
+    def labels(
+        self, revision: Entry | Change, words: frozenset[str], path: StorePath | None = None
+    ) -> Labels:
+        """Those that it has, or would have at `path`."""
+        if revision.kind != FILE:
+            return ()
+        key = revision.blob or self._key_without_history(revision)
+        return labels_of(self._catalog, path or revision.path, _Lazy(self, revision), words, key)
 
-    def labels_after_append(self, entry: Entry, appends: Appends, words: frozenset[str]) -> NoteLabels:
-        """Like `labels`. A long log with none of the words is not read again for each line it gains."""
-        if entry.blob is None or entry.size > MAX_NOTE_BYTES or note_name(entry.path) is None:
-            return self.labels(entry, words)
-        end = _silent_ends.pop((appends.base, words), None)
-        content = self._read(entry, entry.size) if end is None else end + appends.data
-        if not is_silent_on(content, words):
-            return self.labels(entry, words)
-        if len(_silent_ends) >= _MOST_LOGS:
-            _silent_ends.clear()
-        # A word may span two appends.
-        _silent_ends[entry.blob, words] = content[-_END_BYTES:].decode(errors="ignore").encode()
-        return NO_LABELS
+    def may_gain_labels(self, entry: Entry, appends: Appends, words: frozenset[str]) -> bool:
+        """Spares a long log being read again for each line that it gains. A word may span two appends."""
+        known = _ends.pop(appends.base, None) if appends.base else None
+        start = max(0, entry.size - len(appends.data) - _END_BYTES)
+        end = self.read(entry, entry.size - start, start) if known is None else known + appends.data
+        if len(_ends) >= _MOST_LOGS:
+            _ends.clear()
+        _ends[entry.blob] = end[-_END_BYTES:]
+        text = fold(end.decode(errors="replace"))
+        is_plain = is_utf8(appends.data) and "\0" not in text and "\\" not in text
+        return not is_plain or any(word.partition(" ")[0] in text for word in words)
+
+    def _key_without_history(self, revision: Entry | Change) -> Hashable:
+        if not isinstance(revision, Entry) or revision.path in self.appends:
+            return None
+        place = self.pending.get(revision.path, revision)
+        return place if isinstance(place, str) else place.stamp
 
     def prints(self, revision: Entry | Change) -> frozenset[int]:
-        return fingerprints(revision.path[-1], self._read(revision, HEAD_BYTES))
+        return fingerprints(revision.path[-1], self.read(revision, HEAD_BYTES))
 
     def prints_of_blob(self, path: StorePath, blob: bytes) -> Collection[int]:
         """Nothing, if `gc` or `purge` has erased it."""
@@ -117,19 +98,20 @@ class Contents:
 
     def prints_of_new_lines(self, entry: Entry, before: Entry) -> frozenset[int]:
         """Much quicker than `prints` after a small edit. In UTF-16, a line cannot be read by itself."""
-        head = self._read(entry, HEAD_BYTES)
+        head = self.read(entry, HEAD_BYTES)
         if b"\0" in head or before.blob is None:
             return fingerprints(entry.path[-1], head)
-        lines, known = head.split(b"\n"), set(self._read(before, HEAD_BYTES).split(b"\n"))
+        lines, known = head.split(b"\n"), set(self.read(before, HEAD_BYTES).split(b"\n"))
         new = [line for line in lines if line not in known]
         return fingerprints(entry.path[-1], head if 2 * len(new) > len(lines) else b"\n".join(new))
 
-    def _read(self, revision: Entry | Change, length: int) -> bytes:
+    def read(self, revision: Entry | Change, length: int, offset: int = 0) -> bytes:
+        """Nothing, if the content was not kept."""
         if revision.blob and (recent := _recent.get(revision.blob)) is not None:
-            return recent[:length]
+            return recent[offset : offset + length]
         if revision.blob:
             with suppress(Damaged):
-                return blobs.Blob(self._engine, revision.blob).read(0, length)
+                return blobs.Blob(self._engine, revision.blob).read(offset, length)
         if not isinstance(revision, Entry):
             return b""
         place = self.pending.get(revision.path, revision)
@@ -140,4 +122,15 @@ class Contents:
             return b""
         with closing(OpenFile(descriptor, os.fstat(descriptor).st_size)) as file:
             appends = self.appends.get(revision.path)
-            return (file.read(0, length) + (appends.data if appends else b""))[:length]
+            added = appends.data[max(0, offset - file.size) :] if appends else b""
+            return (file.read(offset, length) + added)[:length]
+
+
+class _Lazy:
+    """A revision as a source of bytes, which is not opened if its labels are remembered."""
+
+    def __init__(self, contents: Contents, revision: Entry | Change) -> None:
+        self._contents, self._revision, self.size = contents, revision, revision.size
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._contents.read(self._revision, length, offset)

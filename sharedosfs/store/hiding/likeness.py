@@ -23,6 +23,8 @@ _MOST_HOLDERS = 16
 _PHRASE = 4
 #: So many are a sentence of a note's own.
 _SENTENCE = 8
+#: A note may be made of so many templates, such as a form and a footer.
+_TEMPLATE_PARTS = 4
 
 
 class Arrival(NamedTuple):
@@ -30,12 +32,14 @@ class Arrival(NamedTuple):
     prints: Prints
     #: Of what the path held before. A note is never compared with its own past.
     past: Prints = frozenset()
-    #: False for a file that is older than the rule. Its twins then prove nothing public.
-    is_new: bool = True
 
 
 def resembles(one: Prints, other: Prints) -> bool:
     return 2 * len(one & other) >= max(min(len(one), len(other)), 1)
+
+
+def is_template(path: StorePath) -> bool:
+    return any("template" in name.lower() for name in path[1:])
 
 
 class _Holders:
@@ -101,6 +105,39 @@ class Likeness:
                         found[source] = sketch.path
         return found
 
+    def originals(self, old: Arrival) -> Iterator[StorePath]:
+        """The hidden notes of which a file that was there all along is a copy."""
+        for sketch in self._hidden.closest(old.prints, _by_rarity):
+            theirs = self._prints(sketch)
+            if sketch.path != old.path and self._is_like(old, sketch, frozenset()):
+                template = self._template_of(old, sketch)
+                shared = len((old.prints & theirs) - template)
+                is_most_of_it = old.prints <= theirs and 2 * shared >= len(theirs - template)
+                if shared and (shared >= _SENTENCE or is_most_of_it) and self._is_like(old, sketch, template):
+                    yield sketch.path
+
+    def _template_of(self, old: Arrival, hidden: Sketch) -> Prints:
+        """What the two share with third notes. Other copies of the hidden note prove nothing."""
+        ours, theirs = old.prints, self._prints(hidden)
+        own, template = ours - theirs, frozenset[int]()
+        for _ in range(_TEMPLATE_PARTS):
+            rest = (ours & theirs) - template
+            for third in (
+                each
+                for holders in (self._visible, self._hidden)
+                for each in holders.closest(rest, _by_rarity)
+            ):
+                prints = self._prints(third)
+                added = prints - theirs
+                is_sibling = 2 * len(added - own) > len(added) and not theirs <= prints
+                is_blank_form = bool(own) and prints <= ours & theirs and prints != theirs
+                is_witness = is_sibling or is_blank_form or is_template(third.path)
+                if is_witness and third.path not in (old.path, hidden.path) and not self._is_copy(third.path):
+                    template |= prints
+            if rest.isdisjoint(template):
+                break
+        return template
+
     def _is_like(self, arrival: Arrival, sketch: Sketch, public: Prints) -> bool:
         theirs, ours = self._prints(sketch) - public, arrival.prints - public
         if len(sample := sketch.sample) == len(self._prints(sketch)) == sketches.HIDDEN_SAMPLE:
@@ -114,7 +151,7 @@ class Likeness:
     def _public(self, arrival: Arrival, source: str, hidden: list[Sketch]) -> Iterator[Prints]:
         """The text of the closest files that this source leaves visible."""
         for sketch in self._visible.closest(arrival.prints, lambda _: 1):
-            if sketch.path != arrival.path and (arrival.is_new or self._prints(sketch) != arrival.prints):
+            if sketch.path != arrival.path:
                 yield self._prints(sketch)
         by_id = self._book.sources.by_id
         for sketch in hidden:

@@ -1,7 +1,7 @@
-"""The copies and hard links that exist already when a rule or an exclusion is made."""
+"""Finds the copies and hard links that exist already when a rule is made, or when the owner tags a note."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from sharedosfs.policy.hiding import Mark, Reason
@@ -11,9 +11,10 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.hiding.book import BookEditor, read_book
 from sharedosfs.store.hiding.contents import Contents
-from sharedosfs.store.hiding.likeness import Arrival, Likeness
+from sharedosfs.store.hiding.likeness import Arrival, Likeness, is_template
 from sharedosfs.store.hiding.survey import Survey
-from sharedosfs.store.records import FILE, Entry
+from sharedosfs.store.records import FILE, Entry, Operation
+from sharedosfs.store.reviews import TRUSTED
 
 _MOST_COMPARED = 500
 #: Text that more visible files than this hold is a template.
@@ -21,7 +22,7 @@ _FEW_HOLDERS = 8
 
 
 def add_look_alikes(survey: Survey, catalog: Catalog, contents: Contents) -> None:
-    """Mark hard links and tools' temporary files. Other look-alikes are only listed."""
+    """Add to the survey the marks of hard links and older copies."""
     book = BookEditor(read_book(catalog.reader))
     book.try_out(survey.sources)
     for (source, _), mark in survey.marks.items():
@@ -34,19 +35,43 @@ def add_look_alikes(survey: Survey, catalog: Catalog, contents: Contents) -> Non
         if source not in book.hiders_of(mark.path):
             book.put_mark(source, mark)
             survey.marks[source, mark.path] = mark
-    suspects = set(islice(_suspects(catalog, {entry.path for _, entry in covered}), _MOST_COMPARED))
-    compared = (entry for entry in files if entry.path in suspects or is_temporary(entry.path[-1]))
-    arrivals = [Arrival(entry.path, contents.prints(entry), is_new=False) for entry in compared]
+    temporary = [entry for entry in files if is_temporary(entry.path[-1])]
+    for source, mark in older_copies(catalog, contents, book, covered, temporary):
+        survey.marks[source, mark.path] = mark
+
+
+def older_copies(
+    catalog: Catalog,
+    contents: Contents,
+    book: BookEditor,
+    covered: Sequence[tuple[str, Entry]],
+    also_compared: Sequence[Entry] = (),
+) -> list[tuple[str, Mark]]:
+    """The visible files that have the text of covered ones, but for templates and what agents wrote."""
+    paths, sources = {entry.path for _, entry in covered}, {source for source, _ in covered}
+    suspects = map(catalog.entry, islice(_suspects(catalog, paths), _MOST_COMPARED))
+    arrivals = [
+        Arrival(entry.path, contents.prints(entry))
+        for entry in dict.fromkeys((*filter(None, suspects), *also_compared))
+        if _is_owners(catalog, entry) and not is_template(entry.path)
+    ]
     if not arrivals:
-        return
+        return []
     likeness = Likeness(catalog, contents, book, arrivals, update_visible=lambda: None)
-    surveyed = {source.id for source in survey.sources}
-    for arrival in arrivals:
-        for source, origin in likeness.origins(arrival).items():
-            if source in surveyed and is_temporary(arrival.path[-1]):
-                survey.marks[source, arrival.path] = Mark(arrival.path, Reason.LIKENESS, origin)
-            elif source in surveyed:
-                survey.look_alikes.setdefault(source, {})[arrival.path] = origin
+    return [
+        (source, Mark(old.path, Reason.LIKENESS, origin))
+        for old in arrivals
+        for origin in likeness.originals(old)
+        for source in (sources & book.hiders_of(origin).keys()) - book.hiders_of(old.path).keys()
+    ]
+
+
+def _is_owners(catalog: Catalog, entry: Entry) -> bool:
+    """An agent could plant guesses at a note's text, and see which of them vanish."""
+    authors = {
+        change.author for change in catalog.history(entry.path) if change.operation != Operation.MOVE_IN
+    }
+    return authors <= TRUSTED and (bool(authors) or entry.sole_author in TRUSTED)
 
 
 def _hard_links(covered: list[tuple[str, Entry]], files: list[Entry]) -> Iterator[tuple[str, Mark]]:
@@ -63,8 +88,8 @@ def _hard_links(covered: list[tuple[str, Entry]], files: list[Entry]) -> Iterato
 def _suspects(catalog: Catalog, covered: set[StorePath]) -> Iterator[StorePath]:
     """The visible files whose samples are mostly text that covered files have, and few others."""
     hidden: set[int] = set()
-    for sketch in sketches.all_sketches(catalog.reader, sketches.HIDDEN):
-        if sketch.path in covered:
+    for path in covered:
+        if sketch := sketches.sketch_at(catalog.reader, sketches.HIDDEN, path):
             hidden.update(sketch.sample[: 2 * sketches.VISIBLE_SAMPLE])
     holders: Counter[int] = Counter()
     sharing = []

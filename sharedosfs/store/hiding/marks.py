@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-from sharedosfs.policy.hiding import ANY_SOURCE, Mark, Reason
+from sharedosfs.policy.addresses import EXTERNAL
+from sharedosfs.policy.hiding import ANY_SOURCE, OWNERS, Mark, Reason
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.policy.patterns import compile_patterns
 from sharedosfs.policy.tool_names import is_temporary
 from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.content import blobs
 from sharedosfs.store.hiding.book import BookEditor, Source
-from sharedosfs.store.hiding.contents import note_name
-from sharedosfs.store.records import FOLDER, Operation
+from sharedosfs.store.hiding.contents import Contents
+from sharedosfs.store.hiding.file_labels import is_read
+from sharedosfs.store.records import FOLDER, Entry, Operation
+from sharedosfs.store.reviews import TRUSTED
 
 #: These marks follow from where a file came from, and the owner may overrule them.
-GUESSES = (Reason.RENAMED, Reason.LIKENESS, Reason.HARD_LINK)
+GUESSES = (
+    Reason.RENAMED,
+    Reason.LIKENESS,
+    Reason.HARD_LINK,
+    Reason.ATTACHMENT,
+    Reason.EARLIER_SELF,
+    Reason.COPY_FOLDER,
+)
 
 
 def pattern_marks(sources: Sequence[Source], path: StorePath, kind: str) -> Iterator[tuple[str, Mark]]:
@@ -62,6 +73,23 @@ def _former_names(catalog: Catalog, path: StorePath) -> Iterator[tuple[StorePath
         yield path, catalog.change(move.seq - 1).revision
 
 
+def is_earlier_self(catalog: Catalog, contents: Contents, entry: Entry) -> bool:
+    """Whether a restore, or a save from outside, has taken a note back to before the owner changed it."""
+    if entry.author != str(EXTERNAL) and catalog.change(entry.seq).operation != Operation.RESTORE:
+        return False
+    names = [(entry.path, entry.revision - 1), *_former_names(catalog, entry.path)]
+    has_owner_written = False
+    for change in (c for path, last in names for c in catalog.history(path) if c.revision <= last):
+        if has_owner_written and change.blob and change.size == entry.size:
+            is_hashed = blobs.is_sha256(change.blob) and blobs.is_sha256(entry.blob or b"")
+            if change.blob == entry.blob or (
+                not is_hashed and contents.read(change, change.size) == contents.read(entry, entry.size)
+            ):
+                return True
+        has_owner_written = has_owner_written or (change.author in TRUSTED and not change.ends_path)
+    return False
+
+
 def _is_renamed_here(operation: str, origin: StorePath) -> bool:
     return operation == Operation.MOVE_IN and not is_temporary(origin[-1])
 
@@ -91,11 +119,15 @@ def carry_marks(
 
 def _moved(book: BookEditor, source: str, mark: Mark, path: StorePath) -> Mark | None:
     there = book.marks_at(path).get(source)
+    if source == OWNERS:
+        return None
+    if mark.overruled and not mark.hides:
+        return Mark(path, Reason.PAST, overruled=mark.overruled)
     # A note is being saved through a temporary file, and its own content will decide.
     is_save = (
         there and there.reason == Reason.CONTENT and (mark.origin == path or is_temporary(mark.path[-1]))
     )
-    if not mark.hides or is_save or (mark.reason == Reason.CONTENT and note_name(path)):
+    if not mark.hides or is_save or (mark.reason == Reason.CONTENT and is_read(path)):
         return None
     if mark.reason in GUESSES:
         return Mark(path, mark.reason, mark.origin)

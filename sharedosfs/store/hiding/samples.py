@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from sharedosfs.policy.addresses import EXTERNAL, OWNER
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Writer
@@ -12,9 +11,7 @@ from sharedosfs.store.hiding.contents import Contents
 from sharedosfs.store.hiding.likeness import Prints
 from sharedosfs.store.hiding.sketches import Sketch
 from sharedosfs.store.records import FILE, Entry, pack
-
-#: Only their writes are compared with hidden notes. An agent could use the comparison to test guesses.
-_TRUSTED = (str(OWNER), str(EXTERNAL))
+from sharedosfs.store.reviews import TRUSTED
 
 
 class Written(NamedTuple):
@@ -28,7 +25,8 @@ class Written(NamedTuple):
 
     @property
     def is_trusted(self) -> bool:
-        return self.entry.author in _TRUSTED
+        """Only such writes are compared with hidden notes. An agent could use that to test guesses."""
+        return self.entry.author in TRUSTED
 
 
 class Sampler:

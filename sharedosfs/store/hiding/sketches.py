@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from sharedosfs.policy.paths import StorePath, fold_path
-from sharedosfs.policy.tool_names import GENERATED_FOLDERS, is_in_copy_folder, is_temporary, originals_of
+from sharedosfs.policy.paths import StorePath, fold_name
+from sharedosfs.policy.tool_names import GENERATED_FOLDERS, dot_paths_to, is_temporary, originals_of
 from sharedosfs.store.catalog import path_key
 from sharedosfs.store.engine import Reader, Writer
 from sharedosfs.store.records import FILE, Change, Entry, number_key, pack, unpack
@@ -58,8 +58,7 @@ def identity_of(entry: Entry) -> tuple[int, ...]:
 
 def is_tools_copy(path: StorePath) -> bool:
     """Whether its name says that a tool made it. Such a file proves no text public."""
-    folded = fold_path(path)
-    return is_temporary(path[-1]) or bool(originals_of(folded[-1])) or is_in_copy_folder(folded)
+    return is_temporary(path[-1]) or bool(originals_of(fold_name(path[-1])) or dot_paths_to(path[:-1]))
 
 
 def sketch_at(reader: Reader, kind: bytes, path: StorePath) -> Sketch | None:

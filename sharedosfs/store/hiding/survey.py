@@ -21,8 +21,8 @@ class Survey:
     head: int = 0
     #: By source and path.
     marks: dict[tuple[str, StorePath], Mark] = field(default_factory=dict)
-    #: By source, the visible files that are much like covered ones, and those.
-    look_alikes: dict[str, dict[StorePath, StorePath]] = field(default_factory=dict)
+    #: Whether the sources have marks already, none of which may go.
+    only_adds: bool = False
 
     def catch_up(self, catalog: Catalog, contents: Contents) -> set[StorePath]:
         """Returns the paths that have changed since the last call."""

@@ -15,7 +15,7 @@ from sharedosfs.store.content import blobs
 from sharedosfs.store.content.open_files import OpenFile
 from sharedosfs.store.engine import EVERYTHING, Engine
 from sharedosfs.store.hiding.book import BookEditor, read_book
-from sharedosfs.store.hiding.contents import note_name, read_ahead
+from sharedosfs.store.hiding.file_labels import read_ahead
 from sharedosfs.store.hiding.sketches import hidden_path_of_inode
 from sharedosfs.store.local.plain import PlainFolders, kind_of, matches, read_xattrs, stamp_of
 from sharedosfs.store.local.scan import Difference, Scan
@@ -208,13 +208,14 @@ class OutsideEdits:
             keepable = readable and file.size <= MAX_KEPT_SIZE
             if not (keepable and self._settings.keeps_history(path, file.size, before)):
                 same = before and before.stamp[1:3] == like.stamp[1:3]
+                if readable and not same:
+                    read_ahead(self._engine, path, file, like.stamp)
                 return _Read(before, like, None if same else Content(file.size, versioned=False, blob=None))
             grown = bool(before and before.blob and self._starts_with(file, before.blob, before.size))
             if grown and before and before.size == file.size:
                 return _Read(before, like)
             blob = blobs.prepare(self._engine, file)
-            if note_name(path):
-                read_ahead(self._engine, file)
+            read_ahead(self._engine, path, file, blob.id)
             # Only a file that grew in place is an append: `tail -f` must keep its inode.
             appended = grown and before is not None and before.stamp[:1] == like.stamp[:1]
             content = Content(blob.size, versioned=True, blob=blob)

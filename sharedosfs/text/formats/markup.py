@@ -1,4 +1,4 @@
-"""A note's properties, tags, names and links. Search and rules both read them here, and so agree."""
+"""A note's properties, tags, names and links. Whatever search finds here, rules find too."""
 
 import re
 from collections.abc import Iterable
