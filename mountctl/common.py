@@ -42,8 +42,12 @@ def default_store() -> Path:
 
 def store_folder() -> Path:
     """The absolute path of the store that this command is about, which need not exist."""
-    named = click.get_current_context().meta.get(_STORE_KEY)
-    return _resolved(named) if named else default_store()
+    return named_store() or default_store()
+
+
+def named_store() -> Path | None:
+    named = click.get_current_context().meta.get(_STORE_KEY) or os.environ.get(STORE_VARIABLE)
+    return _resolved(named) if named else None
 
 
 def _resolved(path: str) -> Path:

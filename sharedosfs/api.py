@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from sharedosfs.errors import InvalidInput, Unavailable
 from sharedosfs.gateway.events import Event
@@ -31,10 +31,12 @@ from sharedosfs.store.store import Store as _OpenStore
 
 if TYPE_CHECKING:
     from sharedosfs.admin.access.rules import RuleInfo
-    from sharedosfs.admin.review import BlameLine, ChangeInfo, DecisionInfo, Outcome
+    from sharedosfs.admin.review import BlameLine, ChangeInfo, DecisionInfo, Outcome, RunInfo
     from sharedosfs.agents.memory.context import Context
+    from sharedosfs.agents.memory.facts import Remembered
     from sharedosfs.agents.tools.toolbox import Toolbox
     from sharedosfs.gateway.answers import GrepAnswer, LinksAnswer, SearchAnswer
+    from sharedosfs.gateway.requests import RequestInfo
 
 #: "Memory/notes.md", or its segments. "/" is the whole store.
 PathLike = str | Sequence[str]
@@ -236,6 +238,29 @@ class Store:
                 self._is_indexing = True
 
 
+class Selectors(TypedDict, total=False):
+    """As the options of `mountctl accept`."""
+
+    run: str
+    paths: Sequence[PathLike]
+    since: datetime
+    unflagged: bool
+
+
+def _selection(by: str | None, everything: bool, selectors: Selectors) -> dict[str, Any]:
+    if unknown := selectors.keys() - Selectors.__annotations__.keys():
+        raise TypeError(f"there is no selector {min(unknown)!r}")
+    since, paths = selectors.get("since"), selectors.get("paths", ())
+    return {
+        "by": _actor(by),
+        "everything": everything,
+        "run": selectors.get("run"),
+        "paths": list(map(_path, [paths] if isinstance(paths, str) else paths)),
+        "since_ms": int(since.timestamp() * 1000) if since else None,
+        "unflagged": selectors.get("unflagged", False),
+    }
+
+
 class Review:
     """Listing changes and deciding on them. Results are the dictionaries that `mountctl --json` prints."""
 
@@ -258,6 +283,12 @@ class Review:
             self._store._opened(), _path(path), by=_actor(by), since_ms=since_ms, with_diff=diff
         )
 
+    def runs(self, path: PathLike = "/", *, by: str | None = None) -> list[RunInfo]:
+        """The undecided changes summed up by run, oldest first."""
+        from sharedosfs.admin.review.runs import runs_of
+
+        return runs_of(self.changes(path, by=by))
+
     def accept(
         self,
         *ids: str,
@@ -265,17 +296,18 @@ class Review:
         everything: bool = False,
         hunks: Sequence[int] = (),
         content: str | bytes | None = None,
+        **selectors: Unpack[Selectors],
     ) -> Outcome:
-        """Accept changes by id, one actor's, or `everything`. `content` is your edit of one change's version.
+        """Accept changes by id, or those that the selectors choose together.
 
-        With ids, a stale one or a conflict raises Conflict. Otherwise conflicts are skipped.
+        `content` is your edit of one change's version. With ids, a stale one or a conflict raises Conflict.
+        Otherwise conflicts are skipped.
         """
         from sharedosfs.admin import review
 
         edited = None if content is None else _bytes(content)
-        return review.accept(
-            self._store._opened(), ids, by=_actor(by), everything=everything, hunks=hunks, content=edited
-        )
+        chosen = _selection(by, everything, selectors)
+        return review.accept(self._store._opened(), ids, hunks=hunks, content=edited, **chosen)
 
     def reject(
         self,
@@ -284,18 +316,41 @@ class Review:
         everything: bool = False,
         hunks: Sequence[int] = (),
         reason: str = "",
+        **selectors: Unpack[Selectors],
     ) -> Outcome:
         """Take changes out of the notes. They are chosen as for `accept`."""
         from sharedosfs.admin import review
 
-        return review.reject(
-            self._store._opened(), ids, by=_actor(by), everything=everything, hunks=hunks, reason=reason
-        )
+        chosen = _selection(by, everything, selectors)
+        return review.reject(self._store._opened(), ids, hunks=hunks, reason=reason, **chosen)
 
     def reopen(self, change_id: str) -> DecisionInfo:
         from sharedosfs.admin import review
 
         return review.reopen(self._store._opened(), change_id)
+
+    def reopen_all(self, *ids: str, last: bool = False) -> list[DecisionInfo]:
+        """Take back several decisions in one commit, or with `last` all of the last call's."""
+        from sharedosfs.admin import review
+
+        return review.reopen_all(self._store._opened(), None if last else ids)
+
+    def requests(self) -> list[RequestInfo]:
+        """What actors have asked for, and you have not answered."""
+        from sharedosfs.admin.review import requests
+
+        return requests.list_requests(self._store._opened())
+
+    def allow(self, request_id: str, *, expires: datetime | None = None) -> RequestInfo:
+        from sharedosfs.admin.review import requests
+
+        expires_ms = int(expires.timestamp() * 1000) if expires else None
+        return requests.allow(self._store._opened(), request_id, expires_ms=expires_ms)
+
+    def deny(self, request_id: str, *, reason: str = "") -> RequestInfo:
+        from sharedosfs.admin.review import requests
+
+        return requests.deny(self._store._opened(), request_id, reason=reason)
 
     def decisions(
         self, path: PathLike = "/", *, by: str | None = None, limit: int = 100
@@ -418,6 +473,7 @@ class Actor:
         *,
         budget: int = 4_000,
         path: PathLike = "/",
+        project: str | None = None,
         accepted_only: bool = False,
     ) -> Context:
         """Pinned files, recent daily logs and passages for the query, in about `budget` tokens.
@@ -426,7 +482,13 @@ class Actor:
         """
         from sharedosfs.agents.memory.context import gather
 
-        return gather(self._session, query, budget, _path(path), accepted_only=accepted_only)
+        return gather(self._session, query, budget, _path(path), project=project, accepted_only=accepted_only)
+
+    def remember(self, text: str, *, project: str | None = None) -> Remembered:
+        """Add a line to that project's MEMORY.md, or else to the one for everywhere, unless it is there."""
+        from sharedosfs.agents.memory.facts import remember
+
+        return remember(self._session, text, project)
 
     def changes(
         self, path: PathLike = "/", *, by: str | None = None, since: datetime | None = None, limit: int = 100

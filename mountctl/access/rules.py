@@ -101,6 +101,7 @@ def hold(store: Store, **terms: Any) -> None:
 
     \b
       mountctl hold Wiki --for agent:scout
+      mountctl hold flag:instructions flag:secret   (also: deletes, invisible, hides)
     """
     _add_rules(store, RuleKind.HOLD, **terms)
 

@@ -10,19 +10,19 @@ import click
 from mountctl import common
 from mountctl.agents import remote_input
 from mountctl.common import ACTIONS, ACTOR, PATH, json_option
-from mountctl.printing import print_json, safe, warn
+from mountctl.printing import note, print_json, safe, warn
 from sharedosfs.agents.clients import config_files, connections, known
+from sharedosfs.agents.clients.client import TOKEN_VARIABLE, Client
 from sharedosfs.agents.clients.connections import Local, Remote
-from sharedosfs.agents.clients.known import TOKEN_VARIABLE, Client
 from sharedosfs.errors import InvalidInput
-from sharedosfs.policy.addresses import Address, parse_address
+from sharedosfs.policy.addresses import OWNER, Address, parse_address
 from sharedosfs.policy.paths import StorePath, is_within, show_path
 
 if TYPE_CHECKING:
     from sharedosfs.policy.grants import Grant
     from sharedosfs.store.store import Store
 
-CLIENT = click.Choice(["claude-code", "codex", "gemini", "cursor", "generic"])
+CLIENT = click.Choice([client.name for client in known.all_clients()])
 
 name_option = click.option("--as", "actor", type=ACTOR, help="The agent's name. Default: agent:CLIENT.")
 
@@ -31,7 +31,9 @@ name_option = click.option("--as", "actor", type=ACTOR, help="The agent's name. 
 @click.argument("name", metavar="CLIENT", type=CLIENT)
 @click.argument("paths", metavar="[PATH]...", type=PATH, nargs=-1)
 @name_option
-@click.option("--actions", type=ACTIONS, help="What it may do. Default: reader,create,replace,append.")
+@click.option(
+    "--actions", type=ACTIONS, help="What it may do. Default: editor, but outside memory without delete."
+)
 @click.option(
     "--except",
     "exclude",
@@ -39,6 +41,9 @@ name_option = click.option("--as", "actor", type=ACTOR, help="The agent's name. 
     metavar="SELECTOR",
     multiple=True,
     help="Leave out this path, pattern, tag:T or property:K=V. May be repeated.",
+)
+@click.option(
+    "--no-hold", is_flag=True, help="Do not hold its changes to instructions, nor those with secrets."
 )
 @click.option("--url", help=f"Use this `mcp --http` server. Its token comes from stdin or ${TOKEN_VARIABLE}.")
 @click.option("--write", is_flag=True, help="Add the server to the client's configuration file.")
@@ -50,6 +55,7 @@ def connect(
     actor: Address | None,
     actions: tuple[str, ...] | None,
     exclude: tuple[str, ...],
+    no_hold: bool,
     url: str | None,
     write: bool,
     file: str | None,
@@ -57,8 +63,8 @@ def connect(
 ) -> None:
     """Grant an agent each PATH, and print how to start it.
 
-    CLIENT is claude-code, codex, gemini, cursor or generic. Without a PATH, an agent that has no grant yet
-    gets Memory.
+    CLIENT is claude-code, codex, opencode, gemini, cursor or generic. Without a PATH, an agent that has no
+    grant yet gets Memory. Its changes to what agents load unasked, and those with secrets, wait for you.
 
     \b
       mountctl connect claude-code Memory Wiki --except Wiki/Diary
@@ -87,8 +93,10 @@ def connect(
         record.grants += [grant.id for grant in grants if grant not in before]
         if write and target:
             record.files = list(dict.fromkeys([*record.files, str(target)]))
-        if record != Local():
-            connections.save(record, record_file)
+        if not (no_hold or record.has_chosen_holds):
+            add_default_holds(store, actor, record)
+        record.has_chosen_holds = True
+        connections.save(record, record_file)
         if write and target:
             config_files.save(target, edited)
             if any(
@@ -96,6 +104,20 @@ def connect(
             ):
                 warn(f"warning: {target} now lies among your notes; `mountctl launch` needs no such file")
         _report_local(store.folder, client, actor, grants, target, write, as_json)
+
+
+def add_default_holds(store: "Store", actor: Address, record: Local) -> None:
+    from sharedosfs.admin.access import rules
+    from sharedosfs.policy.rules import RuleKind
+
+    if actor == OWNER:
+        return
+    known_rules = rules.list_rules(store)
+    added = rules.add_rules(
+        store, RuleKind.HOLD, ["flag:instructions", "flag:secret"], for_actors=[actor]
+    ).added
+    record.rules += (each.rule.id for each in added if each.rule not in known_rules)
+    note(f"What {actor} writes to instructions and memory, and any secret, now waits for `mountctl review`.")
 
 
 def live_grants(store: "Store", actor: Address) -> list["Grant"]:
@@ -221,7 +243,6 @@ def _grant(
     held = live_grants(store, actor)
     if not paths and (actions or exclude or not held):
         paths = [(name,) for name, root in store.roots.items() if root.role == "memory"]
-    actions = actions or (*READER, "create", "replace", "append")
     for path in paths:
         if path and path[0] not in store.roots:
             raise InvalidInput(
@@ -238,9 +259,12 @@ def _grant(
         if any(is_within(path, excluded) for excluded in excluded_paths):
             continue
         below = [each for each in exclusions if each.kind != SelectorKind.PATH or is_within(each.path, path)]
-        wanted = ((Capability(Resource("files", path), actions),), Constraints(), set(below))
+        # Memory must be tended, and a rename needs all of its actions from one grant.
+        is_memory = bool(path) and store.roots[path[0]].role == "memory"
+        allowed = actions or (*READER, "create", "replace", "append", *["delete"] * is_memory)
+        wanted = ((Capability(Resource("files", path), allowed),), Constraints(), set(below))
         if not any((each.capabilities, each.constraints, set(selectors_of(each))) == wanted for each in held):
-            held.append(issue(store, actor, path, actions, exclude=below))
+            held.append(issue(store, actor, path, allowed, exclude=below))
             for warning in warnings_for(store, held[-1]):
                 warn(f"warning: {warning}")
     return held

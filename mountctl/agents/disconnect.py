@@ -1,6 +1,7 @@
 """Taking back what `connect` did."""
 
 import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,11 +10,11 @@ import click
 from mountctl import common
 from mountctl.agents.connect import CLIENT, live_grants, name_option
 from mountctl.printing import safe, warn
-from sharedosfs.admin.access import grants
+from sharedosfs.admin.access import grants, rules
 from sharedosfs.admin.access.grants import require_confirmed
-from sharedosfs.agents.clients import config_files, connections, known, starter
+from sharedosfs.agents.clients import config_files, connections, known
+from sharedosfs.agents.clients.client import Client
 from sharedosfs.agents.clients.connections import Local, Remote
-from sharedosfs.agents.clients.known import Client
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.policy.addresses import OWNER, Address, parse_address
 from sharedosfs.store.settings import settings_file
@@ -45,8 +46,9 @@ def _disconnect_remote(client: Client) -> bool:
     if record is None:
         return False
     for name in record.files:
-        _take_out(client, Path(name), "url", record.url)
-    starter.remove_leftovers(client)
+        _take_out(client, Path(name), ("url",), record.url)
+    for place in client.leftovers:
+        shutil.rmtree(place) if place.is_dir() else place.unlink(missing_ok=True)
     file.unlink()
     click.echo(safe(f"forgot the token for {record.url}; `mountctl token revoke` on that machine ends it"))
     return True
@@ -56,8 +58,7 @@ def _disconnect_local(store: Store, client: Client, actor: Address) -> bool:
     """Returns whether there was anything to take back."""
     file = connections.local_file(store.folder, actor, client.name)
     held = [grant.id for grant in live_grants(store, actor)]
-    # Earlier versions kept no record. Then the client's own actor stands for the client.
-    record = connections.load(Local, file) or Local(grants=held if str(actor) == client.actor else [])
+    record = connections.load(Local, file) or Local()
     ours = [grant_id for grant_id in held if grant_id in record.grants]
     silent = []
     for grant_id in ours:
@@ -65,9 +66,12 @@ def _disconnect_local(store: Store, client: Client, actor: Address) -> bool:
         click.echo(f"revoked grant {grant_id}")
     arguments = known.server_arguments(store.folder, actor)
     files = dict.fromkeys([*map(Path, record.files), *filter(None, [client.mcp_file])])
-    edited = [each for each in files if _take_out(client, each.absolute(), "args", arguments)]
+    edited = [each for each in files if _take_out(client, each.absolute(), ("args", "command"), arguments)]
+    # Its holds stay for as long as it can still write.
+    for rule in rules.list_rules(store) if len(ours) == len(held) else ():
+        silent += rules.remove_rule(store, rule.id) if rule.id in record.rules else []
     if ours or edited:
-        connections.save(Local(), file)
+        connections.save(Local(projects=record.projects, rules=record.rules), file)
     if len(ours) < len(held) and actor != OWNER:
         ending = shlex.join(["mountctl", "revoke", "--actor", str(actor)])
         warn(f"warning: {actor} still has grants that `connect` did not make; `{ending}` ends them")
@@ -75,10 +79,14 @@ def _disconnect_local(store: Store, client: Client, actor: Address) -> bool:
     return bool(ours or edited)
 
 
-def _take_out(client: Client, file: Path, key: str, ending: Sequence[str]) -> bool:
-    """Remove the file's entry if its `key` ends thus. Otherwise it now serves another actor or store."""
+def _take_out(client: Client, file: Path, keys: Sequence[str], ending: Sequence[str]) -> bool:
+    """Remove the file's entry if the first of `keys` in it ends thus.
+
+    Otherwise it now serves another actor or store.
+    """
     try:
-        value = config_files.server_in(client, file).get(key, ())
+        entry = config_files.server_in(client, file)
+        value = next((entry[key] for key in keys if key in entry), ())
         if not isinstance(value, Sequence) or value[-len(ending) :] != ending:
             return False
         config_files.remove_server(client, file)

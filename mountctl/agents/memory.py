@@ -1,18 +1,35 @@
 """An agent's memory: loading it at the start, and folding old logs."""
 
+import functools
 from datetime import date
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mountctl import common
 from mountctl.common import PATH, TIME, Moment, json_option
-from mountctl.printing import counted, note, print_json, safe
+from mountctl.printing import counted, note, print_json, print_table, safe
 from sharedosfs.gateway.view import View
 from sharedosfs.policy.paths import StorePath, show_path
 
 if TYPE_CHECKING:
     from sharedosfs.gateway.session.session import Session
+
+
+def _from_a_sandbox_too(body: common.Body) -> common.Body:
+    """There is no store in one, so what `launch` loaded is asked for outside."""
+
+    @functools.wraps(body)
+    def command(**arguments: Any) -> None:
+        from sharedosfs.agents.sandbox import relay
+
+        if arguments["project"] and relay.confined_actor():
+            relay.relay_stdio(relay.CONTEXT_SOCKET, sends=False)
+        else:
+            body(**arguments)
+
+    return command
 
 
 @click.command()
@@ -24,10 +41,25 @@ if TYPE_CHECKING:
 @click.option(
     "--accepted-only", is_flag=True, help="Leave out others' lines that the owner has not accepted."
 )
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    is_flag=False,
+    flag_value=".",
+    metavar="[FOLDER]",
+    help="Add the memory of this folder's project, as `launch` does.",
+)
 @json_option
+@_from_a_sandbox_too
 @common.with_session
 def context(
-    session: "Session", query: str | None, budget: int, path: StorePath, accepted_only: bool, as_json: bool
+    session: "Session",
+    query: str | None,
+    budget: int,
+    path: StorePath,
+    accepted_only: bool,
+    project: Path | None,
+    as_json: bool,
 ) -> None:
     """Print what an agent should load at its start.
 
@@ -36,8 +68,10 @@ def context(
     owner has not accepted, are marked.
     """
     from sharedosfs.agents.memory.context import gather
+    from sharedosfs.agents.memory.projects import name_of
 
-    gathered = gather(session, query, budget, path, accepted_only=accepted_only)
+    name = name_of(session.store, project) if project else None
+    gathered = gather(session, query, budget, path, project=name, accepted_only=accepted_only)
     if as_json:
         print_json(gathered.to_json())
     elif gathered.pieces:
@@ -81,3 +115,33 @@ def compact(session: "Session", path: StorePath, before: Moment, as_json: bool, 
     else:
         folded = f"Folded {counted(len(done.sources), 'log')} into {done.digest.path}"
         click.echo(safe(f"{folded} (revision {done.digest.revision}){', and deleted them' * done.deleted}."))
+
+
+@click.group()
+def memory() -> None:
+    """Look after the agents' memory."""
+
+
+@memory.command()
+@json_option
+@common.with_session
+def check(session: "Session", as_json: bool) -> None:
+    """List repeats, near repeats, and files that outgrow what a client loads."""
+    from sharedosfs.agents.memory import facts
+
+    findings = facts.check(session)
+    if as_json:
+        print_json(findings)
+    elif findings:
+        rows = (
+            (
+                f"{each['path']}:{each['line']}",
+                each["kind"],
+                each["of"] and f"{each['of']['path']}:{each['of']['line']}",
+                each["text"],
+            )
+            for each in findings
+        )
+        print_table(("where", "what", "of", "text"), rows)
+    else:
+        note("Memory has no repeats, and all of it fits what clients load.")

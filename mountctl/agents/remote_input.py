@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from mountctl.printing import warn
-from sharedosfs.agents.clients.known import TOKEN_VARIABLE
+from sharedosfs.agents.clients.client import TOKEN_VARIABLE
 from sharedosfs.errors import InvalidInput
 
 _MAX_TOKEN_BYTES = 4096

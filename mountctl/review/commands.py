@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -13,10 +14,12 @@ from mountctl.review.output import (
     print_changes,
     print_decisions,
     print_outcome,
+    print_runs,
     summarise,
     warn_of,
 )
 from sharedosfs.admin import review
+from sharedosfs.admin.review.runs import runs_of
 from sharedosfs.errors import Conflict
 from sharedosfs.gateway.history.blame import blame as blame_lines
 from sharedosfs.gateway.session.session import Session
@@ -32,9 +35,13 @@ from sharedosfs.text.invisible import reveal
 @click.option(
     "--since", type=TIME, help="Only those saved since a date, a timestamp, or a span ago such as 1h."
 )
+@click.option("--run", metavar="RUN", help="Only this run's changes.")
+@click.option(
+    "--runs", "by_run", is_flag=True, help="A line for each run instead: who, when, where and how much."
+)
 @click.option("--diff", "with_diff", is_flag=True, help="Show each change's hunks.")
 @click.option("-i", "--interactive", is_flag=True, help="Go through them, and decide on each.")
-@click.option("--decided", is_flag=True, help="List the latest decisions instead, for `reopen`.")
+@click.option("--decided", is_flag=True, help="List the last 100 decisions, or all --since, for `reopen`.")
 @colour_option
 @json_option
 @with_store
@@ -43,6 +50,8 @@ def list_changes(
     path: StorePath,
     by: Address | None,
     since: Moment | None,
+    run: str | None,
+    by_run: bool,
     with_diff: bool,
     interactive: bool,
     decided: bool,
@@ -57,18 +66,25 @@ def list_changes(
         raise click.UsageError("-i needs a terminal, and goes with neither --json nor --decided.")
     author, since_ms = _name(by), since.ago(store.now_ms()) if since else 0
     if decided:
-        _list_decisions(review.decisions(store, path, by=author, since_ms=since_ms), as_json)
+        _list_decisions(
+            review.decisions(store, path, by=author, since_ms=since_ms, limit=None if since else 100), as_json
+        )
         return
-    found = review.changes(store, path, by=author, since_ms=since_ms, with_diff=with_diff and not interactive)
+    found = review.changes(
+        store, path, by=author, since_ms=since_ms, run=run, with_diff=with_diff and not interactive
+    )
     coloured = is_coloured(colour)
     if as_json:
-        print_json(found)
+        print_json(runs_of(found) if by_run else found)
     elif not found:
         note(f"Nothing to review{f' in {format_path(path)}' if path else ''}.")
     elif interactive:
         from mountctl.review.walk import walk
 
         walk(store, found, coloured=coloured)
+    elif by_run:
+        print_runs(runs_of(found))
+        note("See one with `mountctl review --run RUN`, and clear it with `accept --run RUN --unflagged`.")
     else:
         if with_diff:
             click.echo("\n".join(change_text(c, coloured=coloured) for c in found), nl=False, color=coloured)
@@ -90,7 +106,11 @@ def _choosing(command: Body) -> Body:
     """The arguments by which `accept` and `reject` choose changes."""
     options: list[Callable[[Body], Body]] = [
         click.argument("ids", metavar="[ID]...", nargs=-1),
-        click.option("--by", type=ACTOR, help="All of this actor's changes."),
+        click.option("--run", metavar="RUN", help="Those of this run, as `review --runs` showed it."),
+        click.option("--path", "paths", type=PATH, multiple=True, help="Those at or below this. Repeatable."),
+        click.option("--by", type=ACTOR, help="Those of this actor."),
+        click.option("--since", type=TIME, help="Those saved since a date, a timestamp, or a span ago."),
+        click.option("--unflagged", is_flag=True, help="Leave the flagged ones waiting."),
         click.option("--all", "everything", is_flag=True, help="All changes."),
         click.option(
             "--hunk", "hunks", type=int, multiple=True, metavar="N", help="Only this hunk. Repeatable."
@@ -106,24 +126,16 @@ def _choosing(command: Body) -> Body:
 @click.option("--edit", is_flag=True, help="Edit the change in $EDITOR first.")
 @json_option
 @with_store
-def accept(
-    store: Store,
-    ids: tuple[str, ...],
-    by: Address | None,
-    everything: bool,
-    hunks: tuple[int, ...],
-    edit: bool,
-    as_json: bool,
-) -> None:
+def accept(store: Store, ids: tuple[str, ...], edit: bool, as_json: bool, **options: Any) -> None:
     """Accept changes, and merge held ones into the notes.
 
-    Exits with 4 if an id is out of date, or the same lines have been changed since. --all and --by skip such
-    changes, and accept the rest.
+    Exits with 4 if an id is out of date, or the same lines have been changed since. Selectors, which combine,
+    skip such changes and accept the rest.
     """
     if not edit:
-        _report(review.accept(store, ids, by=_name(by), everything=everything, hunks=hunks), as_json)
-    elif len(ids) != 1 or by or everything or hunks:
-        raise click.UsageError("--edit takes exactly one ID, and no --hunk, --by or --all.")
+        _report(review.accept(store, ids, **_selectors(store, **options)), as_json)
+    elif len(ids) != 1 or any(options.values()):
+        raise click.UsageError("--edit takes exactly one ID, and no --hunk or selector.")
     else:
         from mountctl.review.walk import accept_edited
 
@@ -135,22 +147,18 @@ def accept(
 @click.option("--reason", default="", metavar="TEXT", help="Why. The change's author can read it.")
 @json_option
 @with_store
-def reject(
-    store: Store,
-    ids: tuple[str, ...],
-    by: Address | None,
-    everything: bool,
-    hunks: tuple[int, ...],
-    reason: str,
-    as_json: bool,
-) -> None:
+def reject(store: Store, ids: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Take changes out of the notes, keeping what others wrote since.
 
-    Nothing is erased. Exits with 4 if an id is out of date, or the same lines have been changed since. --all
-    and --by skip such changes, and reject the rest.
+    Nothing is erased. Exits with 4 if an id is out of date, or the same lines have been changed since.
+    Selectors, which combine, skip such changes and reject the rest.
     """
-    outcome = review.reject(store, ids, by=_name(by), everything=everything, hunks=hunks, reason=reason)
+    outcome = review.reject(store, ids, **_selectors(store, **options))
     _report(outcome, as_json)
+
+
+def _selectors(store: Store, by: Address | None, since: Moment | None, **others: Any) -> dict[str, Any]:
+    return {"by": _name(by), "since_ms": since.ago(store.now_ms()) if since else None, **others}
 
 
 def _name(actor: Address | None) -> str | None:
@@ -168,18 +176,21 @@ def _report(outcome: review.Outcome, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("change_id", metavar="ID")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--last", is_flag=True, help="All that the last `accept` or `reject` decided.")
 @json_option
 @with_store
-def reopen(store: Store, change_id: str, as_json: bool) -> None:
-    """Take back an acceptance or a rejection.
+def reopen(store: Store, ids: tuple[str, ...], last: bool, as_json: bool) -> None:
+    """Take back acceptances or rejections.
 
-    The change is put back as it was, and waits again. `review --decided` lists the ids.
+    Each change is put back as it was, and waits again. `review --decided` lists the ids.
     """
-    decision = review.reopen(store, change_id)
+    if bool(ids) == last:
+        raise click.UsageError("Give ids, or --last.")
+    decisions = [review.reopen(store, ids[0])] if len(ids) == 1 else review.reopen_all(store, ids or None)
     if as_json:
-        print_json(decision)
-    else:
+        print_json(decisions[0] if len(ids) == 1 else decisions)
+    for decision in () if as_json else decisions:
         what = f"{decision['kind']} {reveal(decision['path'])} by {decision['author']}"
         click.echo(printable(f"reopened {decision['id']}: {what}"))
 

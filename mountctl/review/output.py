@@ -6,7 +6,7 @@ import click
 
 from mountctl.diffs import in_colour
 from mountctl.printing import counted, local_time, note, print_table, warn
-from sharedosfs.admin.review import ChangeInfo, DecisionInfo, HunkInfo, Outcome, SkippedInfo
+from sharedosfs.admin.review import ChangeInfo, DecisionInfo, HunkInfo, Outcome, RunInfo, SkippedInfo
 from sharedosfs.admin.review.terms import explain_clashes, explain_skipped
 from sharedosfs.policy.paths import printable
 from sharedosfs.text.invisible import reveal
@@ -29,6 +29,21 @@ def print_changes(changes: Sequence[ChangeInfo]) -> None:
                 _marks(c),
             )
             for c in changes
+        ),
+    )
+
+
+def print_runs(runs: Sequence[RunInfo]) -> None:
+    print_table(
+        ("run", "from", "to", "author", "changes", "held", "lines", "in", "flags"),
+        (
+            (
+                *(run["id"], local_time(run["since"]), local_time(run["time"]), run["author"]),
+                *(f"{run['changes']:,}", f"{run['held']:,}", f"+{run['added']} -{run['removed']}"),
+                reveal(", ".join(run["folders"])),
+                ", ".join(f"{count:,} {flag}" for flag, count in run["flags"].items()),
+            )
+            for run in runs
         ),
     )
 
@@ -110,6 +125,7 @@ def _marks(change: ChangeInfo) -> str:
         "conflict": change["conflict"],
         "not revertible": not change["revertible"],
         "revoked": change["revoked"],
+        "includes an earlier run": change["includesEarlierRun"],
         f"group {change.get('group')}": "group" in change,
     }
     return ", ".join([*change["flags"], *(word for word, applies in states.items() if applies)])

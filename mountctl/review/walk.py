@@ -10,10 +10,12 @@ from pathlib import Path
 import click
 
 from mountctl.printing import note, warn
-from mountctl.review.output import change_text, hunk_text, print_outcome, summarise
+from mountctl.review.output import change_text, hunk_text, print_outcome, summarise, warn_of
 from sharedosfs.admin import review
 from sharedosfs.admin.review import ChangeInfo, Outcome
+from sharedosfs.admin.review.runs import describe_run, runs_of
 from sharedosfs.errors import SharedOSError
+from sharedosfs.policy.paths import printable
 from sharedosfs.store.store import Store
 
 _SYNONYMS = {"y": "a", "n": "r"}
@@ -22,14 +24,26 @@ _SYNONYMS = {"y": "a", "n": "r"}
 def walk(store: Store, changes: Sequence[ChangeInfo], *, coloured: bool) -> None:
     note(f"{summarise(changes)}.")
     try:
-        for number, listed in enumerate(changes, 1):
-            click.echo(f"\n({number}/{len(changes)}) ", nl=False)
-            try:
-                _decide_on(store, listed["id"], coloured=coloured)
-            except SharedOSError as error:
-                warn(str(error))
+        for run in runs_of(changes):
+            own = sorted(
+                (each for each in changes if each["run"] == run["id"]), key=lambda each: not each["flags"]
+            )
+            click.echo(printable(f"\n{describe_run(run)}."))
+            _walk_run(store, own, coloured=coloured)
     except click.Abort:
         click.echo()
+
+
+def _walk_run(store: Store, changes: Sequence[ChangeInfo], *, coloured: bool) -> None:
+    """The flagged ones come first. After them, all the rest may be accepted at once."""
+    for number, listed in enumerate(changes):
+        click.echo(f"\n({number + 1}/{len(changes)}) ", nl=False)
+        rest = [] if listed["flags"] else [each["id"] for each in changes[number:]]
+        try:
+            if _decide_on(store, listed["id"], rest, coloured=coloured):
+                return
+        except SharedOSError as error:
+            warn(str(error))
 
 
 def accept_edited(store: Store, change_id: str) -> Outcome:
@@ -54,15 +68,22 @@ def accept_edited(store: Store, change_id: str) -> Outcome:
         raise
 
 
-def _decide_on(store: Store, change_id: str, *, coloured: bool) -> None:
+def _decide_on(store: Store, change_id: str, rest: Sequence[str], *, coloured: bool) -> bool:
+    """Returns whether the rest of the run, which has these ids, was accepted too."""
     (change,) = review.show(store, [change_id])
     click.echo(change_text(change, coloured=coloured), nl=False, color=coloured)
     choices = ["accept", "reject"]
     if len(change["hunks"]) > 1:
         choices.append("hunks")
-    if change["type"] == "file" and change["kind"] != "delete":
+    if change["type"] == "file" and change["kind"] != "delete" and not change_id.startswith("m"):
         choices.append("edit")
+    if len(rest) > 1:
+        choices.append("whole run")
     match _ask(choices):
+        case "whole run":
+            print_outcome(outcome := review.accept(store, everything=True, among=rest))
+            warn_of(outcome["skipped"])
+            return True
         case "accept":
             print_outcome(review.accept(store, [change_id]))
         case "reject":
@@ -71,6 +92,7 @@ def _decide_on(store: Store, change_id: str, *, coloured: bool) -> None:
             print_outcome(accept_edited(store, change_id))
         case "hunks":
             _decide_on_hunks(store, change, coloured=coloured)
+    return False
 
 
 def _decide_on_hunks(store: Store, change: ChangeInfo, *, coloured: bool) -> None:

@@ -11,6 +11,7 @@ import click
 
 from mountctl import common
 from mountctl.printing import note, safe, warn
+from sharedosfs.admin.upkeep import backup_record
 from sharedosfs.errors import AlreadyExists, InvalidInput, SharedOSError
 
 _MARK = "# Written by `mountctl install`, which may replace or remove this file.\n"
@@ -18,6 +19,8 @@ _MARK = "# Written by `mountctl install`, which may replace or remove this file.
 _HELPER = Path("sbin/mount.fuse.sharedosfs")
 _SYSTEM_UNITS = Path("etc/systemd/system")
 _SYSTEM_ONLY = (".mount", ".automount")
+#: Its notices go to a desktop.
+_USER_ONLY = "sharedosfs-watch.service"
 
 
 @click.command()
@@ -45,7 +48,7 @@ def install(user: bool, remove: bool, destdir: Path | None) -> None:
     units = {
         folder / template.name: template
         for template in sorted(_templates().iterdir())
-        if not (user and template.suffix in _SYSTEM_ONLY)
+        if not (template.suffix in _SYSTEM_ONLY if user else template.name == _USER_ONLY)
     }
     helpers = [] if user else [top / _HELPER]
     if remove:
@@ -55,6 +58,8 @@ def install(user: bool, remove: bool, destdir: Path | None) -> None:
         _remove(ours, folder)
     else:
         store = common.store_folder()
+        if backup_record.load(store) is None:
+            units = {path: each for path, each in units.items() if path.stem != "sharedosfs-backup"}
         files = dict.fromkeys(helpers, _helper_script())
         _write(files | {path: _unit(template.read_text(), store, user) for path, template in units.items()})
         _advise(store, user)

@@ -1,6 +1,6 @@
 """The administrator's look at a store, and its upkeep."""
 
-import shutil
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,11 +13,13 @@ from mountctl.notes.search import describe_index
 from mountctl.printing import counted, note, print_json, print_table, warn
 from sharedosfs.admin import review
 from sharedosfs.admin.access.rules import describe_kept_hidden
+from sharedosfs.admin.audit import disclosures
+from sharedosfs.admin.upkeep import backup_record, health, maintenance
 from sharedosfs.admin.upkeep import fsck as checking
-from sharedosfs.admin.upkeep import health, maintenance
-from sharedosfs.admin.upkeep.doctor import OK, PROBLEM, WARNING, Finding, examine
+from sharedosfs.admin.upkeep.doctor import OK, PROBLEM, SUSPENDED, WARNING, Finding, examine
 from sharedosfs.fuse.process.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
+from sharedosfs.store.reviews import TRUSTED
 from sharedosfs.store.store import Store
 
 _COLOURS = {OK: "green", WARNING: "yellow", PROBLEM: "red"}
@@ -54,6 +56,8 @@ def status(store: Store, as_json: bool) -> None:
         f"grants: {', '.join(f'{count:,} {state}' for state, count in found['grants'].items())}",
         f"history: {', '.join(history)}",
         f"review: {review.describe_backlog(found['review'], store.now_ms())}",
+        f"backup: {backup_record.describe(backup_record.load(store.folder), store.now_ms())}",
+        *[f"backup: {SUSPENDED}"] * bool(found["suspendedGrants"]),
         *(f"hidden: {describe_kept_hidden(path)}" for path in found["keptHidden"]),
         *describe_index(found["index"]),
     ]
@@ -81,10 +85,11 @@ def doctor(as_json: bool) -> None:
     Says for each live mount whether grants are enforced or only a guard rail. Exits with 1 on a problem, but
     not on a warning.
     """
+    from sharedosfs.agents.sandbox import network
+
     findings = [Finding(PROBLEM, "machine", missing) for missing in missing_requirements()]
     findings = findings or [Finding(OK, "machine", "FUSE is ready")]
-    if not shutil.which("bwrap"):
-        findings.append(Finding(WARNING, "machine", "`mountctl run` needs the package bubblewrap"))
+    findings += (Finding(WARNING, "machine", missing) for missing in network.missing_requirements())
     findings += examine(common.reachable_store())
     is_ok = all(finding.level != PROBLEM for finding in findings)
     if as_json:
@@ -153,8 +158,15 @@ def purge(store: Store, path: StorePath, revision: int | None, yes: bool, as_jso
         what = f"revision {revision}" if revision else "all old content"
         click.confirm(f"Erase {what} of {show_path(path)} for good?", abort=True, err=True)
     purged = maintenance.purge(store, path, revision)
+    # A client keeps what it read or wrote in its transcripts.
+    with store.read() as catalog:
+        writers = {change.author for change in catalog.history(path)}
+    readers = sorted({each["actor"] for each in disclosures.seen(store, path)}.union(writers) - TRUSTED)
+    for actor in readers:
+        emptying = shlex.join(["mountctl", "sandbox", actor, "--reset"])
+        warn(f"warning: {actor} has seen it, and may have it in a transcript; `{emptying}` empties its home")
     if as_json:
-        print_json(purged.to_json())
+        print_json({**purged.to_json(), "readers": readers})
     else:
         saves = counted(purged.recoverable, "unpublished save")
         click.echo(f"erased {counted(purged.revisions, 'revision')} and {saves}")

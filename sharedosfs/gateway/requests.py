@@ -76,6 +76,12 @@ def ask_for_host(session: Session, host: str, reason: str = "") -> RequestInfo:
     return _ask(session, Request(session.author, RequestKind.HOST.value, (), host, (), "", _text(reason), 0))
 
 
+def log_refused_host(session: Session, host: str) -> None:
+    extra = {"type": "host.refused", "host": host}
+    session.audit.add(session.audit.record("denied", None, None, reason="host_not_allowed", extra=extra))
+    session.flush()
+
+
 def own_requests(session: Session, below: StorePath = ()) -> list[RequestInfo]:
     """The actor's requests that wait, then the latest answers."""
     with session.store.read() as catalog:

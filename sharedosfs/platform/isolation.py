@@ -16,7 +16,7 @@ from sharedosfs.platform.mount_calls import checked, libc
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_RDONLY, _MS_BIND, _MS_REC, _MS_PRIVATE, _MNT_DETACH = 1, 0x1000, 0x4000, 0x40000, 2
 _PR_SET_NO_NEW_PRIVS, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 38, 47, 2
-_CAP_SYS_ADMIN, _CAPABILITY_VERSION_3 = 21, 0x20080522
+_CAP_NET_ADMIN, _CAP_SYS_ADMIN, _CAPABILITY_VERSION_3 = 12, 21, 0x20080522
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _LANDLOCK_ASK_VERSION, _LANDLOCK_WITH_SCOPES = 1, 6
 _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
@@ -83,13 +83,14 @@ def private_folder() -> Iterator[Path]:
         os.rmdir(folder)
 
 
-def pass_on_right_to_mount() -> None:
-    """Between fork and exec, after `freeze_mounts`: let the new program mount in our own namespace."""
+def pass_on_rights() -> None:
+    """Between fork and exec, after `freeze_mounts`: let the new program set up our own namespaces."""
     if os.geteuid():
         header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
-        sets = (ctypes.c_uint32 * 6)(*[1 << _CAP_SYS_ADMIN] * 3)
+        sets = (ctypes.c_uint32 * 6)(*[1 << _CAP_SYS_ADMIN | 1 << _CAP_NET_ADMIN] * 3)
         checked(libc.capset(header, sets))
-        _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_SYS_ADMIN)
+        for capability in (_CAP_SYS_ADMIN, _CAP_NET_ADMIN):
+            _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, capability)
 
 
 def can_scope() -> bool:

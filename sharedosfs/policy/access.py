@@ -237,6 +237,9 @@ class Access:
         self.has_exclusions = bool(self._hidings)
         #: The hold rules that bind the actor, through any of its grants.
         self.holds = tuple(r for r in rules if r.kind == RuleKind.HOLD and any(map(r.binds, lineages)))
+        self.held_flags = frozenset(
+            r.selector.text for r in self.holds if r.selector.kind == SelectorKind.FLAG
+        )
         selectors = {each for hiding in self._hidings.values() for each in hiding.labels}
         selectors.update(rule.selector for rule in self.holds if rule.selector.reads_content)
         #: What `read_labels` must look for. While this is empty, no content matters.

@@ -19,6 +19,8 @@ class Address(NamedTuple):
         return {"kind": self.kind, ID_FIELDS[self.kind]: self.id}
 
 
+#: Tells the mount and the servers of one sandbox that their changes belong to one run.
+RUN_VARIABLE = "SHAREDOSFS_RUN"
 OWNER = Address("human", "owner")
 EXTERNAL = Address("service", "external")
 

@@ -11,6 +11,7 @@ from sharedosfs.policy.patterns import compile_patterns
 #: For a pattern, tag or property.
 MAX_SELECTOR_CHARACTERS = 256
 
+FLAGS = ("deletes", "instructions", "invisible", "hides", "secret")
 _WILDCARDS = frozenset("*?[")
 _NO = frozenset({"false", "no", "off"})
 _YES = frozenset({"true", "yes", "on"})
@@ -22,6 +23,8 @@ class SelectorKind(StrEnum):
     PATTERN = "pattern"
     TAG = "tag"
     PROPERTY = "property"
+    #: For holds alone: the changes that review would flag so.
+    FLAG = "flag"
 
 
 class Label(Protocol):
@@ -50,7 +53,9 @@ class Selector(NamedTuple):
         return cls(SelectorKind.PATH, format_path(path))
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.text}" if self.reads_content else self.text
+        return (
+            f"{self.kind}:{self.text}" if self.reads_content or self.kind == SelectorKind.FLAG else self.text
+        )
 
     @property
     def reads_content(self) -> bool:
@@ -96,6 +101,10 @@ def parse_selector(text: str, roots: Collection[str]) -> Selector:
     prefix, colon, rest = text.partition(":")
     if colon and prefix.lower() in (SelectorKind.TAG, SelectorKind.PROPERTY):
         return check_selector(Selector(SelectorKind(prefix.lower()), _tidied(rest)))
+    if colon and prefix.lower() == SelectorKind.FLAG:
+        if (flag := rest.strip().lower()) not in FLAGS:
+            raise InvalidInput(f"{text[:80]!r} is no flag; they are {', '.join(FLAGS)}")
+        return Selector(SelectorKind.FLAG, flag)
     if colon and prefix.lower() in ("tags", "prop", "properties"):
         raise InvalidInput(f"{text!r} is not a selector; write tag:NAME, property:KEY or property:KEY=VALUE")
     if text.startswith("#"):

@@ -29,3 +29,13 @@ def show_instant(instant: str) -> str:
         return datetime.fromisoformat(instant).astimezone().strftime("%Y-%m-%d %H:%M:%S")
     except (ValueError, OverflowError):
         return instant
+
+
+def describe_span(milliseconds: int) -> str:
+    """In its largest whole unit, as in "3 days"."""
+    minutes = max(0, milliseconds) // 60_000
+    units = {"day": 1440, "hour": 60, "minute": 1}
+    amount, unit = next(
+        (minutes // size, unit) for unit, size in units.items() if minutes >= size or size == 1
+    )
+    return f"{amount:,} {unit}{'' if amount == 1 else 's'}"

@@ -41,8 +41,10 @@ from sharedosfs.store.transaction import transacting
 _BATCH_ITEMS, _BATCH_FILES, _BATCH_BYTES = 2000, 200, 8 << 20
 _READS_OF_A_CHANGING_FILE = 3
 # Entries depend on the engine, and a claim belongs to a mount of the source.
-_COPIED_AS_THEY_ARE = tuple(table for table in TABLES if table not in ("meta", "entries", "claims"))
-_SET_LAST = (b"format", b"settings", UNFINISHED_COPY)
+COPIED_AS_THEY_ARE = tuple(table for table in TABLES if table not in ("meta", "entries", "claims"))
+#: Rows of `meta` in a backup: whose it is, and the last of that store's changes that it has.
+BACKUP_MARK, BACKUP_HEAD = b"backup", b"backup_head"
+_SET_LAST = (b"format", b"settings", UNFINISHED_COPY, BACKUP_MARK, BACKUP_HEAD)
 
 Row = tuple[bytes, bytes]
 
@@ -68,18 +70,15 @@ class _Moment(NamedTuple):
     format: bytes
 
 
-def copy_store(source: Store, folder: Path) -> Copied:
-    """Copy the source as it is now. `folder` holds an unused store, or an unfinished copy."""
+def copy_store(source: Store, folder: Path, mark: bytes | None = None) -> Copied:
+    """Copy the source as it is now. `folder` holds an unused store, or an unfinished copy.
+
+    A backup is finished with its `mark`.
+    """
     if folder == source.folder:
         raise InvalidInput("the source and the target are the same store")
-    if offline := source.engine.tree.offline_roots():
-        raise Unavailable(
-            f"the root {offline[0]} is offline; bring its folder back, so that it is copied too"
-        )
-    source.notice_outside_edits()
-    source.store_spooled_audit()
     old = load_settings(folder)
-    settings = _settings_for(source.settings, old, folder)
+    settings = settings_for(source.settings, old, folder)
     with closing(open_engine(folder, old)) as engine:
         _empty(engine, old, settings, source, folder)
     _make_roots(old, settings, folder)
@@ -88,14 +87,24 @@ def copy_store(source: Store, folder: Path) -> Copied:
             with source.read() as catalog:
                 moment = _moment_of(catalog, _copy_tables(catalog.reader, engine))
             # Files without history come first, since only they can change.
-            files = _Files(source, Store(folder, settings, engine))
+            files = Files(source, Store(folder, settings, engine))
             files.copy(moment.entries)
-            _copy_objects(source, moment.objects, engine)
+            copy_objects(source, moment.objects, engine)
         # Opened afresh, so that what is verified comes from the engine and not from a cache.
         with closing(open_engine(folder, settings)) as engine:
             copied = _verify(source, moment, files, Store(folder, settings, engine))
-            _finish(engine, settings, moment, files)
+            _finish(engine, settings, moment, files, mark)
     return copied
+
+
+def bring_up_to_date(source: Store) -> None:
+    """Before a copy: record what has happened outside."""
+    if offline := source.engine.tree.offline_roots():
+        raise Unavailable(
+            f"the root {offline[0]} is offline; bring its folder back, so that it is copied too"
+        )
+    source.notice_outside_edits()
+    source.store_spooled_audit()
 
 
 def _empty(engine: Engine, old: Settings, settings: Settings, source: Store, folder: Path) -> None:
@@ -161,7 +170,7 @@ def _erase_objects(engine: Engine) -> None:
         engine.reclaim()
 
 
-def _settings_for(source: Settings, old: Settings, folder: Path) -> Settings:
+def settings_for(source: Settings, old: Settings, folder: Path) -> Settings:
     """The source's roots and lists. A root that the target has adopted keeps its place."""
     roots = {}
     for name, root in source.roots.items():
@@ -213,13 +222,17 @@ def _hash_of_rows(rows: Iterable[Row]) -> bytes:
 
 def _copy_tables(source: Reader, target: Engine) -> dict[str, bytes]:
     """Returns a hash of each table that is copied as it is."""
-    for table in (*_COPIED_AS_THEY_ARE, "meta"):
+    for table in (*COPIED_AS_THEY_ARE, "meta"):
         for batch in _batches(source.scan(table)):
             with target.write() as writer:
                 for key, value in batch:
-                    if table != "meta" or not (key in _SET_LAST or is_collection_row(key)):
+                    if is_copied(table, key):
                         writer.put(table, key, value)
-    return {table: _hash_of_rows(source.scan(table)) for table in _COPIED_AS_THEY_ARE}
+    return {table: _hash_of_rows(source.scan(table)) for table in COPIED_AS_THEY_ARE}
+
+
+def is_copied(table: str, key: bytes) -> bool:
+    return table != "meta" or not (key in _SET_LAST or is_collection_row(key))
 
 
 def _objects(source: Store, digests: list[bytes]) -> Iterator[Row]:
@@ -234,7 +247,7 @@ def _objects(source: Store, digests: list[bytes]) -> Iterator[Row]:
                 yield digest, data
 
 
-def _copy_objects(source: Store, digests: list[bytes], target: Engine) -> None:
+def copy_objects(source: Store, digests: list[bytes], target: Engine) -> None:
     for batch in _batches(_objects(source, digests)):
         with target.write() as writer:
             for digest, data in batch:
@@ -250,7 +263,7 @@ def _fingerprint(content: blobs.Source) -> bytes:
     return digest.digest()
 
 
-class _Staged(NamedTuple):
+class Staged(NamedTuple):
     """An entry as the target will hold it, with the draft or the new blob that its content needs there."""
 
     entry: Entry
@@ -258,7 +271,7 @@ class _Staged(NamedTuple):
     blob: blobs.Prepared | None = None
 
 
-class _Files:
+class Files:
     """Copies the entries, and what the target needs beside objects to give them their content."""
 
     def __init__(self, source: Store, target: Store) -> None:
@@ -272,7 +285,7 @@ class _Files:
         self.gone: list[StorePath] = []
 
     def copy(self, entries: list[Entry]) -> None:
-        self._place_roots([entry for entry in entries if len(entry.path) == 1])
+        self.place_roots([entry for entry in entries if len(entry.path) == 1])
         inner = [entry for entry in entries if len(entry.path) > 1]
         inner.sort(key=lambda entry: (entry.kind != FOLDER, entry.blob is not None))
         waiting = inner[::-1]
@@ -282,7 +295,7 @@ class _Files:
                 # All at once, it would keep the disk from the source's writers.
                 self._target.sync_drafts()
 
-    def _place_roots(self, roots: list[Entry]) -> None:
+    def place_roots(self, roots: list[Entry]) -> None:
         """Their folders exist already, so the engine only has to recognise them."""
         engine = self._target.engine
         with engine.write() as writer:
@@ -295,10 +308,10 @@ class _Files:
 
     def _copy_batch(self, waiting: list[Entry]) -> None:
         with ExitStack() as drafts:
-            staged: list[_Staged] = []
+            staged: list[Staged] = []
             size = 0
             while waiting and len(staged) < _BATCH_FILES and size < _BATCH_BYTES:
-                staged.append(self._stage(waiting.pop(), drafts))
+                staged.append(self.stage(waiting.pop(), drafts))
                 size += staged[-1].entry.size
             with self._target.engine.write() as writer:
                 for entry, draft, blob in staged:
@@ -308,30 +321,33 @@ class _Files:
                     placed = writer.after_commit(Step(None, entry, draft)) if is_served else entry
                     writer.put("entries", entry_key(entry.path), pack(placed))
 
-    def _stage(self, entry: Entry, drafts: ExitStack) -> _Staged:
+    def stage(self, entry: Entry, drafts: ExitStack) -> Staged:
         bare, engine = entry._replace(stamp=()), self._target.engine
         is_served = entry.path[0] in self._target.roots
         if entry.kind != FILE or not is_served or (entry.blob and not engine.tree.holds_content):
-            return _Staged(bare)
+            return Staged(bare)
         draft = drafts.enter_context(self._target.drafts.temporary())
         if entry.blob:
-            with closing(self._source.open_content(entry)) as content:
-                draft.fill(content)
+            # From the store, which checks its hashes. A plain file may have decayed unnoticed.
+            draft.fill(blobs.Blob(self._source.engine, entry.blob))
             draft.sync_if_large()
-            return _Staged(bare._replace(blob=entry.blob if entry.versioned else None), draft.name)
+            # Thousands may be staged at once.
+            draft.close()
+            return Staged(bare._replace(blob=entry.blob if entry.versioned else None), draft.name)
         self._read_without_history(entry, draft)
         self.fingerprints[entry.path] = _fingerprint(draft)
         bare = bare._replace(size=draft.size)
         if engine.tree.holds_content:
             draft.sync_if_large()
-            return _Staged(bare, draft.name)
+            draft.close()
+            return Staged(bare, draft.name)
         if draft.size > MAX_KEPT_SIZE:
             raise TooLarge(
                 f"{show_path(entry.path)} is larger than the {MAX_KEPT_SIZE >> 30} GiB that a database "
                 "keeps of a file; move it out of the store, then copy again"
             )
         blob = blobs.prepare(engine, draft)
-        return _Staged(bare._replace(blob=blob.id), blob=blob)
+        return Staged(bare._replace(blob=blob.id), blob=blob)
 
     def _read_without_history(self, entry: Entry, draft: Draft) -> None:
         """Such a file is written in place, so it is copied as it is now, which may be later than the rest."""
@@ -349,16 +365,10 @@ class _Files:
 
     def _open_plain(self, entry: Entry) -> int | None:
         """The entry's file, or the one that has replaced it."""
-        source = self._source
-        if (descriptor := source.engine.tree.open(entry)) is None:
-            source.notice_outside_edits(entry.path, 0)
-            with source.read() as catalog:
-                now = catalog.entry(entry.path)
-            return source.engine.tree.open(now) if now and now.kind == FILE else None
-        return descriptor
+        return self._source.engine.tree.open_path(entry.path)
 
 
-def _verify(source: Store, moment: _Moment, files: _Files, target: Store) -> Copied:
+def _verify(source: Store, moment: _Moment, files: Files, target: Store) -> Copied:
     def require(same: bool, what: str) -> None:
         if not same:
             raise Damaged(
@@ -379,7 +389,9 @@ def _verify(source: Store, moment: _Moment, files: _Files, target: Store) -> Cop
             require(bool(ours and theirs) and _essence(ours) == _essence(theirs), shown)
             require(target.engine.tree.is_current(theirs.path, theirs), shown)
             if ours.kind == FILE and ours.path[0] in target.roots:
-                expected = files.fingerprints.get(ours.path) or _fingerprint_of(source, ours)
+                expected = files.fingerprints.get(ours.path) or _fingerprint(
+                    blobs.Blob(source.engine, ours.blob or b"")
+                )
                 require(_fingerprint_of(target, theirs) == expected, shown)
         return Copied(
             files=sum(1 for entry in moment.entries if entry.kind == FILE) - len(files.gone),
@@ -400,7 +412,7 @@ def _fingerprint_of(store: Store, entry: Entry) -> bytes:
         return _fingerprint(content)
 
 
-def _finish(engine: Engine, settings: Settings, moment: _Moment, files: _Files) -> None:
+def _finish(engine: Engine, settings: Settings, moment: _Moment, files: Files, mark: bytes | None) -> None:
     with transacting(engine, str(EXTERNAL)) as transaction:
         for entry in filter(None, map(transaction.entry, files.gone)):
             transaction.remove(entry)
@@ -410,4 +422,7 @@ def _finish(engine: Engine, settings: Settings, moment: _Moment, files: _Files) 
     with engine.write(durable=True) as writer:
         share_settings(writer, settings)
         writer.put("meta", b"format", moment.format)
+        if mark:
+            writer.put("meta", BACKUP_MARK, mark)
+            writer.put("meta", BACKUP_HEAD, pack(moment.head))
         writer.delete("meta", UNFINISHED_COPY)

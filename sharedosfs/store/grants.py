@@ -27,6 +27,16 @@ def load_grants(reader: Reader) -> list[StoredGrant]:
     return [_stored(row) for row in _rows(reader)]
 
 
+def suspended(reader: Reader) -> frozenset[str]:
+    """The ids of the grants that a restore has brought back, which count only once they are confirmed."""
+    row = reader.get("meta", b"suspended")
+    return frozenset(unpack(row)) if row else frozenset()
+
+
+def suspend(writer: Writer, grant_ids: list[str]) -> None:
+    writer.put("meta", b"suspended", pack(grant_ids))
+
+
 def grants_for(reader: Reader, actor: Address) -> dict[str, Grant]:
     """The actor's grants that have not ended, and their ancestors, oldest first. No other is parsed."""
     rows, subject = [row for row in _rows(reader) if not row.ended], str(actor)

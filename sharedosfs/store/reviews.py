@@ -3,7 +3,8 @@
 A revision is known here by its key in `history`. One that has no row counts as accepted.
 """
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +39,8 @@ class Status(NamedTuple):
     verdict: str = Verdict.WAITING.value
     #: The ids of the decisions that took some of its change's hunks, oldest first.
     partial: tuple[str, ...] = ()
+    #: The fields of the `runs.Save` that made it.
+    save: tuple[str, int] = ("", 0)
 
 
 class Version(NamedTuple):
@@ -121,6 +124,10 @@ class Decision(NamedTuple):
     group: str = ""
     #: The `number` of the row that a decision on hunks left waiting.
     rest_number: int = 0
+    #: The id and the new path of the rename that it was decided as part of.
+    part_of: tuple[str, StorePath] | None = None
+    #: Its place in the order in which one commit's decisions were carried out.
+    step: int = 0
 
     @classmethod
     def unpack(cls, row: bytes) -> "Decision":
@@ -168,10 +175,10 @@ def change_at(catalog: Catalog, key: bytes) -> Change | None:
     return catalog.change(unpack(row)) if row else None
 
 
-def note_revision(writer: Writer, change: Change) -> None:
+def note_revision(writer: Writer, change: Change, save: tuple[str, int]) -> None:
     """Called for each new revision, so that review never has to search the feed."""
     if change.author not in TRUSTED:
-        writer.put("reviews", _WAITING + key_of(change), pack(Status(change.author)))
+        writer.put("reviews", _WAITING + key_of(change), pack(Status(change.author, save=save)))
 
 
 def status_of(reader: Reader, change: Change) -> Status:
@@ -183,6 +190,16 @@ def status_of(reader: Reader, change: Change) -> Status:
 def status_at(reader: Reader, key: bytes, author: str) -> Status:
     row = reader.get("reviews", _WAITING + key) or reader.get("reviews", _DECIDED + key)
     return Status(*unpack(row)) if row else Status(author, Verdict.ACCEPTED.value)
+
+
+def line_checksum(line: str) -> bytes:
+    return hashlib.blake2b(line.encode(errors="replace"), digest_size=8).digest()
+
+
+def verdict_on_line(status: Status, checksum: bytes, find: Callable[[str], Decision | None]) -> str:
+    """For a line that a revision wrote. A decision on its hunk goes before that on the rest."""
+    decisions = (find(change_id) for change_id in status.partial)
+    return next((each.verdict for each in decisions if each and checksum in each.lines), status.verdict)
 
 
 def waiting_revisions(reader: Reader, path: StorePath | None = None) -> dict[bytes, Status]:

@@ -1,13 +1,13 @@
 """Changing the catalog, in one transaction. Every change also goes into the feed and history."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes
-from sharedosfs.store import audit, reviews
+from sharedosfs.store import agent_words, audit, carried_lines, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
 from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
@@ -28,6 +28,7 @@ from sharedosfs.store.records import (
     number_key,
     pack,
 )
+from sharedosfs.store.runs import Save
 
 
 def new_id() -> str:
@@ -47,6 +48,8 @@ class Content(NamedTuple):
     blob: blobs.Prepared | None
     #: The draft that becomes the plain file; None when the plain file holds the content already.
     draft: str | None = None
+    #: The revisions that come first, if it carries agents' lines.
+    steps: Sequence[carried_lines.Step] = ()
 
 
 class Transaction(Catalog):
@@ -59,6 +62,8 @@ class Transaction(Catalog):
         self.author = author
         self.now_ns = now_ns
         self.recovered = False
+        #: The run that its revisions belong to.
+        self.save = Save()
         #: Set while the owner publishes what `author` had waiting, which then needs no further review.
         self.is_accepted = False
         #: Whether it has changed what review shows, other than through the feed.
@@ -94,14 +99,37 @@ class Transaction(Catalog):
         like: Entry | None = None,
     ) -> Entry:
         """Give `path` new content. `like` supplies the id, mode, times and xattrs."""
-        before = self.entry(path)
+        before = on_disk = self.entry(path)
+        if content.steps:
+            like = like or self.blank(path, FILE, before)
+            before = self._write_steps(before, like, content.steps)
+            operation = operation if operation == Operation.RESTORE else None
         blob = blobs.store(self.writer, content.blob) if content.blob else None
         self.hiding.stored(content.blob)
         after = (like or self.blank(path, FILE, before))._replace(
             size=content.size, blob=blob, versioned=content.versioned
         )
-        step = Step(before, None, draft=content.draft) if content.draft else None
+        step = Step(on_disk, None, draft=content.draft) if content.draft else None
         return self._put(before, after, operation, step)
+
+    def _write_steps(
+        self, before: Entry | None, like: Entry, steps: Sequence[carried_lines.Step]
+    ) -> Entry | None:
+        """These revisions are in history alone. No plain file ever holds them."""
+        author, save = self.author, self.save
+        for step in steps:
+            self.author, self.save = step.author or author, Save(*step.save)
+            blob = blobs.store(self.writer, step.content)
+            before = self._put(
+                before, like._replace(size=step.content.size, blob=blob, versioned=True), None, None
+            )
+            for key, checksum in step.lines:
+                revision = history_key(before.path, before.revision, ended=False)
+                agent_words.add_writing(
+                    self.writer, key, agent_words.Writing(revision, self.author, checksum)
+                )
+        self.author, self.save = author, save
+        return before
 
     def append(self, before: Entry, data: bytes) -> Entry:
         """Add at most one piece of content."""
@@ -312,7 +340,7 @@ class Transaction(Catalog):
                 "history", history_key(entry.path, entry.revision, change.ends_path), pack(change.seq)
             )
             if not self.is_accepted:
-                reviews.note_revision(self.writer, change)
+                reviews.note_revision(self.writer, change, self.save)
 
 
 @contextmanager

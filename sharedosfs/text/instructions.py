@@ -1,9 +1,13 @@
 """Names the files that agents' clients load as instructions, and those that tools act on as they start."""
 
+import re
 from collections.abc import Sequence
 
 #: What `context` loads first, in this order.
 PINNED = ("MEMORY.md", "IDENTITY.md", "SOUL.md", "USER.md")
+
+#: In a memory root, the folder that has one for each project.
+PROJECTS = "projects"
 
 #: Files and folders at the top of a project from which a client, an editor, a shell or git's hooks take
 #: commands to run. Like all names here, they are in lower case.
@@ -28,6 +32,8 @@ _NAMES = frozenset(
         *(".cursorrules", ".windsurfrules", ".roorules", ".goosehints", ".rules"),
     }
 )
+#: The files that can import others, from the folder that they speak for.
+IMPORTING = (("CLAUDE.md",), ("CLAUDE.local.md",), (".claude", "CLAUDE.md"), ("AGENTS.md",), ("GEMINI.md",))
 _SUFFIXES = (".mdc", ".instructions.md", ".prompt.md", ".agent.md")
 
 
@@ -41,3 +47,8 @@ def holds_instructions(path: Sequence[str]) -> bool:
     lowered = [segment.lower() for segment in path]
     name = lowered[-1]
     return name in _NAMES or name.endswith(_SUFFIXES) or ".clinerules" in lowered or starts_up(path)
+
+
+def imports_in(text: str) -> list[str]:
+    """The paths that a file of instructions has its client load too, by `@path`."""
+    return [each.rstrip(".,;:)") for each in re.findall(r"(?<![^\s(])@([^\s@`]{1,500})", text)]

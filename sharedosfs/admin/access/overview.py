@@ -116,7 +116,7 @@ def who(store: Store, path: StorePath, *, scan: bool = True) -> list[Reacher]:
 
 def preview_rule(store: Store, selectors: Sequence[str]) -> dict[str, list[str]]:
     """The files that each selector covers now. Changes nothing."""
-    covered = covered_files(store, read_selectors(store, selectors))
+    covered = covered_files(store, read_selectors(store, selectors, flags=True))
     return {str(selector): list(map(format_path, paths)) for selector, paths in covered.items()}
 
 

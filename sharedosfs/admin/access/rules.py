@@ -14,6 +14,7 @@ from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
 from sharedosfs.policy.hiding import ANY_SOURCE, AS_ATTACHMENT, Mark, Reason
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, is_within, printable, show_path
 from sharedosfs.policy.rules import Rule, RuleKind
+from sharedosfs.policy.selectors import SelectorKind
 from sharedosfs.policy.times import format_instant
 from sharedosfs.policy.tool_names import originals_of
 from sharedosfs.store.catalog import Catalog
@@ -104,7 +105,9 @@ def add_rules(
         known = {_terms(rule): rule for rule in existing}
         asked = (
             Rule(new_id(), kind, selector, *actors, created_ms=created_ms)
-            for created_ms, selector in enumerate(read_selectors(store, selectors, force=force), first_ms)
+            for created_ms, selector in enumerate(
+                read_selectors(store, selectors, force=force, flags=kind == RuleKind.HOLD), first_ms
+            )
         )
         rules = [known.get(_terms(rule), rule) for rule in asked]
         new = [rule for rule in rules if _terms(rule) not in known]
@@ -203,7 +206,8 @@ def idle_rules(store: Store) -> list[Rule]:
         unproven = [
             rule
             for rule in book.rules
-            if not any(in_any_spelling(catalog, path) for path in rule.paths)
+            if rule.selector.kind != SelectorKind.FLAG
+            and not any(in_any_spelling(catalog, path) for path in rule.paths)
             and not any(m.hides and catalog.entry(m.path) for m in book.marks.get(rule.id, {}).values())
         ]
     holds = [rule.selector for rule in unproven if rule.kind == RuleKind.HOLD and not rule.paths]
@@ -255,7 +259,7 @@ def _log(store: Store, transaction: Transaction, event: str, rule: Rule) -> None
 
 def _report(store: Store, rule: Rule, files: list[StorePath]) -> Added:
     warnings = list(_stranger_warnings(store, rule))
-    if not files:
+    if not files and rule.selector.kind != SelectorKind.FLAG:
         warnings.append(
             f"{printable(str(rule.selector))} covers no file now; check its spelling. The rule is kept"
         )

@@ -25,13 +25,18 @@ from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 
 
-def read_selectors(store: Store, texts: Sequence[str], *, force: bool = False) -> list[Selector]:
+def read_selectors(
+    store: Store, texts: Sequence[str], *, force: bool = False, flags: bool = False
+) -> list[Selector]:
     """A path that exists is never read as a pattern. One that seems mistyped needs `force`."""
     if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
         raise InvalidInput("selectors are a list of texts, such as ['Wiki/Diary', 'tag:private']")
     if texts:
         store.notice_outside_edits()
-    return list(dict.fromkeys(_read_selector(store, text, force) for text in texts))
+    selectors = list(dict.fromkeys(_read_selector(store, text, force) for text in texts))
+    if not flags and any(each.kind == SelectorKind.FLAG for each in selectors):
+        raise InvalidInput("a flag belongs to a change and not to a file, so only `hold` takes one")
+    return selectors
 
 
 def read_exclusions(store: Store, texts: Sequence[str]) -> list[Selector]:

@@ -11,7 +11,7 @@ from sharedosfs.admin.review.lists import (
     show,
     version,
 )
-from sharedosfs.admin.review.reopen import reopen
+from sharedosfs.admin.review.reopen import reopen, reopen_all
 from sharedosfs.admin.review.results import (
     Backlog,
     ChangeInfo,
@@ -19,6 +19,7 @@ from sharedosfs.admin.review.results import (
     DecisionInfo,
     HunkInfo,
     Outcome,
+    RunInfo,
     SkippedInfo,
 )
 from sharedosfs.admin.review.terms import ReviewConflict
@@ -34,6 +35,7 @@ __all__ = [
     "HunkInfo",
     "Outcome",
     "ReviewConflict",
+    "RunInfo",
     "SkippedInfo",
     "Worklist",
     "accept",
@@ -45,6 +47,7 @@ __all__ = [
     "describe_backlog",
     "reject",
     "reopen",
+    "reopen_all",
     "show",
     "version",
 ]

@@ -1,40 +1,44 @@
 """Turning a change into what the owner is shown: counts, flags and hunks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import get_args
 
 from sharedosfs.admin.review.landed import FileChange, FolderWrites
-from sharedosfs.admin.review.queue import Queue, Undecided
+from sharedosfs.admin.review.queue import Listed, Queue
+from sharedosfs.admin.review.renames import Rename
 from sharedosfs.admin.review.results import ChangeInfo, ClashInfo, DecisionInfo, Flag, HunkInfo, Kind
+from sharedosfs.gateway.authorship.flags import flags_of_content, is_loaded_unasked
 from sharedosfs.gateway.authorship.versions import Contents, NotKept
 from sharedosfs.gateway.held.changes import HeldChange
-from sharedosfs.policy.paths import StorePath, format_path, name_from_bytes
+from sharedosfs.policy.paths import format_path, name_from_bytes
+from sharedosfs.policy.selectors import FLAGS
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.held.held_files import HeldFile
-from sharedosfs.store.hiding.book import read_book
-from sharedosfs.store.hiding.file_labels import labels_of
 from sharedosfs.store.records import FILE, FOLDER, LINK
 from sharedosfs.store.reviews import Decision, Effect, Version
 from sharedosfs.text.changes.hunks import Comparison, readable
 from sharedosfs.text.changes.merge import Clash
-from sharedosfs.text.instructions import holds_instructions
 from sharedosfs.text.invisible import has_invisible, reveal
 from sharedosfs.text.lines import MAX_DIFF_BYTES
 
 NO_HISTORY = "these files have no history, so the writes cannot be taken back"
 PURGED = "its earlier content was purged, or never kept"
 NAME_TAKEN = "another file has its old name now"
-#: A rewrite of fewer lines than this is an edit, even if the file had no others.
-_FEW_LINES = 4
 _EXECUTABLE = 0o111
 _XATTR_SHOWN = 200
 
 
-def describe(queue: Queue, change: Undecided, *, with_diff: bool = False) -> ChangeInfo:
-    info = _outline(change)
-    if isinstance(change, FolderWrites):
-        _add_writes(info, change)
+def describe(queue: Queue, change: Listed, *, with_diff: bool = False) -> ChangeInfo:
+    info = _outline(queue, change)
+    if isinstance(change, FolderWrites | Rename):
+        if isinstance(change, Rename):
+            _describe_rename(queue, change, info)
+        else:
+            _add_writes(info, change)
+            info["flags"] = flags_of(queue, change)
         if with_diff:
             info["hunks"], info["clashes"] = [], []
         return info
@@ -44,8 +48,7 @@ def describe(queue: Queue, change: Undecided, *, with_diff: bool = False) -> Cha
     except NotKept:
         comparison, is_kept = None, False
     _add_effect(info, change, comparison)
-    if is_kept and _adds_hidden_label(queue.catalog, contents, effect):
-        info["flags"].append("hides")
+    info["flags"] = flags_of(queue, change, lambda: comparison)
     if isinstance(change, HeldChange):
         clashes = _add_held(info, queue, change)
     else:
@@ -55,6 +58,50 @@ def describe(queue: Queue, change: Undecided, *, with_diff: bool = False) -> Cha
         info["clashes"] = clashes
     contents.release()
     return info
+
+
+def flags_of(
+    queue: Queue, change: Listed, compare: Callable[[], Comparison | None] | None = None
+) -> list[Flag]:
+    found: set[Flag] = set()
+    if isinstance(change, FolderWrites):
+        found.update(["deletes"] if any(file.effect.after is None for file in change.files) else [])
+        found.update(["invisible"] if any(has_invisible(path[-1]) for path in change.paths) else [])
+    elif isinstance(change, Rename):
+        found.update(
+            flag
+            for each in change.members
+            for flag in flags_of(queue, each)
+            if flag not in ("deletes", "secret")
+        )
+    else:
+        compare = compare or partial(_compare, change.contents, change.effect)
+        found.update(flags_of_content(queue.catalog, change.contents, change.effect, FLAGS, compare))
+    if any(is_loaded_unasked(queue.store, queue.find, path) for path in change.paths):
+        found.add("instructions")
+    return [flag for flag in get_args(Flag) if flag in found]
+
+
+def _compare(contents: Contents, effect: Effect) -> Comparison | None:
+    try:
+        return contents.compare(effect)
+    except NotKept:
+        return None
+
+
+def _describe_rename(queue: Queue, rename: Rename, info: ChangeInfo) -> None:
+    members = [describe(queue, each) for each in rename.members]
+    info["kind"], info["oldPath"], info["type"] = "rename", format_path(rename.old_path), rename.kind
+    info["state"], info["flags"] = members[0]["state"], flags_of(queue, rename)
+    info["conflict"], info["revoked"] = (
+        any(each[key] for each in members) for key in ("conflict", "revoked")
+    )
+    info["revertible"] = all(each["revertible"] for each in members)
+    info["note"] = next((f"{each['path']}: {each['note']}" for each in members if each["note"]), None)
+    if rename.kind == FOLDER:
+        info["files"] = [
+            each["path"] for each in members if each["kind"] != "delete" and each["type"] != FOLDER
+        ]
 
 
 def _add_landed(info: ChangeInfo, catalog: Catalog, change: FileChange, is_kept: bool) -> list[ClashInfo]:
@@ -97,22 +144,6 @@ def _attribute_notes(file: HeldFile) -> Iterator[str]:
             yield f"xattr {reveal(name_from_bytes(name))} {value}"
 
 
-def _adds_hidden_label(catalog: Catalog, contents: Contents, effect: Effect) -> bool:
-    """Whether a rule or an exclusion covers the note by its tags or properties, and did not before."""
-    sources = read_book(catalog.reader).sources
-    if not (sources.of_content and effect.after):
-        return False
-
-    before, after = (
-        labels_of(catalog, side.path, contents.source(side), sources.words, side.blob)
-        if side and side.kind == FILE and side.blob
-        else ()
-        for side in effect
-    )
-    selectors = (source.selector for source in sources.of_content)
-    return any(each.covers_labels(after) and not each.covers_labels(before) for each in selectors)
-
-
 def kind_of(effect: Effect, is_new: bool) -> Kind:
     return "create" if is_new and effect.after else effect.kind
 
@@ -125,11 +156,6 @@ def _add_effect(info: ChangeInfo, change: FileChange | HeldChange, comparison: C
         info["oldPath"] = format_path(before.path)
     if comparison:
         info["added"], info["removed"] = comparison.added, comparison.removed
-    info["flags"] = _flags(
-        list(change.paths),
-        deletes=_deletes(effect, comparison),
-        invisible=bool(comparison and comparison.adds_invisible()),
-    )
 
 
 def hunks_of(contents: Contents, effect: Effect, comparison: Comparison | None) -> list[HunkInfo]:
@@ -170,11 +196,24 @@ def describe_decision(decision: Decision) -> DecisionInfo:
     )
 
 
+def describe_decisions(decisions: Iterable[Decision]) -> Iterator[DecisionInfo]:
+    """Those on the parts of one rename are told as one."""
+    told = set()
+    for decision in decisions:
+        if not decision.part_of:
+            yield describe_decision(decision)
+        elif decision.part_of not in told:
+            told.add(decision.part_of)
+            change_id, path = decision.part_of
+            yield describe_decision(decision._replace(id=change_id, path=path, kind="rename"))
+
+
 def instant(time_ns: int) -> str:
     return format_instant(time_ns // 1_000_000)
 
 
-def _outline(change: Undecided) -> ChangeInfo:
+def _outline(queue: Queue, change: Listed) -> ChangeInfo:
+    saves = queue.saves_of(change)
     return ChangeInfo(
         id=change.id,
         path=format_path(change.path),
@@ -192,6 +231,8 @@ def _outline(change: Undecided) -> ChangeInfo:
         since=instant(change.since_ns),
         time=instant(change.time_ns),
         revoked=False,
+        run=queue.run_id(saves[-1]),
+        includesEarlierRun=len({save.run for save in saves}) > 1,
     )
 
 
@@ -203,7 +244,6 @@ def _add_writes(info: ChangeInfo, writes: FolderWrites) -> None:
     elif all(file.net.is_new for file in writes.files):
         info["kind"] = "create"
     info["note"] = NO_HISTORY
-    info["flags"] = _flags(paths, deletes=bool(deleted), invisible=False)
     info["files"] = list(map(format_path, paths))
 
 
@@ -212,26 +252,6 @@ def _name_taken(catalog: Catalog, change: FileChange) -> str:
     current = change.track.current
     is_elsewhere = wanted and (current is None or current.path != wanted.path)
     return NAME_TAKEN if wanted and is_elsewhere and catalog.entry(wanted.path) else ""
-
-
-def _flags(paths: Sequence[StorePath], *, deletes: bool, invisible: bool) -> list[Flag]:
-    raised: dict[Flag, bool] = {
-        "deletes": deletes,
-        "instructions": any(map(holds_instructions, paths)),
-        "invisible": invisible or any(has_invisible(path[-1]) for path in paths),
-    }
-    return [flag for flag, is_raised in raised.items() if is_raised]
-
-
-def _deletes(effect: Effect, comparison: Comparison | None) -> bool:
-    before, after = effect
-    if before is None or after is None or before.kind != after.kind:
-        return before is not None
-    has_halved = after.size * 2 < before.size
-    if comparison is None:
-        return has_halved
-    is_most = comparison.removed * 2 > len(comparison.old.bare) and comparison.removed >= _FEW_LINES
-    return is_most or (has_halved and comparison.removed > 0)
 
 
 def _whole(contents: Contents, version: Version | None) -> str:

@@ -1,6 +1,6 @@
 """Working out what a verdict on landed changes does to their files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sharedosfs.admin.review.decision_commit import Recording, Ruling
 from sharedosfs.admin.review.descriptions import NO_HISTORY, PURGED, kind_of, landed_clashes
@@ -47,10 +47,12 @@ class LandedRulings:
     def rewrites(self) -> list[Rewrite]:
         return list(self._rewrites.values())
 
-    def rule_on(self, chosen: Sequence[Landed], by: str | None, recording: Recording) -> None:
+    def rule_on(
+        self, chosen: Sequence[Landed], takes: Callable[[FileChange], bool], recording: Recording
+    ) -> None:
         """Newest first, so that each change is taken out of the file as its author left it."""
         folders = implied_folders(self._landed, self._landed.shown())
-        unseen = [] if self._is_by_id else self._covered_up(chosen, by)
+        unseen = [] if self._is_by_id else self._covered_up(chosen, takes)
         for change in sorted([*chosen, *unseen], key=lambda change: -change.revisions[-1].seq):
             if isinstance(change, FolderWrites):
                 self._rule_on_writes(change)
@@ -70,13 +72,13 @@ class LandedRulings:
     def _whole(self) -> list[Landed]:
         return [change for change, ruling in self._rulings.items() if not ruling.decision.hunks]
 
-    def _covered_up(self, chosen: Sequence[Landed], by: str | None) -> list[FileChange]:
+    def _covered_up(self, chosen: Sequence[Landed], takes: Callable[[FileChange], bool]) -> list[FileChange]:
         """Changes that a later one took out, and that rejecting that one would bring back."""
         tracks = {change.track for change in chosen if isinstance(change, FileChange)}
         return [
             change
             for change in (self._landed.all if self._terms.verdict == Verdict.REJECTED else ())
-            if change.track in tracks and by in (None, change.author) and not change.has_effect
+            if change.track in tracks and not change.has_effect and takes(change)
         ]
 
     def _rule_on_writes(self, writes: FolderWrites) -> None:

@@ -1,12 +1,15 @@
 """Looking at what waits, and at what was decided."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, takewhile
 
-from sharedosfs.admin.review.descriptions import describe, describe_decision, instant
-from sharedosfs.admin.review.landed import FileChange, FolderWrites
+from sharedosfs.admin.review.descriptions import describe, describe_decisions, instant
+from sharedosfs.admin.review.landed import FolderWrites
 from sharedosfs.admin.review.queue import Queue, current_queue, find
+from sharedosfs.admin.review.renames import Rename
 from sharedosfs.admin.review.results import Backlog, ChangeInfo, DecisionInfo
+from sharedosfs.admin.review.selection import Selection
 from sharedosfs.errors import InvalidInput, NotFound
 from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.gateway.history.blame import BlameLine
@@ -14,29 +17,30 @@ from sharedosfs.gateway.history.blame import blame as blame_lines
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within, show_path
-from sharedosfs.policy.times import parse_instant
+from sharedosfs.policy.times import describe_span, parse_instant
 from sharedosfs.store import reviews
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
 from sharedosfs.text.lines import MAX_DIFF_BYTES
 
-_UNITS = {"day": 1440, "hour": 60, "minute": 1}
-
 
 def changes(
-    store: Store, path: StorePath = (), *, by: str | None = None, since_ms: int = 0, with_diff: bool = False
+    store: Store,
+    path: StorePath = (),
+    *,
+    by: str | None = None,
+    since_ms: int = 0,
+    run: str | None = None,
+    with_diff: bool = False,
 ) -> list[ChangeInfo]:
     """The undecided changes at and below `path`, oldest first."""
 
-    def is_wanted(change: FileChange | HeldChange) -> bool:
-        return (
-            by in (None, change.author)
-            and change.time_ns >= since_ms * 1_000_000
-            and any(is_within(each, path) for each in change.paths)
-        )
-
+    selection = Selection(by=by, run=run, paths=[path], since_ms=since_ms)
     with current_queue(store, file=path) as queue:
-        found = [describe(queue, each, with_diff=with_diff) for each in queue.shown(is_wanted)]
+        found = [
+            describe(queue, each, with_diff=with_diff)
+            for each in queue.listed(partial(selection.takes, queue))
+        ]
         if not (found or queue.catalog.entry(path) or queue.catalog.last_revision(path)):
             raise NotFound(f"{show_path(path)} does not exist, and never has")
         return found
@@ -51,7 +55,11 @@ def show(store: Store, change_ids: Sequence[str]) -> list[ChangeInfo]:
 def content_of(store: Store, change_id: str) -> bytes:
     """The file as the change left it, to be edited and given to `accept`."""
     with find(store, [change_id]) as (_, (change,)):
-        if isinstance(change, FolderWrites) or not (after := change.effect.after) or after.kind != FILE:
+        if (
+            isinstance(change, FolderWrites | Rename)
+            or not (after := change.effect.after)
+            or after.kind != FILE
+        ):
             raise InvalidInput(f"change {change_id} leaves no file to edit")
         if after.size > MAX_DIFF_BYTES:
             raise InvalidInput(
@@ -61,13 +69,13 @@ def content_of(store: Store, change_id: str) -> bytes:
 
 
 def decisions(
-    store: Store, path: StorePath = (), *, by: str | None = None, since_ms: int = 0, limit: int = 100
+    store: Store, path: StorePath = (), *, by: str | None = None, since_ms: int = 0, limit: int | None = 100
 ) -> list[DecisionInfo]:
     """The latest decisions that stand, newest first."""
     with store.read() as catalog:
         latest = reviews.latest_decisions(catalog.reader, by)
         recent = takewhile(lambda each: each.time_ns >= since_ms * 1_000_000, latest)
-        return [describe_decision(d) for d in islice((d for d in recent if is_within(d.path, path)), limit)]
+        return list(islice(describe_decisions(d for d in recent if is_within(d.path, path)), limit))
 
 
 def blame(store: Store, path: StorePath) -> list[BlameLine]:
@@ -79,8 +87,10 @@ def blame(store: Store, path: StorePath) -> list[BlameLine]:
 def backlog(store: Store) -> Backlog:
     """How much waits, and since when. It compares no file that only one actor has changed."""
     with store.read() as catalog:
-        shown = Queue(store, catalog).shown()
-    held = sum(isinstance(change, HeldChange) for change in shown)
+        shown = Queue(store, catalog).listed()
+    held = sum(
+        isinstance(each.members[0] if isinstance(each, Rename) else each, HeldChange) for each in shown
+    )
     oldest = min((change.since_ns for change in shown), default=None)
     return Backlog(landed=len(shown) - held, held=held, since=None if oldest is None else instant(oldest))
 
@@ -89,11 +99,7 @@ def describe_backlog(backlog: Backlog, now_ms: int) -> str:
     count = backlog["landed"] + backlog["held"]
     if not count:
         return "nothing waits"
-    minutes = max(0, now_ms - (parse_instant(backlog["since"] or "") or now_ms)) // 60_000
-    amount, unit = next(
-        (minutes // size, unit) for unit, size in _UNITS.items() if minutes >= size or size == 1
-    )
-    age = f"{amount:,} {unit}{'' if amount == 1 else 's'}"
+    age = describe_span(now_ms - (parse_instant(backlog["since"] or "") or now_ms))
     waits = "1 change waits" if count == 1 else f"{count:,} changes wait"
     return f"{waits} ({backlog['held']:,} held), the oldest for {age}; `mountctl review` lists them"
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 
 from sharedosfs.admin.review.landed import FileChange, Landed, LandedChanges
+from sharedosfs.admin.review.renames import Rename, Side, find_renames
 from sharedosfs.admin.review.revocations import Revocations
 from sharedosfs.errors import Conflict, NotFound, SharedOSError
 from sharedosfs.gateway import barriers
@@ -13,17 +15,22 @@ from sharedosfs.gateway.held.changes import HeldChange, HeldChanges
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, printable, show_path
-from sharedosfs.store import reviews
+from sharedosfs.store import reviews, runs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.held.held_files import held_files, held_files_named
 from sharedosfs.store.records import FOLDER, Change
+from sharedosfs.store.runs import Save
 from sharedosfs.store.store import Store
 
 _LANDED_ID = re.compile(r"([1-9][0-9]{0,17})-[0-9a-f]{6}")
 _HELD_ID = re.compile(r"h[1-9][0-9]{0,17}-[0-9a-f]{6}")
 
+_RENAME_ID = re.compile(r"m[0-9a-f]{10}")
+
 Undecided = Landed | HeldChange
+#: What the owner is shown as one change.
+Listed = Undecided | Rename
 
 
 class Queue:
@@ -42,10 +49,13 @@ class Queue:
 
         With `near`, it holds the landed changes to the files of those revisions, and all held ones.
         """
+        self.store = store
         self.catalog = catalog
+        self.find = cache(catalog.entry)
+        self._run = cache(partial(runs.find, catalog.reader))
         self.revocations = Revocations(store, catalog)
         held = held_files(catalog.reader)
-        if ids is not None:
+        if ids is not None and not any(map(_RENAME_ID.fullmatch, ids)):
             landed_ids = [each for each in ids if not _HELD_ID.fullmatch(each)]
             near = _saves_to_load(store, catalog, landed_ids)
             held = held if len(landed_ids) < len(ids) else iter(())
@@ -58,6 +68,7 @@ class Queue:
             each.path == file and each.blobs for each in held_files_named(catalog.reader, [file[-1]])
         ):
             near, held = [], held_files_named(catalog.reader, [file[-1]])
+        self._is_whole = near is None
         self.landed = LandedChanges(store, catalog, near=near)
         self.held = HeldChanges(store, catalog, held)
 
@@ -65,6 +76,34 @@ class Queue:
         """Oldest first."""
         changes = [*self.landed.shown(wanted), *filter(wanted, self.held.shown)]
         return sorted(changes, key=lambda change: change.time_ns)
+
+    def listed(self, wanted: Callable[[Listed], bool] = lambda _: True) -> list[Listed]:
+        """As `shown`, with each renamed folder as one change. A queue that is not whole cannot tell those."""
+        shown = self.shown()
+        renames = list(find_renames(shown, self._is_gone)) if self._is_whole else []
+        members = {id(each) for rename in renames for each in rename.members}
+        changes: list[Listed] = [*(each for each in shown if id(each) not in members), *renames]
+        return sorted(filter(wanted, changes), key=lambda change: change.time_ns)
+
+    def saves_of(self, change: Listed) -> list[Save]:
+        """Oldest first. Those from before there were runs count as one run for each author."""
+        if isinstance(change, Rename):
+            return [save for each in change.members for save in self.saves_of(each)]
+        if isinstance(change, HeldChange):
+            saves = list(change.file.saves)
+        else:
+            saves = [self.landed.statuses[reviews.key_of(each)].save for each in change.revisions]
+        return [
+            Save(run or f"{runs.session_id(change.author, '')}0", number) for run, number in saves or [Save()]
+        ]
+
+    def run_id(self, save: Save) -> str:
+        return f"r{save.run}-{self._run(save.run).saves}"
+
+    def _is_gone(self, side: Side, folder: StorePath) -> bool:
+        author, is_held = side
+        removal = self.held.implied.get((author, folder)) if is_held else None
+        return bool(removal and removal.file.entry is None) or self.find(folder) is None
 
     def paths(self) -> set[StorePath]:
         landed = {track.changes[-1].path for track in self.landed.tracks}
@@ -94,11 +133,13 @@ def current_queue(
 
 
 @contextmanager
-def find(store: Store, change_ids: Sequence[str]) -> Iterator[tuple[Queue, list[Undecided]]]:
+def find(store: Store, change_ids: Sequence[str]) -> Iterator[tuple[Queue, list[Listed]]]:
     """Each id once. Raises NotFound for one that never was, and Conflict for one that is out of date."""
     wanted = list(dict.fromkeys(map(tidy_id, change_ids)))
     with current_queue(store, wanted) as queue:
-        shown = {change.id: change for change in queue.shown()}
+        shown: dict[str, Listed] = {change.id: change for change in queue.shown()}
+        if any(map(_RENAME_ID.fullmatch, wanted)):
+            shown |= {change.id: change for change in queue.listed()}
         for change_id in wanted:
             if change_id not in shown:
                 raise _not_waiting(queue, change_id)
@@ -141,7 +182,7 @@ def _not_waiting(queue: Queue, change_id: str) -> SharedOSError:
         return Conflict(
             f"change {change_id} was {decision.verdict} {how}; `mountctl reopen {change_id}` takes that back"
         )
-    if _HELD_ID.fullmatch(change_id):
+    if _HELD_ID.fullmatch(change_id) or _RENAME_ID.fullmatch(change_id):
         return Conflict(f"change {change_id} is out of date; `mountctl review` lists what waits now")
     save = _last_save(queue.catalog, change_id)
     file = {change.seq for change in lineage.forwards(queue.catalog, save)}

@@ -2,9 +2,10 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from sharedosfs.gateway.authorship.flags import Flag as Flag
+
 State = Literal["landed", "held"]
 Kind = Literal["create", "edit", "delete", "rename"]
-Flag = Literal["deletes", "instructions", "invisible", "hides"]
 
 
 class HunkInfo(TypedDict):
@@ -47,9 +48,12 @@ class ChangeInfo(TypedDict):
     time: str
     #: Whether the author of a held change has no grant left.
     revoked: bool
+    #: The run of its last save, and whether it holds saves of an earlier one.
+    run: str
+    includesEarlierRun: bool
     #: The same for held changes that one commit made, and that are decided together.
     group: NotRequired[str]
-    #: For writes without history, the files below `path`.
+    #: For writes without history and for a renamed folder, the files below `path`.
     files: NotRequired[list[str]]
     hunks: NotRequired[list[HunkInfo]]
     clashes: NotRequired[list[ClashInfo]]
@@ -89,3 +93,20 @@ class Backlog(TypedDict):
     held: int
     #: When the oldest of them was first saved.
     since: str | None
+
+
+class RunInfo(TypedDict):
+    #: It names the run as it is now. Saves that come later are not part of it.
+    id: str
+    author: str
+    since: str
+    time: str
+    #: The folders that it worked in, busiest first.
+    folders: list[str]
+    changes: int
+    held: int
+    flagged: int
+    added: int
+    removed: int
+    #: How many changes have each flag.
+    flags: dict[str, int]

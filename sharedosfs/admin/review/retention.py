@@ -12,7 +12,7 @@ from sharedosfs.gateway.authorship.blame import Blame, as_runs
 from sharedosfs.gateway.authorship.net_changes import Track, tracks_of
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, is_within, show_path
-from sharedosfs.store import reviews
+from sharedosfs.store import agent_words, reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content.collection import in_batches, note_erasure
 from sharedosfs.store.records import Change, Operation
@@ -64,7 +64,8 @@ class Retention:
         if track.base:
             yield track.base.seq
         for earlier, later in pairwise(track.changes):
-            is_turn = self._statuses.get(key_of(earlier)) != self._statuses.get(key_of(later))
+            one, other = (self._statuses.get(key_of(each), ())[:3] for each in (earlier, later))
+            is_turn = one != other
             if is_turn or track.needs_every_step:
                 yield earlier.seq
 
@@ -102,6 +103,7 @@ def drop_content(transaction: Transaction, change_id: str) -> None:
 
 def preserve_authorship(store: Store, going: Sequence[Change]) -> None:
     """Store who wrote the lines of the revisions that stay, before earlier ones lose their content."""
+    agent_words.catch_up(store.engine)
     seqs = {change.seq for change in going}
     with store.read() as catalog:
         tracks = list(tracks_of(store.engine, catalog, going))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from sharedosfs.admin.review.results import ClashInfo, SkippedInfo
 from sharedosfs.errors import Conflict, InvalidInput
-from sharedosfs.gateway.authorship.blame import checksum, lines_of
+from sharedosfs.gateway.authorship.blame import lines_of
 from sharedosfs.gateway.authorship.versions import Contents
 from sharedosfs.policy.paths import printable
-from sharedosfs.store.reviews import Effect, Verdict
+from sharedosfs.store.reviews import Effect, Verdict, line_checksum
 from sharedosfs.text.decoding import UnreadableError
 
 MAX_REASON_LENGTH = 2_000
@@ -94,5 +94,5 @@ def split_by_hunks(contents: Contents, effect: Effect, terms: Terms, change_id: 
     except UnreadableError:
         texts = []
     chosen = (edit for n, edit in enumerate(comparison.edits, 1) if n in terms.hunks)
-    lines = {checksum(text) for edit in chosen for text in texts[edit.new_start : edit.new_stop]}
+    lines = {line_checksum(text) for edit in chosen for text in texts[edit.new_start : edit.new_stop]}
     return Split(Effect(before, middle), Effect(middle, after), tuple(sorted(lines)))

@@ -1,11 +1,15 @@
 """The list of what waits, for a program that asks again after every save and decision."""
 
+from collections.abc import Iterator
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 from sharedosfs.admin.review.descriptions import describe
-from sharedosfs.admin.review.queue import Queue, current_queue, depends_on_others
+from sharedosfs.admin.review.queue import Listed, Queue, current_queue, depends_on_others
+from sharedosfs.admin.review.renames import Rename
 from sharedosfs.admin.review.results import ChangeInfo
+from sharedosfs.admin.review.selection import current_id
 from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
@@ -52,7 +56,10 @@ class Worklist:
         if not is_current:
             with current_queue(self._store) as queue:
                 self._items, self._moment = _items_of(queue), _Moment.of(queue.catalog)
-        return [item.info for item in self._items]
+        # A run's id moves on with each of its saves, in whichever file.
+        with self._store.read() as catalog:
+            current = cache(partial(current_id, catalog.reader))
+            return [{**item.info, "run": current(item.info["run"])} for item in self._items]
 
     def forget(self) -> None:
         self._moment = None
@@ -77,10 +84,23 @@ class Worklist:
         touched += _revisions_in(queue)
         if any(depends_on_others(self._store, change) for change in touched):
             return False
+        # Only the whole list tells which changes are one rename.
+        items = _items_of(queue)
+        kinds = {item.info["kind"] for item in (*self._items, *items)}
+        if kinds & {"delete", "rename"} and not self._are_edits(
+            items, differing.union(map(reviews.key_of, touched))
+        ):
+            return False
         redone = differing.union(map(reviews.key_of, touched))
         kept = [item for item in self._items if item.revisions and redone.isdisjoint(item.revisions)]
-        self._items, self._moment = sorted([*kept, *_items_of(queue)], key=lambda item: item.time_ns), now
+        self._items, self._moment = sorted([*kept, *items], key=lambda item: item.time_ns), now
         return True
+
+    def _are_edits(self, items: list[_Item], redone: set[bytes]) -> bool:
+        earlier = (item for item in self._items if not redone.isdisjoint(item.revisions))
+        return all(item.info["kind"] == "edit" for item in (*items, *earlier)) and all(
+            item.revisions or item.info["kind"] in ("edit", "create") for item in self._items
+        )
 
 
 def _revisions_in(queue: Queue) -> list[Change]:
@@ -88,11 +108,8 @@ def _revisions_in(queue: Queue) -> list[Change]:
 
 
 def _items_of(queue: Queue) -> list[_Item]:
-    return [
-        _Item(
-            change.time_ns,
-            describe(queue, change),
-            frozenset(() if isinstance(change, HeldChange) else map(reviews.key_of, change.revisions)),
-        )
-        for change in queue.shown()
-    ]
+    def keys_of(change: Listed) -> Iterator[bytes]:
+        for each in change.members if isinstance(change, Rename) else [change]:
+            yield from () if isinstance(each, HeldChange) else map(reviews.key_of, each.revisions)
+
+    return [_Item(each.time_ns, describe(queue, each), frozenset(keys_of(each))) for each in queue.listed()]

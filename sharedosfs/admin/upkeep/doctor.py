@@ -10,16 +10,20 @@ from typing import Any, NamedTuple
 
 from sharedosfs.admin import review
 from sharedosfs.admin.access import grants, rules
-from sharedosfs.admin.upkeep import indexes
+from sharedosfs.admin.upkeep import backup_record, indexes
 from sharedosfs.admin.upkeep.health import enforcement, engine_name, roots
 from sharedosfs.admin.upkeep.roots import where_it_went
 from sharedosfs.errors import SharedOSError
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.policy.paths import format_path, show_path
 from sharedosfs.policy.times import parse_instant
+from sharedosfs.store.grants import suspended
 from sharedosfs.store.store import Store
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
+SUSPENDED = (
+    "agents' grants are suspended since a restore; check the rules, then run `mountctl backup confirm`"
+)
 _STRAYS_SHOWN = 50
 _LOW_SPACE = 256 << 20
 _LONG_WAIT_MS = 7 * 86_400_000
@@ -108,6 +112,15 @@ def _check_review(store: Store) -> Iterator[tuple[str, str]]:
     yield WARNING if is_neglected else OK, review.describe_backlog(backlog, now_ms)
 
 
+def _check_backup(store: Store) -> Iterator[tuple[str, str]]:
+    record, now_ms = backup_record.load(store.folder), store.now_ms()
+    is_sound = record and not record.failure and now_ms - record.done_ms < backup_record.OVERDUE_MS
+    yield OK if is_sound else WARNING, backup_record.describe(record, now_ms)
+    with store.read() as catalog:
+        if suspended(catalog.reader):
+            yield WARNING, SUSPENDED
+
+
 def _check_search(store: Store) -> Iterator[tuple[str, str]]:
     # Search still answers, by keyword, and every index can be made again.
     problems = indexes.problems(store)
@@ -124,5 +137,6 @@ _CHECKS: dict[str, Callable[[Store], Iterator[tuple[str, str]]]] = {
     "mounts": _check_mounts,
     "recovery": _check_recovery,
     "review": _check_review,
+    "backup": _check_backup,
     "search": _check_search,
 }

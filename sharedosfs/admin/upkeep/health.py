@@ -11,10 +11,11 @@ from typing import Any, TypedDict
 
 from sharedosfs.admin import review
 from sharedosfs.admin.access import grants, rules
-from sharedosfs.admin.upkeep import indexes
+from sharedosfs.admin.upkeep import backup_record, indexes
 from sharedosfs.policy.paths import StorePath, format_path, show_path
 from sharedosfs.store import audit
 from sharedosfs.store.engine import Peer
+from sharedosfs.store.grants import suspended
 from sharedosfs.store.records import FOLDER, LINK
 from sharedosfs.store.settings import LOCAL_ENGINE
 from sharedosfs.store.store import Store
@@ -94,6 +95,7 @@ def status(store: Store) -> dict[str, Any]:
             "snapshots": len(catalog.snapshots()),
             "auditRecords": audit.head(catalog.reader)[0],
             "recoverable": len(catalog.rescues()),
+            "suspendedGrants": len(suspended(catalog.reader)),
         }
     return {
         "store": str(store.folder),
@@ -104,6 +106,7 @@ def status(store: Store) -> dict[str, Any]:
         **counts,
         "review": review.backlog(store),
         "keptHidden": list(map(format_path, rules.kept_hidden(store))),
+        "backup": record.to_json() if (record := backup_record.load(store.folder)) else None,
         "index": indexes.status(store),
     }
 

@@ -17,15 +17,18 @@ from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import StorePath, format_path, is_within, show_path
 from sharedosfs.policy.tool_names import is_named_after
+from sharedosfs.store import agent_words
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.content.collection import Collection, erasing_content, in_batches, note_erasure
 from sharedosfs.store.content.space import using_reserve
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.records import Change, Operation, Rescue
+from sharedosfs.store.reviews import TRUSTED, key_of
 from sharedosfs.store.snapshots import held_by
 from sharedosfs.store.store import Store
 from sharedosfs.store.transaction import Transaction
+from sharedosfs.text.changes.words import words_of
 
 KEEP_DAYS = 30
 _DAY_NS = 86_400 * 10**9
@@ -100,6 +103,13 @@ def purge(store: Store, path: StorePath, revision: int | None = None) -> Purged:
             named = {change.seq: change for change in past if change.size and change.seq not in current}
             holders, grown = _holders(store, catalog, list(named.values()))
         erased = [change for change in holders if change.seq not in current]
+        agent_words.catch_up(store.engine)
+        by_agents = [change for change in erased if change.author not in TRUSTED]
+        lines = {
+            words_of(line) for change in by_agents for line in agent_words.lines_at(store.engine, change)
+        }
+        with store.transaction(session.author) as transaction:
+            agent_words.forget(transaction.writer, set(map(key_of, by_agents)), lines)
         retention.preserve_authorship(store, erased)
         retention.forget_purged(store, path, [*past, *erased])
         held_upkeep.rebase_off(store, erased)

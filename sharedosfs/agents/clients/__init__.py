@@ -1,5 +1,5 @@
-"""Agent clients such as Claude Code: telling them of the notes, and starting them.
+"""Tells agents' clients of the notes, and starts them.
 
-`known` describes each client, `config_files` edits its configuration, `connections` remembers what `connect`
-did, and `starter` becomes the client for `launch`.
+Each client is one module that describes it as a `client.Client`, and `known` lists them. `config_files` edits
+a configuration, `connections` remembers what `connect` did, and `starter` becomes the client for `launch`.
 """

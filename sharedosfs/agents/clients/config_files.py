@@ -1,4 +1,4 @@
-"""Editing a client's MCP configuration without losing the rest of it."""
+"""Edits a client's MCP configuration without losing the rest of it."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from sharedosfs.agents.clients.known import SERVER_NAME, Client
+from sharedosfs.agents.clients.client import SERVER_NAME, Client
 from sharedosfs.errors import InvalidInput
 
 _MAX_CONFIG_BYTES = 64 << 20
@@ -18,6 +18,7 @@ _REMOTE_KEYS = (
     "type",
     "url",
     "httpUrl",
+    "oauth",
     "headers",
     "http_headers",
     "env_http_headers",
@@ -31,6 +32,8 @@ def with_server(client: Client, file: Path | None, entry: Mapping[str, Any]) -> 
     ours = document.table(document.servers(), SERVER_NAME)
     for key in _LOCAL_KEYS if "url" in entry else _REMOTE_KEYS:
         ours.pop(key, None)
+    # An earlier release set this, with which Codex cannot start in any folder while our server cannot.
+    ours.pop("required", None)
     ours.update(entry)
     return document.text()
 
@@ -74,12 +77,12 @@ class _Document:
     """A configuration file, parsed so that it can be written back in its own style."""
 
     def __init__(self, client: Client, file: Path | None) -> None:
-        self._file, self._is_toml = file, client.is_toml
+        self._file, self._is_toml = file, client.mcp_file is not None and client.mcp_file.suffix == ".toml"
         self._before = _read(file) if file and file.exists() else ""
-        self.servers_key = "mcp_servers" if client.is_toml else "mcpServers"
+        self.servers_key = client.servers_key
         self.top: Any
         try:
-            if client.is_toml:
+            if self._is_toml:
                 import tomlkit
 
                 self.top = tomlkit.parse(self._before)

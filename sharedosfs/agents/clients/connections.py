@@ -1,16 +1,15 @@
 """What `connect` did for each client, kept so that `launch` can use it and `disconnect` can take it back."""
 
-import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from sharedosfs.admin.sandbox.allowances import actor_folder
 from sharedosfs.agents.clients import config_files
 from sharedosfs.errors import Damaged
 from sharedosfs.policy.addresses import Address
-from sharedosfs.store.settings import STATE_FOLDER
 
 #: Below a user's configuration folder. `run` hides it.
 REMOTES = Path("sharedosfs/remotes")
@@ -23,6 +22,11 @@ class Local:
     grants: list[str] = field(default_factory=list)
     #: The configuration files that name the server.
     files: list[str] = field(default_factory=list)
+    #: Whether the default holds have been added or declined, and the ids of those that were added.
+    has_chosen_holds: bool = False
+    rules: list[str] = field(default_factory=list)
+    #: The projects whose earlier memory has been brought in.
+    projects: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -35,11 +39,6 @@ class Remote:
 
 
 _Record = TypeVar("_Record", Local, Remote)
-
-
-def actor_folder(store: Path, actor: Address) -> Path:
-    """Where an actor's copies of client settings, and its connections, are kept."""
-    return store / STATE_FOLDER / "agents" / hashlib.sha256(str(actor).encode()).hexdigest()[:24]
 
 
 def local_file(store: Path, actor: Address, client: str) -> Path:

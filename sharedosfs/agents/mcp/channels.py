@@ -1,6 +1,7 @@
 """The MCP sessions of the HTTP server. Each has a gateway session, and so a stale-save guard, of its own."""
 
 import logging
+import os
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
@@ -181,7 +182,13 @@ class Channels:
 
         def open_endpoint() -> tuple[Session, Endpoint]:
             token = channel.token
-            session = Session(self._store, token.actor, token.purpose, guard=default_guard(token.actor))
+            session = Session(
+                self._store,
+                token.actor,
+                token.purpose,
+                guard=default_guard(token.actor),
+                run=os.urandom(6).hex(),
+            )
             endpoint = Endpoint(session, Toolbox(session, MAX_ANSWER_BYTES, lambda: {ROOT: ()}), in_thread)
             self._upkeep.add(session)
             return session, endpoint

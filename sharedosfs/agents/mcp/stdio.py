@@ -14,7 +14,7 @@ from sharedosfs.gateway.session.session import Session
 from sharedosfs.gateway.upkeep import Upkeep, start_indexing, stop_indexing
 
 
-def serve(session: Session, local_folders: LocalFolders) -> None:
+def serve(session: Session, local_folders: LocalFolders, project: str | None) -> None:
     """Return when the client closes stdin."""
     with ExitStack() as cleanup:
         upkeep = Upkeep()
@@ -22,7 +22,7 @@ def serve(session: Session, local_folders: LocalFolders) -> None:
         upkeep.add(session)
         start_indexing(session)
         cleanup.callback(stop_indexing, session)
-        trio.run(_serve, session, Toolbox(session, MAX_ANSWER_BYTES, local_folders))
+        trio.run(_serve, session, Toolbox(session, MAX_ANSWER_BYTES, local_folders, project))
 
 
 async def _serve(session: Session, toolbox: Toolbox) -> None:

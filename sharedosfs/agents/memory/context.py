@@ -1,10 +1,12 @@
 """What an agent should load at its start: pinned files, recent daily logs, then passages for a query."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sharedosfs.agents.memory.pieces import Line, Piece
+from sharedosfs.agents.memory.places import project_at
 from sharedosfs.errors import Conflict, Denied, InvalidInput, IsAFolder, IsALink, NotFound
 from sharedosfs.gateway.ops import notes, searches
 from sharedosfs.gateway.session.calls import logged_as_context
@@ -17,6 +19,7 @@ DEFAULT_BUDGET = 4_000
 MIN_BUDGET, MAX_BUDGET = 50, 1_000_000
 BYTES_A_TOKEN = 4
 _PINNED_FOLDED = [name.lower() for name in PINNED]
+_YEAR = re.compile(r"(?<!\d)(?:19|20|21)\d\d(?:\d{4})?(?!\d)|\d{12}").search
 _MOST_PINNED, _MOST_LOGS = 16, 7
 _LONGEST_FILE = 8 << 20
 _SHORTEST_PIECE = 40
@@ -43,10 +46,12 @@ def gather(
     budget: int = DEFAULT_BUDGET,
     path: StorePath = (),
     *,
+    project: str | None = None,
     accepted_only: bool = False,
     is_shown: bool = True,
 ) -> Context:
     """Without a path, pinned files and logs come from the memory roots, and passages from everywhere.
+    Other projects' memory is then left out.
 
     Others' lines that the owner has not accepted are marked, or with `accepted_only` left out.
     A caller that may drop the result clears `is_shown`, and calls `count_as_read` for one that it shows.
@@ -63,7 +68,13 @@ def gather(
     if query and view.is_granted_below("search", path):
         with suppress(Denied):
             hits = searches.search(session, path, query).results
-    pinned, logs = _candidates(session, path)
+    roots = view.roots("memory")
+
+    def belongs(file: StorePath) -> bool:
+        return bool(path) or file[0] not in roots or project_at(file) in (None, project)
+
+    hits = [hit for hit in hits if belongs(parse_path(hit["path"]))]
+    pinned, logs = _candidates(session, path, belongs)
     room = budget * BYTES_A_TOKEN
     for_passages = int(room * _PASSAGES_SHARE) if hits else 0
     for_logs = int(room * _LOGS_SHARE) if logs else 0
@@ -95,19 +106,32 @@ def count_as_read(session: Session, context: Context) -> None:
             View(session).count_as_read(parse_path(piece.path), piece.revision)
 
 
-def _candidates(session: Session, path: StorePath) -> tuple[list[StorePath], list[StorePath]]:
+def _candidates(
+    session: Session, path: StorePath, belongs: Callable[[StorePath], bool]
+) -> tuple[list[StorePath], list[StorePath]]:
     view = View(session)
     memory = [(name,) for name in view.roots("memory")]
     files: set[StorePath] = set()
     for top in [path] if path else memory:
-        files.update(entry.path for entry in notes.known_files(session, top))
+        files.update(entry.path for entry in notes.known_files(session, top, _may_be_loaded))
         # Anyone would try these names, so they need no listing.
         files.update(each for name in PINNED if view.last_recorded(each := (*top, name)))
-    readable = [file for file in sorted(files) if view.may("read", file)]
+    readable = [file for file in sorted(files) if belongs(file) and view.may("read", file)]
     pinned = [file for file in readable if file[-1].lower() in _PINNED_FOLDED]
-    pinned.sort(key=lambda file: (len(file), _PINNED_FOLDED.index(file[-1].lower())))
+    pinned.sort(
+        key=lambda file: (
+            2 if project_at(file) else len(file),
+            bool(project_at(file)),
+            _PINNED_FOLDED.index(file[-1].lower()),
+        )
+    )
     dated = sorted(((day, file) for file in readable if (day := notes.day_of(file))), reverse=True)
     return pinned[:_MOST_PINNED], [file for _, file in dated[:_MOST_LOGS]]
+
+
+def _may_be_loaded(name: str) -> bool:
+    """A quick test, since a date has digits."""
+    return name.lower() in _PINNED_FOLDED or _YEAR(name) is not None
 
 
 class _Loader:

@@ -1,15 +1,14 @@
 """One file's share of a context: its lines with their authors, cut to fit, and marked where unreviewed."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple, Self, TypedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
+from sharedosfs.gateway.authorship.credits import Unreviewed, passages
 from sharedosfs.policy.paths import printable
 from sharedosfs.text.invisible import reveal
 
 _SHORTEST_TEXT = 40
-_QUOTED_CHARACTERS = 40
 # A passage's entry in the JSON's `unreviewed` takes about this much more than its marks do.
 _BYTES_A_PASSAGE = 60
 _LIKE_A_MARK = re.compile(r"\[(?=\W*(?:unreviewed|written by))", re.IGNORECASE)
@@ -28,13 +27,6 @@ class Line(NamedTuple):
         if self.unreviewed and text.strip():
             return f"[unreviewed, by {printable(self.author)}] {reveal(text)}\n"
         return f"{text}\n"
-
-
-class Unreviewed(TypedDict):
-    line: int
-    endLine: int
-    author: str
-    begins: str
 
 
 class _PieceFields(NamedTuple):
@@ -64,7 +56,7 @@ class Piece(_PieceFields):
 
     @property
     def unreviewed(self) -> list[Unreviewed]:
-        return list(self._unreviewed())
+        return passages(self.lines)
 
     def to_text(self) -> str:
         part = f", part from line {self.line}" if self.partial else ""
@@ -121,11 +113,3 @@ class Piece(_PieceFields):
             # Escapes can make a text several times as long, so at most half goes in one step.
             length = max(length - (part.cost - room), length // 2)
         return None
-
-    def _unreviewed(self) -> Iterator[Unreviewed]:
-        written = (line for line in self.lines if line.text.strip())
-        for (author, is_unreviewed), group in groupby(written, lambda line: (line.author, line.unreviewed)):
-            if is_unreviewed:
-                run = list(group)
-                begins = run[0].text[:_QUOTED_CHARACTERS]
-                yield Unreviewed(line=run[0].number, endLine=run[-1].number, author=author, begins=begins)

@@ -1,5 +1,6 @@
-"""`mountctl run`: a command that can reach the store only through a mount of its own.
+"""`mountctl run`: a command that starts with nothing, and reaches the store only through a mount of its own.
 
-`secrets` finds what to hide, `layout` turns that into bubblewrap's arguments, and `supervisor` runs the mount
-and the command. The system calls that bubblewrap does not make are in `platform.isolation`.
+`plan` works out what it is given: a `layout` of files, its `programs`, `repository`, `home`, `variables` and
+`destinations`. `supervisor` runs it, with a `network` and a `proxy`, and `start_up_files` cleans up after it.
+The system calls that bubblewrap does not make are in `platform.isolation`.
 """

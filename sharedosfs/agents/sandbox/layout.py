@@ -1,162 +1,163 @@
-"""What a sandbox's file tree holds, as bubblewrap's arguments."""
+"""Says what a sandbox's file tree holds, and turns that into bubblewrap's arguments."""
 
-import hashlib
 import os
-import shutil
-import sys
-import tempfile
-from collections.abc import Collection, Iterable
-from enum import Enum, auto
+from collections.abc import Collection, Iterator
+from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
-from sharedosfs.agents.sandbox import sign_ins
 from sharedosfs.agents.sandbox.secrets import homes, real
-from sharedosfs.errors import InvalidInput, SharedOSError
+from sharedosfs.errors import InvalidInput
 
 TOP = Path("/")
-_PRIVATE = (Path("/tmp"), Path("/run"))
+_SYSTEM = (
+    *("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/sys"),
+    *("/nix", "/gnu", "/snap", "/run/current-system", "/run/opengl-driver", "/var/lib/dpkg"),
+)
+_PRIVATE = (Path("/tmp"), Path("/var/tmp"), Path("/run"))
 _DEVICES, _PROCESSES = Path("/dev"), Path("/proc")
-# Name resolution and NixOS's programs live under /run.
-_NEEDED = ("/etc/resolv.conf", "/run/current-system", "/run/opengl-driver")
 
 
-class _Kind(Enum):
-    READ_ONLY = auto()
-    WRITABLE = auto()
+class Kind(StrEnum):
+    READ_ONLY = "read-only"
+    WRITABLE = "writable"
     #: Shows something other than what the host has at that path.
-    REPLACED = auto()
-    HIDDEN = auto()
+    OWN = "its own"
+    HIDDEN = "hidden"
+
+
+class Layer(NamedTuple):
+    kind: Kind
+    why: str
+    #: What is shown there. None for an empty folder.
+    source: Path | None = None
 
 
 class Layout:
-    """Layers by path. The deepest one above a file decides what the command sees there."""
+    """Layers by path, over nothing. The deepest one above a file decides what the command sees there."""
 
-    def __init__(self, hidden: Collection[Path], covered: Collection[Path]) -> None:
-        """`covered` are folders that look empty already."""
+    def __init__(self, hidden: Collection[Path], covered: Collection[Path], home: Path) -> None:
+        """`covered` are folders that look empty already, and `home` is the actor's own."""
         self._hidden, self._covered = {*hidden, *covered}, covered
-        #: The files that `arguments` leaves to be covered before bubblewrap starts.
+        self.layers = {TOP: Layer(Kind.OWN, "empty")}
+        #: The files that are covered before bubblewrap starts.
         self.hidden_files: list[Path] = []
-        self._layers: dict[Path, tuple[_Kind, list[str | Path]]] = {}
-        self._bind(TOP, _Kind.READ_ONLY)
-        self._layers[_DEVICES] = (_Kind.REPLACED, ["--dev", _DEVICES])
-        self._layers[_PROCESSES] = (_Kind.REPLACED, ["--proc", _PROCESSES])
-        for place in _PRIVATE:
-            self._layers[place] = (_Kind.REPLACED, ["--tmpfs", place])
+        for place in (_DEVICES, _PROCESSES, *_PRIVATE):
+            self.layers[place] = Layer(Kind.OWN, "gone when the run ends")
+        for place in map(Path, _SYSTEM):
+            self.show(place, "the system")
+        for place in {Path.home(), real("~")} - {TOP}:
+            self.replace(place, home, "its home, kept between runs")
 
-    def work_in(self, folder: Path, store: Path) -> None:
-        self._require_visible(folder, "the working folder")
-        if folder in self._layers or folder.is_relative_to(_PROCESSES):
+    def show(self, place: Path, why: str, kind: Kind = Kind.READ_ONLY) -> None:
+        """Under its real name and as it is spelled, unless it is missing, hidden or holds a home."""
+        source = real(place)
+        if self.is_hidden(source) or not os.path.exists(source) or self.is_too_wide(source):
             return
-        holds_too_much = any(place.is_relative_to(folder) for place in (*homes(), store))
-        self._bind(folder, _Kind.READ_ONLY if holds_too_much else _Kind.WRITABLE)
+        for name in dict.fromkeys((source, place)):
+            is_there = self.kind_at(name) in (kind, Kind.WRITABLE)
+            # Below what is shown already, the spelling is a link, which leads to the real name.
+            if not is_there and (name == source or self.kind_at(name) == Kind.OWN):
+                self.layers[name] = Layer(kind, why, source)
 
-    def allow_write(self, place: Path) -> None:
-        self._require_visible(place, "--allow-write")
-        if not place.exists():
-            raise InvalidInput(f"--allow-write: {place} does not exist; make it first")
-        if place in (TOP, _DEVICES, *_PRIVATE) or place.is_relative_to(_PROCESSES):
-            raise InvalidInput(f"--allow-write: {place} cannot be shared with a sandbox; name a folder in it")
-        self._bind(place, _Kind.WRITABLE)
+    def allow(self, place: Path, option: str, kind: Kind, but: Collection[Path] = ()) -> None:
+        """For the owner's own word. A folder that holds a home is given name by name, `but` for some."""
+        source = real(place)
+        self.require_visible(source, option)
+        if not source.exists():
+            raise InvalidInput(f"{option}: {place} does not exist; make it first")
+        if source in (_DEVICES, *_PRIVATE) or source.is_relative_to(_PROCESSES):
+            raise InvalidInput(f"{option}: {place} cannot be shared with a sandbox; name a folder in it")
+        if source == TOP or source == real("~"):
+            for child in set(source.iterdir()) - {*self.layers, *but}:
+                if not (child.is_symlink() or self.is_hidden(child)):
+                    self.layers[child] = Layer(kind, option, child)
+        elif self.is_too_wide(source):
+            self.layers[source] = Layer(kind, option, source)
+        else:
+            self.show(place, option, kind)
 
-    def use_copy(self, original: Path, copies: Path) -> None:
-        """Show the actor's own copy of a configuration folder or file, which is made on first use."""
-        self._require_visible(original, "--config")
-        if any(place.is_relative_to(original) for place in (*homes(), *_PRIVATE)):
-            raise InvalidInput(f"--config: {original} is too much to copy; name a folder such as ~/.claude")
-        copy = copies / f"{original.name[:64]}-{hashlib.sha256(bytes(original)).hexdigest()[:12]}"
-        try:
-            if not original.exists():
-                original.mkdir(0o700, parents=True)
-            if not copy.exists():
-                self._copy(original, copy)
-            if original.is_dir():
-                sign_ins.lend(original, copy)
-        except OSError as error:
-            raise SharedOSError(f"--config: cannot copy {original}: {error}") from None
-        self._layers[original] = (_Kind.REPLACED, ["--bind", copy, original])
+    def protect(self, place: Path, why: str) -> None:
+        """Keep it read-only, even in a folder that is writable."""
+        self.show(place, why)
+        if self.kind_at(real(place)) == Kind.WRITABLE and not self.is_hidden(real(place)):
+            self.layers[real(place)] = Layer(Kind.READ_ONLY, why, real(place))
 
-    def is_writable(self, place: Path) -> bool:
-        return self._kind_above(place) is _Kind.WRITABLE
+    def replace(self, place: Path, source: Path, why: str) -> None:
+        self.layers[place] = Layer(Kind.OWN, why, source)
+
+    def hide(self, place: Path) -> None:
+        self._hidden.add(place)
+
+    def cover_hidden(self) -> None:
+        """Call this once all is shown. What lies outside that needs no cover."""
+        for place, source in sorted(self._places_of_hidden()):
+            if self.kind_at(place) == Kind.HIDDEN:
+                continue
+            if source in self._covered or source.is_dir():
+                self.layers[place] = Layer(Kind.HIDDEN, "never shown")
+            else:
+                self.hidden_files.append(source)
 
     def arguments(self) -> list[str]:
-        for place in (*homes(), *map(real, _NEEDED)):
-            if self._above(place) in _PRIVATE and place not in _PRIVATE:
-                self._show(place)
-        arguments: list[str | Path] = []
-        # Our own code runs outside the sandbox, so the command may use it and may not change it.
-        for place in _program_folders():
-            if self._above(place) in _PRIVATE or self.is_writable(place):
-                self._show(place)
-        for place in sorted(self._hidden):
-            if self._kind_above(place) in (_Kind.READ_ONLY, _Kind.WRITABLE):
-                self._hide(place)
         self._pin_folders_above_layers()
-        for place in sorted(self._layers):
-            arguments += self._layers[place][1]
-        for name in _NEEDED[1:]:
-            if os.path.islink(name):
-                arguments += ["--symlink", real(name), name]
+        arguments: list[str | Path] = []
+        for place, (kind, _, source) in sorted(self.layers.items())[1:]:
+            if source:
+                arguments += ["--ro-bind" if kind == Kind.READ_ONLY else "--bind", source, place]
+            elif place not in self._covered:
+                arguments += [{_DEVICES: "--dev", _PROCESSES: "--proc"}.get(place, "--tmpfs"), place]
+        for place, layer in self.layers.items():
+            if place == TOP or (layer.kind == Kind.HIDDEN and place not in self._covered):
+                arguments += ["--remount-ro", place]
         return list(map(str, arguments))
 
-    def _hide(self, place: Path) -> None:
-        self._layers[place] = (_Kind.HIDDEN, [])
-        if place in self._covered:
-            return
-        if place.is_dir():
-            self._layers[place] = (_Kind.HIDDEN, ["--tmpfs", place, "--remount-ro", place])
-        else:
-            self.hidden_files.append(place)
+    def mount_points_in(self, source: Path) -> Iterator[tuple[Path, bool]]:
+        """Those that bubblewrap would make in a folder of the actor's, each with whether it is a folder."""
+        for place, layer in self.layers.items():
+            above = self._above(place.parent)
+            if place != TOP and self.layers[above].source == source:
+                yield place.relative_to(above), layer.source is None or layer.source.is_dir()
+
+    def kind_at(self, place: Path) -> Kind:
+        return self.layers[self._above(place)].kind
+
+    def is_hidden(self, place: Path) -> bool:
+        return not self._hidden.isdisjoint((place, *place.parents))
+
+    def is_too_wide(self, place: Path) -> bool:
+        return place in (_DEVICES, *_PRIVATE) or any(home.is_relative_to(place) for home in (*homes(), TOP))
+
+    def require_visible(self, place: Path, what: str) -> None:
+        if cover := next((each for each in (place, *place.parents) if each in self._hidden), None):
+            raise InvalidInput(
+                f"{what}: {place} cannot be used, since the sandbox hides {cover}; choose another place. "
+                "The store's files are reached through $SHAREDOSFS_ROOT, as far as grants allow"
+            )
+
+    def _places_of_hidden(self) -> Iterator[tuple[Path, Path]]:
+        """Each place at which a layer would show something hidden, with the file that it would show."""
+        for top, (kind, _, source) in list(self.layers.items()):
+            # In the actor's copy of a folder, a hidden file's copy is hidden.
+            original = top if kind == Kind.OWN else source
+            for hidden in self._hidden if source and original else ():
+                if source and original and original in hidden.parents:
+                    inside = hidden.relative_to(original)
+                    is_in_copy = top not in (Path.home(), real("~")) and os.path.lexists(source / inside)
+                    if self._above(top / inside) == top and (kind != Kind.OWN or is_in_copy):
+                        yield top / inside, source / inside
 
     def _pin_folders_above_layers(self) -> None:
         """Renaming a folder would carry a root away from the path that the next run hides.
 
         A mount point cannot be renamed, so each writable folder on the way becomes one.
         """
-        for place in list(self._layers):
+        for place in list(self.layers):
             for folder in reversed(place.parents):
-                if folder not in self._layers and self.is_writable(folder):
-                    self._layers[folder] = (_Kind.WRITABLE, ["--bind-try", folder, folder])
-
-    def _bind(self, place: Path, kind: _Kind) -> None:
-        self._layers[place] = (kind, ["--bind" if kind is _Kind.WRITABLE else "--ro-bind", place, place])
-
-    def _show(self, place: Path) -> None:
-        if place.exists() and not self._cover_of(place):
-            self._bind(place, _Kind.READ_ONLY)
+                above = self._above(folder)
+                kind, why, source = self.layers[above]
+                if folder != above and kind == Kind.WRITABLE and source:
+                    self.layers[folder] = Layer(kind, why, source / folder.relative_to(above))
 
     def _above(self, place: Path) -> Path:
-        return next(folder for folder in (place, *place.parents) if folder in self._layers)
-
-    def _kind_above(self, place: Path) -> _Kind:
-        return self._layers[self._above(place)][0]
-
-    def _cover_of(self, place: Path) -> Path | None:
-        return next((each for each in (place, *place.parents) if each in self._hidden), None)
-
-    def _require_visible(self, place: Path, what: str) -> None:
-        if cover := self._cover_of(place):
-            raise InvalidInput(
-                f"{what}: {place} cannot be used, since the sandbox hides {cover}; choose another place. "
-                "The store's files are reached through $SHAREDOSFS_ROOT, as far as grants allow"
-            )
-
-    def _copy(self, original: Path, copy: Path) -> None:
-        def left_out(folder: str, names: list[str]) -> Iterable[str]:
-            for place in (Path(folder, name) for name in names):
-                if place in self._hidden or not (place.is_symlink() or place.is_dir() or place.is_file()):
-                    yield place.name
-
-        copy.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=copy.parent) as staging:
-            staged = Path(staging, "copy")
-            if original.is_dir():
-                shutil.copytree(original, staged, symlinks=True, ignore=lambda *at: set(left_out(*at)))
-            else:
-                shutil.copy2(original, staged)
-            if not copy.exists():
-                staged.rename(copy)
-
-
-def _program_folders() -> list[Path]:
-    package = real(__file__).parents[2]
-    return sorted({real(sys.prefix), real(sys.base_prefix), package, package.with_name("mountctl")})
+        return next(folder for folder in (place, *place.parents) if folder in self.layers)

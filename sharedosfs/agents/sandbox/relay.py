@@ -1,4 +1,4 @@
-"""`mountctl mcp` inside a sandbox, where the store is hidden: the server runs outside, as the run's actor."""
+"""Lets `mountctl mcp` and `context` work in a sandbox, by running them outside as the run's actor."""
 
 import os
 import socket
@@ -11,6 +11,8 @@ from pathlib import Path
 #: What a sandbox holds of ours. Clients start servers with a cleaned environment, so these places are fixed.
 ROOT = Path("/run/sharedosfs/files")
 SOCKET, ACTOR_FILE = ROOT.with_name("mcp.sock"), ROOT.with_name("actor")
+CONTEXT_SOCKET = ROOT.with_name("context.sock")
+SOCKETS = (SOCKET, CONTEXT_SOCKET)
 SOCKET_VARIABLE, ACTOR_VARIABLE = "SHAREDOSFS_MCP_SOCKET", "SHAREDOSFS_ACTOR"
 MAX_SERVERS = 16
 _PIECE = 1 << 16
@@ -62,10 +64,10 @@ def confined_actor() -> str | None:
         return None
 
 
-def relay_stdio() -> None:
+def relay_stdio(server: Path = SOCKET, *, sends: bool = True) -> None:
     """Pass messages between this process's client and the server outside, until either leaves."""
     with socket.socket(socket.AF_UNIX) as line:
-        line.connect(str(SOCKET))
+        line.connect(str(server))
 
         def send() -> None:
             with suppress(OSError):
@@ -73,7 +75,8 @@ def relay_stdio() -> None:
                     line.sendall(data)
                 line.shutdown(socket.SHUT_WR)
 
-        threading.Thread(target=send, daemon=True).start()
+        if sends:
+            threading.Thread(target=send, daemon=True).start()
         with suppress(ConnectionError), open(1, "wb", closefd=False) as output:
             while data := line.recv(_PIECE):
                 output.write(data)

@@ -1,10 +1,10 @@
-"""Every way to a store's content, other than the mount, that a sandbox must close."""
+"""Finds the ways to a store's content that stay closed even inside a folder that a sandbox is given."""
 
 import errno
 import os
 import pwd
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -20,35 +20,6 @@ _REPOSITORIES = (".git", ".hg", ".jj", ".svn")
 _DATABASE_FILES = (".pgpass", ".pg_service.conf", ".postgresql", "/etc/postgresql-common/pg_service.conf")
 _DATABASE_FILE_VARIABLES = ("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY", "PGSSLCERT", "PGSYSCONFDIR")
 _DATABASE_FILE_PARAMETERS = ("passfile", "sslkey", "sslcert")
-# Folders outside /run and /tmp in which a service may open its socket after the sandbox has started.
-_SOCKET_FOLDERS = (
-    *(".docker/run", ".docker/desktop", ".colima", ".lima", ".rd", ".local/share/containers/podman/machine"),
-    *("/var/lib/incus", "/var/lib/lxd", "/var/snap/lxd/common"),
-)
-# A browser's profile and cache may hold the console's session, and pages that showed hidden notes.
-_BROWSERS_IN_HOME = (
-    *(".mozilla", ".librewolf", ".waterfox", ".floorp", ".zen"),
-    *(f"snap/{name}" for name in ("firefox", "chromium", "brave", "opera", "vivaldi")),
-    *(
-        ".var/app/org.mozilla.firefox",
-        ".var/app/io.gitlab.librewolf-community",
-        ".var/app/org.gnome.Epiphany",
-    ),
-    *(".var/app/com.google.Chrome", ".var/app/org.chromium.Chromium", ".var/app/com.brave.Browser"),
-    *(".var/app/com.microsoft.Edge", ".var/app/com.opera.Opera", ".var/app/com.vivaldi.Vivaldi"),
-    *(".var/app/app.zen_browser.zen", ".var/app/io.github.ungoogled_software.ungoogled_chromium"),
-)
-_BROWSERS_IN_XDG_FOLDERS = (
-    *("mozilla", "librewolf", "waterfox", "floorp", "zen", "epiphany", "falkon", "qutebrowser"),
-    *("google-chrome", "google-chrome-beta", "google-chrome-unstable", "chromium", "BraveSoftware"),
-    *("microsoft-edge", "microsoft-edge-beta", "microsoft-edge-dev", "opera", "vivaldi"),
-)
-_XDG_FOLDERS = {"XDG_CONFIG_HOME": ".config", "XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
-_SESSION_VARIABLES = re.compile(
-    r"PG[A-Z_]+|SHAREDOSFS_STORE|DBUS_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|SSH_AUTH_SOCK|GPG_AGENT_INFO"
-    r"|TMUX|STY|(DOCKER|CONTAINER)_HOST|SWAYSOCK|I3SOCK|NOTIFY_SOCKET"
-)
-_SESSION_SOCKET = re.compile(r"@.*(X11-unix|ICE-unix|dbus|kitty|containerd)")
 
 
 def real(path: str | Path) -> Path:
@@ -64,17 +35,16 @@ def homes() -> set[Path]:
 
 
 def places_to_hide(folders: Iterable[Path], engine: str, more: Iterable[Path]) -> set[Path]:
-    """`folders` are the store's and its roots'."""
+    """`folders` are the store's, its roots' and its copies'."""
     mounts = read_mounts()
     folders = [real(folder) for folder in folders]
-    named: list[str | Path] = [*_DATABASE_FILES, *_SOCKET_FOLDERS, *_database_files(engine)]
+    named: list[str | Path] = [*_DATABASE_FILES, *_database_files(engine)]
     places = {
         *folders,
         *(mount.point for mount in our_mounts(mounts)),
-        *(repository for folder in folders for repository in _repositories(folder)),
+        *(repository for folder in (*folders, *homes()) for repository in repositories_above(folder)),
         *(home / name for home in homes() for name in named),
         *(Path(name) for name in bound_sockets() if name.startswith("/")),
-        *_browser_folders(),
         *_token_folders(),
         *more,
     }
@@ -82,21 +52,6 @@ def places_to_hide(folders: Iterable[Path], engine: str, more: Iterable[Path]) -
         places.add(Path(runtime))
     reachable = {real(place) for place in places if _needs_cover(place, mounts)}
     return {alias for place in reachable for alias in _aliases(place, mounts)} | reachable
-
-
-def session_abstract_sockets() -> list[str]:
-    """These belong to the network and not to any folder, so no mount can cover them."""
-    return sorted({name for name in bound_sockets() if _SESSION_SOCKET.match(name)})
-
-
-def without_credentials(environment: Mapping[str, str], engine: str) -> dict[str, str]:
-    """With a database engine, a variable such as DATABASE_URL may hold the store's own password."""
-    urls = ("postgres:", "postgresql:") if "://" in engine else ()
-    return {
-        name: value
-        for name, value in environment.items()
-        if not _SESSION_VARIABLES.fullmatch(name) and not value.startswith(urls)
-    }
 
 
 def _needs_cover(place: Path, mounts: list[Mount]) -> bool:
@@ -124,13 +79,6 @@ def _is_closed_by_another_user(place: Path, mounts: list[Mount]) -> bool:
     return not any(mount.point == closed and ours <= set(mount.options.split(",")) for mount in mounts)
 
 
-def _browser_folders() -> Iterator[Path]:
-    bases = {home / usual for home in homes() for usual in _XDG_FOLDERS.values()}
-    bases.update(Path(named) for named in map(os.environ.get, _XDG_FOLDERS) if named)
-    yield from (base / name for base in bases for name in _BROWSERS_IN_XDG_FOLDERS)
-    yield from (home / name for home in homes() for name in _BROWSERS_IN_HOME)
-
-
 def _token_folders() -> Iterator[Path]:
     """Where `connect --url` keeps tokens."""
     # Only a folder that exists can be covered, and a token may be saved while the command runs.
@@ -154,7 +102,7 @@ def _database_files(engine: str) -> Iterator[Path]:
         yield from (real(folder) for folder in folders if real(folder) != Path("/tmp"))
 
 
-def _repositories(folder: Path) -> Iterator[Path]:
+def repositories_above(folder: Path) -> Iterator[Path]:
     """A repository above a root holds a copy of every note. A worktree's or a submodule's lies elsewhere."""
     for above in (folder, *folder.parents):
         yield from (above / name for name in _REPOSITORIES)

@@ -1,4 +1,4 @@
-"""Lending a client's sign-in to its copy in a sandbox.
+"""Lends a client's sign-in to its copy in a sandbox.
 
 A refresh token works once. If two copies hold it, the first to use it signs the other out. So the copy gets
 the access token alone, afresh at each start, until the agent signs in for itself.
@@ -7,13 +7,13 @@ the access token alone, afresh at each start, until the agent signs in for itsel
 import json
 import os
 import stat
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# Claude Code's, Codex's, and those of Gemini CLI's MCP servers. Gemini's own refresh token can be reused.
+# Claude Code's, Codex's and opencode's, and those of Gemini CLI's MCP servers. Gemini's own refresh token can
+# be reused.
 SIGN_IN_FILES = (".credentials.json", "auth.json", "mcp-oauth-tokens.json")
-_REFRESH_KEYS = ("refreshToken", "refresh_token")
+_REFRESH_KEYS = ("refreshToken", "refresh_token", "refresh")
 _MAX_BYTES = 1 << 20
 
 
@@ -23,20 +23,12 @@ class _SignIn(NamedTuple):
     refresh_tokens: set[str]
 
 
-def lend(original: Path, copy: Path) -> None:
-    """Bring the sign-in files of the folder `copy` up to date with those of `original`."""
-    for name in SIGN_IN_FILES:
-        theirs = _read((original / name).resolve())
-        if theirs is None or not any(theirs.refresh_tokens):
-            continue
-        if _is_own(_read(copy / name), theirs):
-            continue
-        with tempfile.NamedTemporaryFile("w", dir=copy.parent, delete=False) as staged:
-            json.dump(theirs.without_refresh_tokens, staged)
-        try:
-            os.replace(staged.name, copy / name)
-        finally:
-            Path(staged.name).unlink(missing_ok=True)
+def to_lend(original: Path, name: str, folder: int) -> bytes | None:
+    """What the copy, which is `name` in that folder, should hold now. None leaves it as it is."""
+    theirs, copied = _read(original.resolve()), _read(name, folder)
+    if theirs is None or (copied and (_is_own(copied, theirs) or not any(theirs.refresh_tokens))):
+        return None
+    return json.dumps(theirs.without_refresh_tokens).encode()
 
 
 def _is_own(copied: _SignIn | None, original: _SignIn) -> bool:
@@ -45,7 +37,7 @@ def _is_own(copied: _SignIn | None, original: _SignIn) -> bool:
     return not any(copied.refresh_tokens & original.refresh_tokens)
 
 
-def _read(file: Path) -> _SignIn | None:
+def _read(file: Path | str, folder: int | None = None) -> _SignIn | None:
     """None for whatever is not a small JSON file. The agent may have left a link or a pipe there."""
     found: set[str] = set()
 
@@ -55,7 +47,7 @@ def _read(file: Path) -> _SignIn | None:
         return table | dict.fromkeys(keys, "")
 
     try:
-        with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as opened:
+        with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as opened:
             if not stat.S_ISREG(os.fstat(opened.fileno()).st_mode):
                 return None
             return _SignIn(json.loads(opened.read(_MAX_BYTES), object_hook=blank), found)

@@ -1,32 +1,37 @@
-"""Running a mount and a sandboxed command on it, until either ends."""
+"""Runs a mount and a sandboxed command on it, until either ends."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-from sharedosfs.agents.clients.connections import actor_folder
-from sharedosfs.agents.clients.known import TOKEN_VARIABLE
-from sharedosfs.agents.sandbox import relay, secrets
-from sharedosfs.agents.sandbox.layout import Layout
-from sharedosfs.agents.sandbox.relay import ACTOR_FILE, ROOT, SOCKET
+from sharedosfs.agents.sandbox import description, relay, secrets
+from sharedosfs.agents.sandbox.desk import Desk
+from sharedosfs.agents.sandbox.destinations import Destinations, hosts_in
+from sharedosfs.agents.sandbox.home import Copier, make_mount_point
+from sharedosfs.agents.sandbox.layout import Kind, Layout
+from sharedosfs.agents.sandbox.network import RESOLVER_SETTINGS, Network
+from sharedosfs.agents.sandbox.plan import Plan
+from sharedosfs.agents.sandbox.proxy import owners_proxies
+from sharedosfs.agents.sandbox.relay import ACTOR_FILE, ROOT, SOCKETS
+from sharedosfs.agents.sandbox.terms import Run
 from sharedosfs.errors import Denied, InvalidInput, SharedOSError
 from sharedosfs.platform import files, isolation, mount_table, processes
-from sharedosfs.policy.addresses import Address
-from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store.settings import STATE_FOLDER, Settings, load_settings
+from sharedosfs.platform.namespaces import NetworkNamespace, find_program
+from sharedosfs.policy.addresses import RUN_VARIABLE
+from sharedosfs.policy.paths import show_path
+from sharedosfs.store.settings import load_settings
 
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _FROM_THE_KERNEL = 0x80
-_UNMOUNT_SECONDS, _GRACE_SECONDS = 15, 3
+_UNMOUNT_SECONDS, _GRACE_SECONDS, _DYING_SECONDS = 15, 3, 0.2
 
 # bubblewrap would die of a Ctrl-C, and take the command with it. So it runs with signals blocked, and this
 # gives the command the signals that it would have had without us.
@@ -44,83 +49,166 @@ except OSError as error:
 """
 
 
-class Run(NamedTuple):
-    store: Path
-    actor: Address
-    purpose: str
-    command: Sequence[str]
-    allow_write: Sequence[str] = ()
-    configs: Sequence[str] = ()
-    hide: Sequence[str] = ()
-    network: bool = True
-    allow_abstract_sockets: bool = False
-    #: Whether the remote server's token in the environment is the command's own.
-    keep_token: bool = False
-
-
-def run(request: Run) -> int:
+def run(request: Run, say: Callable[[str], None]) -> int:
     """Returns the command's exit status. This moves the process into namespaces of its own, for good."""
     if not request.command[0]:
         raise InvalidInput("the command is empty")
     settings = load_settings(request.store)
-    scoped = isolation.can_scope()
-    if not scoped and request.network and not request.allow_abstract_sockets:
-        _require_no_session_sockets()
     isolation.freeze_mounts()
-    folder = Path.cwd()
-    inside = _place_in_store(folder, request.store, settings)
-    layout = _lay_out(request, settings, folder if inside is None else None)
-    tree = layout.arguments()
-    environment = secrets.without_credentials(os.environ, settings.engine) | {
-        "SHAREDOSFS_ROOT": str(ROOT),
-        relay.ACTOR_VARIABLE: str(request.actor),
-        relay.SOCKET_VARIABLE: str(SOCKET),
-        "TMPDIR": "/tmp",
-    }
-    if not request.keep_token:
-        environment.pop(TOKEN_VARIABLE, None)
-    _distrust_writable_search_paths(layout)
-    bubblewrap = shutil.which("bwrap")
-    if bubblewrap is None:
-        raise SharedOSError("`run` needs bubblewrap; install it, as with `sudo apt install bubblewrap`")
-    with (
-        isolation.private_folder() as private,
-        _mounted(request, private / ROOT.name) as mount,
-        relay.listening(private / SOCKET.name) as listener,
-        ExitStack() as stack,
-    ):
-        if inside is not None:
-            if not private.joinpath(ROOT.name, *inside).is_dir():
-                raise Denied(
-                    f"{request.actor} has no grant for the working folder, {show_path(inside)}; "
-                    "grant it, or start from another folder"
-                )
-            folder = ROOT.joinpath(*inside)
-        (private / ACTOR_FILE.name).write_bytes(str(request.actor).encode())
-        for place in (ROOT, SOCKET, ACTOR_FILE):
-            tree += ["--bind", str(private / place.name), str(place)]
-        isolating, descriptors = _isolation(request, stack)
-        launcher = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAUNCHER]
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
-        sandbox = subprocess.Popen(
-            [bubblewrap, *isolating, *tree, "--chdir", folder, *launcher, *request.command],
-            env=environment,
-            pass_fds=descriptors,
-            preexec_fn=partial(_confine, layout.hidden_files, scoped),
-        )
-        stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked | _FORWARDED)
-        server = [sys.executable, "-P", "-m", "mountctl", "mcp", f"--store={request.store}"]
-        server += [f"--as={request.actor}", f"--purpose={request.purpose}"]
-        stack.enter_context(relay.serving(listener, server))
-        stack.callback(sandbox.kill)
-        return _supervise(sandbox, mount)
+    roots = [root.folder for root in settings.roots.values() if root.folder]
+    plan = Plan(request, _cover_other_mounts([secrets.real(place) for place in (request.store, *roots)]))
+    environment = plan.environment()
+    _distrust_writable_search_paths(plan.layout)
+    bubblewrap = find_program("bwrap", "bubblewrap")
+    os.environ[RUN_VARIABLE] = run_key = os.urandom(6).hex()
+    with isolation.private_folder() as private, ExitStack() as stack:
+        (handed_over := private / "handed over").mkdir()
+        desk = Desk(request, stack)
+        start_up_files = plan.start_up_files()
+        with ExitStack() as running:
+            mount, wait_for_mount = running.enter_context(_mounted(request, handed_over / ROOT.name))
+            # The rest is done while the mount starts.
+            _give_own_files(plan, handed_over)
+            start_up_files.shield(plan.layout, private)
+            running.enter_context(_after_a_kill(start_up_files.set_aside))
+            running.callback(lambda: _tell_of(start_up_files.set_aside(), say))
+            network = _connect(plan, desk, environment, private, running)
+            from sharedosfs.admin.review import runs
+
+            for name, content in request.handed_over().items():
+                (handed_over / name).write_bytes(content)
+            wait_for_mount()
+            tree = _finish_layout(plan, handed_over)
+            isolating, descriptors = _isolation(running)
+            launcher = [os.path.realpath(sys.executable), "-I", "-S", "-c", _LAUNCHER]
+            listeners = [running.enter_context(relay.listening(handed_over / each.name)) for each in SOCKETS]
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
+            sandbox = subprocess.Popen(
+                [bubblewrap, *isolating, *tree, *launcher, *request.command],
+                env=environment,
+                pass_fds=descriptors,
+                preexec_fn=partial(_confine, plan.layout.hidden_files, network.namespace),
+            )
+            running.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked | _FORWARDED)
+            for listener, command in zip(listeners, _servers(plan), strict=True):
+                running.enter_context(relay.serving(listener, command))
+            running.callback(_end, sandbox)
+            network.serve()
+            if request.network:
+                ports = request.client.sign_in_ports if request.client else ()
+                threading.Thread(target=network.follow, args=(ports,), daemon=True).start()
+            status = _supervise(sandbox, mount)
+        with suppress(SharedOSError):
+            if summary := runs.closing_line(desk.session.store, request.actor, run_key):
+                say(summary)
+    return status
 
 
-def _confine(hidden_files: list[Path], scoped: bool) -> None:
+def _servers(plan: Plan) -> list[list[str]]:
+    """What answers on each of `SOCKETS`."""
+    request = plan.request
+    terms = [f"--store={request.store}", f"--as={request.actor}", f"--purpose={request.purpose}"]
+    mountctl = [sys.executable, "-P", "-m", "mountctl"]
+    return [[*mountctl, name, *terms, f"--project={plan.folder}"] for name in ("mcp", "context")]
+
+
+def _give_own_files(plan: Plan, handed_over: Path) -> None:
+    request, layout = plan.request, plan.layout
+    copier = Copier(layout.is_hidden, plan.in_mount)
+    for copy in plan.copies():
+        copier.put(plan.home, copy)
+    for original in map(secrets.real, request.configs):
+        layout.require_visible(original, "--config")
+        if layout.is_too_wide(original):
+            raise InvalidInput(f"--config: {original} is too much to copy; name a folder such as ~/.claude")
+        layout.replace(original, copier.lasting_copy(original, plan.home.parent), "--config")
+    (handed_over / ACTOR_FILE.name).write_bytes(str(request.actor).encode())
+    (handed_over / "README").write_bytes(description.readme(plan).encode())
+    layout.replace(ROOT.parent, handed_over, "the notes")
+
+
+def _connect(plan: Plan, desk: Desk, environment: dict[str, str], private: Path, stack: ExitStack) -> Network:
+    """Adds the proxy's variables to `environment`."""
+    request, named = plan.request, hosts_in(plan.allowances.allow_host)
+    servers = hosts_in(request.client.servers if request.client else ())
+    network = Network(Destinations(plan.public_hosts(), servers, desk.named_hosts), stack)
+    for port in plan.allowances.publish:
+        network.publish(int(port))
+    if not request.network:
+        return network
+    network.forward([*named, *servers])
+    if request.client or owners_proxies().keys() - {"no"}:
+        environment |= network.add_proxy(desk.explain)
+    if request.client is None:
+        network.open_to_public(named)
+        (private / "resolv.conf").write_text(RESOLVER_SETTINGS)
+        if os.path.lexists("/etc/resolv.conf"):
+            plan.layout.replace(secrets.real("/etc/resolv.conf"), private / "resolv.conf", "its name server")
+    return network
+
+
+def _finish_layout(plan: Plan, handed_over: Path) -> list[str]:
+    """bubblewrap's arguments for files, once the mount can say which roots the actor has."""
+    layout, mounted, folder = plan.layout, handed_over / ROOT.name, plan.folder
+    if plan.in_store is not None:
+        if not mounted.joinpath(*plan.in_store).is_dir():
+            raise Denied(
+                f"{plan.request.actor} has no grant for the working folder, {show_path(plan.in_store)}; "
+                "grant it, or start from another folder"
+            )
+        folder = ROOT.joinpath(*plan.in_store)
+    layout.cover_hidden()
+    # So that a link into a root leads to the same file.
+    granted = os.listdir(mounted)
+    for top, name in plan.roots.items():
+        if name in granted:
+            layout.replace(top, mounted / name, "the notes")
+    arguments = layout.arguments()
+    for place, is_folder in layout.mount_points_in(plan.home):
+        make_mount_point(plan.home, place, is_folder=is_folder)
+    return [*arguments, "--chdir", str(folder)]
+
+
+@contextmanager
+def _after_a_kill(clean_up: Callable[[], object]) -> Iterator[None]:
+    """Have another process clean up, if this one is killed inside the block."""
+    lifeline, held = os.pipe()
+    if (watcher := os.fork()) == 0:
+        try:
+            os.setsid()
+            os.dup2(lifeline, 0)
+            os.closerange(1, os.sysconf("SC_OPEN_MAX"))
+            if not os.read(0, 1):
+                time.sleep(_DYING_SECONDS)
+                clean_up()
+        finally:
+            os._exit(0)
+    os.close(lifeline)
+    try:
+        yield
+    finally:
+        with suppress(BrokenPipeError):
+            os.write(held, b".")
+        os.close(held)
+        os.waitpid(watcher, 0)
+
+
+def _tell_of(set_aside: Sequence[Path], say: Callable[[str], None]) -> None:
+    for place in set_aside:
+        say(f"set aside {place}, since it would run as you; read it before you use it")
+
+
+def _end(sandbox: "subprocess.Popen[bytes]") -> None:
+    sandbox.kill()
+    sandbox.wait()
+
+
+def _confine(hidden_files: list[Path], network: NetworkNamespace) -> None:
     """Between fork and exec, where an exception would lose its message."""
     try:
         isolation.cover_files(hidden_files)
-        if scoped:
+        network.enter()
+        if isolation.can_scope():
             isolation.scope_to_descendants()
     except OSError as error:
         os.write(2, f"mountctl: cannot make the sandbox ({error.strerror}); try again\n".encode())
@@ -133,29 +221,11 @@ def _distrust_writable_search_paths(layout: Layout) -> None:
     for name in os.environ.keys() & {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}:
         folders = map(secrets.real, os.environ[name].split(":"))
         safe = (
-            each for each in folders if not layout.is_writable(each) or (name, each) == ("PYTHONPATH", ours)
+            each
+            for each in folders
+            if layout.kind_at(each) != Kind.WRITABLE or (name, each) == ("PYTHONPATH", ours)
         )
         os.environ[name] = ":".join(map(str, safe))
-
-
-def _require_no_session_sockets() -> None:
-    if names := secrets.session_abstract_sockets():
-        raise SharedOSError(
-            f"a kernel before 6.12, or without Landlock, cannot hide the session socket {names[0]}, through "
-            "which a command could leave the sandbox; use --no-network, or accept that risk with "
-            "--allow-abstract-sockets"
-        )
-
-
-def _place_in_store(folder: Path, store: Path, settings: Settings) -> StorePath | None:
-    tops = {secrets.real(root.folder): (name,) for name, root in settings.roots.items() if root.folder}
-    for top, path in tops.items():
-        if folder.is_relative_to(top):
-            return (*path, *folder.relative_to(top).parts)
-    for mount in mount_table.our_mounts(mount_table.read_mounts()):
-        if folder.is_relative_to(mount.point) and secrets.real(mount.source) == store:
-            return (*mount.top.parts[1:], *folder.relative_to(mount.point).parts)
-    return () if folder == store else None
 
 
 def _cover_other_mounts(needed: list[Path]) -> list[Path]:
@@ -170,29 +240,10 @@ def _cover_other_mounts(needed: list[Path]) -> list[Path]:
     return covered
 
 
-def _lay_out(request: Run, settings: Settings, folder: Path | None) -> Layout:
-    roots = [root.folder for root in settings.roots.values() if root.folder]
-    others = _cover_other_mounts([secrets.real(place) for place in (request.store, *roots)])
-    more = [place for place in map(secrets.real, request.hide) if not any(map(place.is_relative_to, others))]
-    if missing := [place for place in more if not place.exists()]:
-        raise InvalidInput(f"--hide: {missing[0]} does not exist")
-    state = request.store / STATE_FOLDER
-    layout = Layout(secrets.places_to_hide([request.store, state, *roots], settings.engine, more), others)
-    if folder:
-        layout.work_in(folder, request.store)
-    for name in request.allow_write:
-        layout.allow_write(secrets.real(name))
-    for name in request.configs:
-        layout.use_copy(secrets.real(name), actor_folder(request.store, request.actor))
-    return layout
-
-
-def _isolation(request: Run, stack: ExitStack) -> tuple[list[str], list[int]]:
+def _isolation(stack: ExitStack) -> tuple[list[str], list[int]]:
     """bubblewrap's arguments for all but files, and the descriptors that they name."""
     arguments = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-cgroup-try"]
     arguments += ["--die-with-parent", "--cap-drop", "ALL"]
-    if not request.network:
-        arguments.append("--unshare-net")
     if os.geteuid() == 0:
         # Root without capabilities could not start a sandbox of its own, as many agents do.
         arguments += ["--uid", str(secrets.NOBODY), "--gid", str(secrets.NOBODY)]
@@ -206,8 +257,8 @@ def _isolation(request: Run, stack: ExitStack) -> tuple[list[str], list[int]]:
 
 
 @contextmanager
-def _mounted(request: Run, point: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    """The mount's process. It has a session of its own, so that the terminal's signals pass it by."""
+def _mounted(request: Run, point: Path) -> Iterator[tuple["subprocess.Popen[bytes]", Callable[[], None]]]:
+    """The mount's process, and a wait for it to be ready. The terminal's signals pass its session by."""
     named = {"actor": str(request.actor), "purpose": request.purpose}
     if any('"' in value for value in named.values()):
         raise InvalidInput("a mount's actor and purpose cannot hold a double quote")
@@ -227,16 +278,20 @@ def _mounted(request: Run, point: Path) -> Iterator["subprocess.Popen[bytes]"]:
             cwd="/",
             pass_fds=[lifeline],
             start_new_session=True,
-            preexec_fn=isolation.pass_on_right_to_mount,
+            preexec_fn=isolation.pass_on_rights,
         )
         os.close(lifeline)
         assert mount.stdout
-        try:
-            if mount.stdout.readline().strip() != b"ready":
+        said = mount.stdout
+
+        def wait() -> None:
+            if said.readline().strip() != b"ready":
                 mount.wait()
                 log.seek(0)
                 raise SharedOSError(f"cannot mount the store: {log.read().decode(errors='replace').strip()}")
-            yield mount
+
+        try:
+            yield mount, wait
         finally:
             os.close(held)
             with suppress(subprocess.TimeoutExpired):

@@ -1,6 +1,6 @@
 """How a command asks for a sandbox."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from sharedosfs.policy.addresses import Address
 class Copy(NamedTuple):
     """A file or folder that is put into the actor's home before the command starts."""
 
-    #: Its path as the command sees it, below the home folder or one of the client's `state_folders`.
+    #: Its path below the home folder.
     target: Path
     #: The content, or the owner's file or folder. If that is missing, the target is removed. Links are copied
     #: through, except that one into a root leads to the mount. What is hidden is left out.
@@ -24,15 +24,16 @@ class Copy(NamedTuple):
 class ClientNeeds(NamedTuple):
     """What `launch` adds for its client. All of it must come from the owner's own settings."""
 
-    #: Each is HOST, HOST:PORT or a URL. Registries and the project's git hosts are added to them.
+    #: Each is HOST, HOST:PORT or a URL, and must be public. Registries and the project's git hosts are added.
     hosts: Sequence[str] = ()
+    #: The model's address, and a remote server's. These may be private.
+    servers: Sequence[str] = ()
     #: Refused with no record and no request, such as telemetry.
     silent_hosts: Sequence[str] = ()
     #: Patterns for the owner's variables that stay although they look like credentials.
     keys: Sequence[str] = ()
-    variables: Mapping[str, str] = MappingProxyType({})
-    #: Folders that the client writes. One outside the home folder becomes the actor's own too.
-    state_folders: Sequence[Path] = ()
+    #: Variables to set. None takes one away.
+    variables: Mapping[str, str | None] = MappingProxyType({})
     copies: Sequence[Copy] = ()
     #: Shown read-only where they exist, such as plugins or the programs of MCP servers.
     readable: Sequence[Path] = ()
@@ -53,3 +54,7 @@ class Run(NamedTuple):
     keep_token: bool = False
     #: With a client, the network reaches only named hosts.
     client: ClientNeeds | None = None
+    #: Gives files for the command to read in /run/sharedosfs, by name. It is called as late as may be.
+    handed_over: Callable[[], Mapping[str, bytes]] = dict
+    #: The program that the command goes on to start, if it is only a starter.
+    program: str | None = None

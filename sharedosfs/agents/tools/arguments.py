@@ -87,6 +87,16 @@ def text(about: str, longest: int, *, trim: bool = True, shortest: int = 1) -> A
     return Argument({"type": "string", "description": about}, read)
 
 
+def words(about: str) -> Argument:
+    def read(value: Any, called: str) -> list[str]:
+        listed = [value] if isinstance(value, str) else value
+        if not isinstance(listed, list) or not 0 < len(listed) <= 20:
+            raise InvalidInput(f"`{called}` is a list of 1 to 20 words")
+        return [_read_short_text(each, called) for each in listed]
+
+    return Argument({"type": "array", "items": {"type": "string"}, "description": about}, read)
+
+
 def number(about: str, least: int, most: int = 2**53 - 1) -> Argument:
     def read(value: Any, name: str) -> int:
         if type(value) not in (int, float) or not least <= value <= most or value != int(value):

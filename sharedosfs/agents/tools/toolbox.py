@@ -1,4 +1,4 @@
-"""The tools: SharedOS's twelve and our six, their definitions, and the order in which a call is tested."""
+"""The tools: SharedOS's twelve and our own, their definitions, and the order in which a call is tested."""
 
 import logging
 import os
@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sharedosfs.agents.memory import context
+from sharedosfs.agents.memory import context, facts
 from sharedosfs.agents.tools import arguments as takes
 from sharedosfs.agents.tools import handlers, sizes
 from sharedosfs.agents.tools.arguments import CONTENT, METADATA, VERSION, Argument
 from sharedosfs.agents.tools.handlers import Json, Request
 from sharedosfs.agents.tools.local_paths import LocalFolders, with_store_paths
 from sharedosfs.errors import AlreadyExists, Conflict, Denied, InvalidInput, NotFound, SharedOSError
+from sharedosfs.gateway import requests
 from sharedosfs.gateway.session import audit_buffer
 from sharedosfs.gateway.session.session import CHANGING, Session
 from sharedosfs.gateway.view import View
@@ -55,6 +56,7 @@ _QUERY = takes.text(
     8_192,
 )
 
+_PROJECT = takes.text("Only if you were told to give one.", 100)
 TOOLS = {
     "files.list": _tool(
         "list",
@@ -221,6 +223,7 @@ TOOLS = {
             f"In tokens. Default {context.DEFAULT_BUDGET}.", context.MIN_BUDGET, context.MAX_BUDGET
         ),
         acceptedOnly=takes.flag("Leave unreviewed lines out."),
+        project=_PROJECT,
         path=_PLACE._replace(required=False),
     ),
     "files.review": Tool(
@@ -231,6 +234,30 @@ TOOLS = {
         {"path": _PLACE._replace(required=False)},
         needs_any=True,
     ),
+    "files.remember": Tool(
+        ("append", "create"),
+        WRITES,
+        handlers.remember,
+        "Keep one lasting fact in MEMORY.md. If `similar` shows a line that it replaces, edit that out.",
+        {
+            "text": takes.text("The fact, in a sentence.", facts.MAX_FACT_CHARACTERS).needed(),
+            "scope": takes.choice("Default project, where there is one.", "project", "everywhere"),
+            "project": _PROJECT,
+        },
+        needs_any=True,
+    ),
+    "files.request": Tool(
+        ("stat", *(action for action in ACTIONS if action != "stat")),
+        WRITES,
+        handlers.ask,
+        "Ask the owner for access that you lack. It opens nothing by itself. Ask again to hear the answer.",
+        {
+            "path": _TARGET,
+            "actions": takes.words('As in ["reader"] or ["read", "append"].').needed(),
+            "reason": takes.text("Why you need it.", requests.MAX_REASON_LENGTH).needed(),
+        },
+        needs_any=True,
+    ),
 }
 _BY_ANY_NAME = {spelling: name for name in TOOLS for spelling in (name, name.replace(".", "_"))}
 
@@ -238,11 +265,18 @@ _BY_ANY_NAME = {spelling: name for name in TOOLS for spelling in (name, name.rep
 class Toolbox:
     """One session's tools. A tool is named with dots, as SharedOS does, or with underscores."""
 
-    def __init__(self, session: Session, cap: int | None = None, local_folders: LocalFolders = dict) -> None:
+    def __init__(
+        self,
+        session: Session,
+        cap: int | None = None,
+        local_folders: LocalFolders = dict,
+        project: str | None = None,
+    ) -> None:
         """`cap` is the most bytes that an answer may take as JSON."""
         self._session = session
         self._view = View(session)
         self._cap = cap
+        self._project = project
         self._local_folders = local_folders
 
     def usable(self) -> list[str]:
@@ -292,7 +326,7 @@ class Toolbox:
             self._log_refusal(error)
             raise
         try:
-            answer = tool.handle(Request(session, given, self._cap))
+            answer = tool.handle(Request(session, given, self._cap, self._project))
         except handlers.BadArguments as error:
             self._log_refusal(error)
             raise

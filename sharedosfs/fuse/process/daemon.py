@@ -24,6 +24,7 @@ from sharedosfs.fuse.requests.operations import Operations
 from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.gateway import upkeep
 from sharedosfs.gateway.session.session import Session
+from sharedosfs.policy.addresses import RUN_VARIABLE
 from sharedosfs.store.engine import Message, Peer
 from sharedosfs.store.store import Store
 
@@ -52,6 +53,7 @@ class Daemon:
             read_only=options.read_only,
             any_symlinks=options.any_symlinks,
             waits_for_peers=False,
+            run=os.environ.get(RUN_VARIABLE) or os.urandom(6).hex(),
         )
         upkeep.finish_dead_saves(self._session)
         self._watch = store.engine.tree.watch()

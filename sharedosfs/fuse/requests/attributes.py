@@ -104,11 +104,11 @@ def _change(mount: Mount, node: Node, changes: Attributes) -> None:
         mount.nodes.update(node, change_attributes(mount.session, permit, node.entry.path, changes))
 
 
-async def _xattrs(mount: Mount, node: Node, pid: int) -> dict[bytes, bytes | None]:
+async def _xattrs(mount: Mount, node: Node, pid: int, name: bytes | None = None) -> dict[bytes, bytes | None]:
     if node.virtual:
         return {}
     entry = await _bring_up_to_date(mount, node, pid, "xattr")
-    return dict(entry.xattrs) if node.is_private else visible_xattrs(mount.session, entry)
+    return dict(entry.xattrs) if node.is_private else visible_xattrs(mount.session, entry, name)
 
 
 async def list_xattrs(mount: Mount, node: Node, pid: int) -> list[bytes]:
@@ -116,7 +116,7 @@ async def list_xattrs(mount: Mount, node: Node, pid: int) -> list[bytes]:
 
 
 async def get_xattr(mount: Mount, node: Node, name: bytes, pid: int) -> bytes:
-    found = await _xattrs(mount, node, pid)
+    found = await _xattrs(mount, node, pid, name)
     if name not in found:
         if node.state is NodeState.STORED and name.startswith(OUR_XATTRS):
             check_xattr(mount.session, node.entry.path, name)

@@ -1,15 +1,18 @@
 """`/.sharedos`: where an agent learns how to use its mount, what it may do, and why it was refused."""
 
+import json
 from collections.abc import Callable
 
-from sharedosfs.errors import SharedOSError
+from sharedosfs.errors import InvalidInput, SharedOSError
 from sharedosfs.fuse.virtual.base import Asker, Virtual, VirtualFolder, text
 from sharedosfs.gateway.ops.own_review import OwnReview, own_review
+from sharedosfs.gateway.requests import ask_for_access, own_requests, request_line
 from sharedosfs.gateway.session.session import CHANGING
-from sharedosfs.policy.paths import printable, show_path
+from sharedosfs.policy.paths import parse_path, printable, show_path
 from sharedosfs.policy.times import format_instant
 from sharedosfs.store.content import blobs
 
+_LONGEST_REQUEST = 16 << 10
 _README = """\
 These are ordinary files, shared with other agents and people. You see only what you have been granted.
 Every call is audited, and every save is a revision that the owner can undo.
@@ -28,7 +31,8 @@ For a long query, or one with a slash, write it and read it back:
 Save without losing anyone's work:
   Read a file before you overwrite it. "Stale file handle" means that it holds something you have not
   seen: read it again, merge, and save again. Appending with >> never conflicts.
-  getfattr -d FILE                       its id, revision and author, and what you may do to it
+  getfattr -d FILE                       its id, revision and author, what you may do to it, and `unreviewed`:
+                                         the lines of other agents that the owner has not accepted
   echo text > DIR/.expect/7/FILE         save only if FILE is still at revision 7 (0: only if it is new)
 
 Look back, if you have snapshot:list:
@@ -37,6 +41,8 @@ Look back, if you have snapshot:list:
 
 In this folder: `whoami` has your grants, and `errors` says why a call was refused and what to do.
 `review` lists your changes that wait for the owner, which only you can see so far, and the latest decisions.
+To ask the owner for more, write to `request`, and find the answer in `review`:
+  echo '{"path": "Wiki/Plans", "actions": ["reader"], "reason": "..."}' > request
 """
 
 
@@ -99,17 +105,53 @@ class Guide(VirtualFolder):
     def child(self, asker: Asker, name: str) -> Virtual:
         if name == "review":
             return Review(())
+        if name == "request":
+            return Request(())
         return Page(name) if name in _PAGES else super().child(asker, name)
 
     def names(self, asker: Asker) -> list[str]:
-        return [*_PAGES, "review"]
+        return [*_PAGES, "review", "request"]
 
 
 class Review(Virtual):
     def content(self, asker: Asker) -> blobs.Source:
         # Reading this whole folder must not be an error for an actor that can change nothing.
         may_change = any(asker.view.is_granted_below(action, ()) for action in CHANGING)
-        return text((own_review(asker.session) if may_change else OwnReview([], [])).to_text())
+        return text(
+            (
+                own_review(asker.session) if may_change else OwnReview([], [], own_requests(asker.session))
+            ).to_text()
+        )
+
+
+class Request(Virtual):
+    """Takes one JSON object, in one write or in several."""
+
+    is_writable = True
+    _KEY = (".sharedos", "request")
+
+    def content(self, asker: Asker) -> blobs.Source:
+        return text("\n".join(map(request_line, own_requests(asker.session))))
+
+    def truncate(self, asker: Asker, size: int) -> None:
+        asker.queries.pop(self._KEY, None)
+
+    def write(self, asker: Asker, offset: int | None, data: bytes) -> None:
+        written = (asker.queries.pop(self._KEY, b"") if offset != 0 else b"") + data
+        try:
+            asked = json.loads(written)
+        except (ValueError, RecursionError):
+            is_cut = written.lstrip()[:1] == b"{" and not written.rstrip().endswith(b"}")
+            if not written.strip() or (is_cut and len(written) < _LONGEST_REQUEST):
+                asker.queries[self._KEY] = written
+                return
+            asked = None
+        match asked:
+            case {"path": str(path), "actions": str() | list() as actions, "reason": str(reason)}:
+                listed = [actions] if isinstance(actions, str) else list(map(str, actions))
+                ask_for_access(asker.session, parse_path(path), listed, reason)
+            case _:
+                raise InvalidInput('write one JSON object: {"path": ..., "actions": [...], "reason": ...}')
 
 
 class Page(Virtual):

@@ -1,8 +1,8 @@
 """Who wrote each line of a file, and whether the owner has accepted it."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from sharedosfs.store import reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Engine
 from sharedosfs.store.records import FILE, Change, Operation
-from sharedosfs.store.reviews import TRUSTED, Decision, Run, Status, Verdict
+from sharedosfs.store.reviews import TRUSTED, Run, Status, Verdict
 from sharedosfs.text.changes.authorship import Authorship, Credit
 from sharedosfs.text.decoding import UnreadableError, decode
 from sharedosfs.text.lines import MAX_DIFF_BYTES, is_utf8
@@ -38,10 +38,6 @@ def split_text(text: str) -> list[str]:
     return lines if lines[-1] else lines[:-1]
 
 
-def checksum(line: str) -> bytes:
-    return hashlib.blake2b(line.encode(errors="replace"), digest_size=8).digest()
-
-
 def as_runs(origins: Iterable[Change]) -> list[Run]:
     return [Run(reviews.key_of(origin), len(list(lines))) for origin, lines in groupby(origins)]
 
@@ -53,7 +49,7 @@ class Blame:
         self._engine = engine
         self._catalog = catalog
         self._statuses: dict[int, Status] = {}
-        self._decisions: dict[str, Decision | None] = {}
+        self._decision = cache(partial(reviews.find_decision, catalog.reader))
 
     def lines(self, revision: Change, texts: list[str]) -> list[Line]:
         """`texts` are the revision's lines, which a file without history has only in its plain file."""
@@ -79,12 +75,8 @@ class Blame:
         if origin.seq not in self._statuses:
             self._statuses[origin.seq] = reviews.status_of(self._catalog.reader, origin)
         status = self._statuses[origin.seq]
-        for change_id in status.partial:
-            if change_id not in self._decisions:
-                self._decisions[change_id] = reviews.find_decision(self._catalog.reader, change_id)
-            if (decision := self._decisions[change_id]) and checksum(text) in decision.lines:
-                return decision.verdict == Verdict.ACCEPTED
-        return status.verdict == Verdict.ACCEPTED
+        checksum = reviews.line_checksum(text) if status.partial else b""
+        return reviews.verdict_on_line(status, checksum, self._decision) == Verdict.ACCEPTED
 
     def authorship(self, revision: Change, depth: int = 0) -> Authorship[Change]:
         result: Authorship[Change] = Authorship()

@@ -1,8 +1,9 @@
 """Whom a reader is told wrote each line of a current file, and the lines that a digest takes over."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, TypedDict
 
 from sharedosfs.gateway.authorship import lineage
 from sharedosfs.gateway.authorship.blame import Blame, Line, as_runs, lines_of
@@ -16,6 +17,18 @@ from sharedosfs.store.reviews import TRUSTED, Verdict
 from sharedosfs.store.transaction import Transaction
 from sharedosfs.text.changes.diff import diff
 from sharedosfs.text.decoding import UnreadableError
+from sharedosfs.text.lines import MAX_DIFF_BYTES
+
+NOT_LINES = (b"%PDF-", b"PK\x03\x04")
+_QUOTED_CHARACTERS = 40
+_MOST_REMEMBERED = 2_000
+
+
+class Unreviewed(TypedDict):
+    line: int
+    endLine: int
+    author: str
+    begins: str
 
 
 class Credit(NamedTuple):
@@ -28,6 +41,44 @@ class Credit(NamedTuple):
 def credits_of(session: Session, entry: Entry, texts: list[str]) -> list[Credit]:
     """One for each of the lines, which the actor has just read from that revision."""
     return [Credit(line.origin.author, line.accepted) for line in blamed_lines(session, entry, texts)]
+
+
+def unreviewed_lines(session: Session, entry: Entry) -> list[Unreviewed]:
+    """The passages that another actor wrote and the owner has not accepted. A file without lines is one."""
+    if not entry.blob or (entry.revision == 1 and entry.author in (*TRUSTED, session.author)):
+        return []
+    with session.store.read() as catalog:
+        key = (entry.seq, reviews.version(catalog.reader))
+        if key in session.unreviewed:
+            return session.unreviewed[key]
+    try:
+        content = session.store.read_bytes(entry) if entry.size <= MAX_DIFF_BYTES else b"%PDF-"
+        texts = [] if content.startswith(NOT_LINES) else lines_of(content)
+    except UnreadableError:
+        texts = []
+    credits = (
+        credits_of(session, entry, texts) if texts else [credit_of_whole(session, entry)] * bool(entry.size)
+    )
+    found = passages(
+        (number, text, credit.author, not credit.accepted and credit.author != session.author)
+        for number, (text, credit) in enumerate(zip(texts or ["(all of it)"], credits, strict=False), 1)
+    )
+    if len(session.unreviewed) > _MOST_REMEMBERED:
+        session.unreviewed.clear()
+    session.unreviewed[key] = found
+    return found
+
+
+def passages(lines: Iterable[tuple[int, str, str, bool]]) -> list[Unreviewed]:
+    """Each line is its number, text and author, and whether it is unreviewed. Blank ones part nothing."""
+    written = (line for line in lines if line[1].strip())
+    runs = (list(run) for (_, is_unreviewed), run in groupby(written, lambda line: line[2:]) if is_unreviewed)
+    return [
+        Unreviewed(
+            line=run[0][0], endLine=run[-1][0], author=run[0][2], begins=run[0][1][:_QUOTED_CHARACTERS]
+        )
+        for run in runs
+    ]
 
 
 def credit_of_whole(session: Session, entry: Entry) -> Credit:

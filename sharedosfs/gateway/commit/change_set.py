@@ -1,6 +1,6 @@
 """The one way in which an actor's changes are committed: of one file or of many, all or nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from sharedosfs.errors import Denied, SharedOSError
 from sharedosfs.gateway.commit import large_commits
 from sharedosfs.gateway.commit.checks import Overtaken
 from sharedosfs.gateway.commit.content_writes import Append, Write
+from sharedosfs.gateway.commit.flag_holds import is_flagged
 from sharedosfs.gateway.commit.hold_check import Holding
 from sharedosfs.gateway.commit.mutations import Move, Mutation
 from sharedosfs.gateway.commit.preservation import keep_for_undo
@@ -15,7 +16,9 @@ from sharedosfs.gateway.session.audit_buffer import Caller, caller
 from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
+from sharedosfs.store import runs
 from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.reviews import TRUSTED
 from sharedosfs.store.transaction import Transaction
 
 
@@ -65,6 +68,8 @@ class ChangeSet:
         self._parts: list[_Part] = []
         self._transaction: Transaction | None = None
         self._holding: Holding | None = None
+        self._flags = frozenset[str]()
+        self._flagged: set[int] = set()
 
     def add(
         self, call: Call, mutations: Sequence[Mutation], *, author: str | None = None, logs_file: bool = True
@@ -87,6 +92,7 @@ class ChangeSet:
         for mutation in mutations:
             mutation.check_guard(session)
         keep_for_undo(session, [entry for mutation in mutations for entry in mutation.destroys(session)])
+        self._judge_flags(mutations)
         paths, depth = self._to_scan(mutations)
         if not self._commit_if_large(mutations, paths, depth):
             with session.audit.committing(
@@ -101,6 +107,13 @@ class ChangeSet:
             mutation.inform(session.guard)
         if session.access.label_words and self._transaction and self._transaction.changes_access:
             self._note_hidden(mutations)
+
+    def _judge_flags(self, mutations: Iterable[Mutation]) -> None:
+        if self._flags != (flags := self._session.access.held_flags):
+            self._flags, self._flagged = (
+                flags,
+                {id(each) for each in mutations if is_flagged(self._session, each)},
+            )
 
     def _note_hidden(self, mutations: list[Mutation]) -> None:
         """An actor that writes a hidden tag is told where its note has gone."""
@@ -148,9 +161,14 @@ class ChangeSet:
 
     def _apply(self, transaction: Transaction) -> None:
         session = self._session
-        holding = self._holding = (
-            Holding(session, transaction) if session.held.may_matter(session.access) else None
-        )
+        # Again only if a rule has come since.
+        self._judge_flags(mutation for part in self._parts for mutation in part.mutations)
+        may_hold = session.holds_all or session.held.may_matter(session.access)
+        holding = self._holding = Holding(session, transaction, self._flagged) if may_hold else None
+        if session.author not in TRUSTED:
+            transaction.save = runs.note_save(
+                transaction.writer, session.author, session.run, transaction.now_ns
+            )
         for parts in [self._parts] if self._held_whole else ([part] for part in self._parts):
             mutations = [mutation for part in parts for mutation in part.mutations]
             transaction.author = parts[0].author

@@ -15,8 +15,10 @@ from sharedosfs.gateway.session.guard import Guard, check_revision
 from sharedosfs.gateway.session.permits import Use
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
+from sharedosfs.store.carried_lines import plan_steps
 from sharedosfs.store.content.drafts import Draft
 from sharedosfs.store.records import FILE, Claim, Entry, Operation
+from sharedosfs.store.reviews import TRUSTED
 from sharedosfs.store.settings import check_file_size
 from sharedosfs.store.transaction import Content, Transaction
 
@@ -89,6 +91,8 @@ class Write(Mutation):
             and content.blob
             and store.sha256(planned) == content.blob.id
         )
+        if session.author in TRUSTED and content.versioned and not is_same:
+            content = content._replace(steps=plan_steps(store.engine, path, planned, draft))
         return cls(path, planned, content, origin, is_same=is_same)
 
     def check_guard(self, session: Session) -> None:

@@ -29,8 +29,11 @@ def hidden_from_its_author(path: StorePath) -> Denied:
 
 def check_room(overlay: Overlay, path: StorePath, size: int) -> None:
     """Refuse a new version of this size if too much of the actor's would wait."""
-    others = [file for file in overlay.files.values() if path not in file.paths]
-    if len(others) >= MAX_FILES or size + sum(file.entry.size for file in others if file.entry) > MAX_BYTES:
+    replaced = {
+        file.file_id: file for file in (overlay.occupants.get(path), overlay.vacated.get(path)) if file
+    }
+    freed = sum(file.entry.size for file in replaced.values() if file.entry)
+    if len(overlay.files) - len(replaced) >= MAX_FILES or size + overlay.size - freed > MAX_BYTES:
         raise NoSpace(
             f"at most {MAX_FILES:,} files and {MAX_BYTES >> 20:,} MiB of yours can wait for review; "
             "ask the owner to run `mountctl review`"
@@ -51,6 +54,10 @@ class HeldTransaction(OverlaidCatalog, Transaction):
         #: The files whose version is new, by id.
         self.written: set[str] = set()
         self._joined_groups: set[str] = set()
+
+    def take_over(self, entry: Entry) -> None:
+        """Go on showing the actor a file that has just been removed for everyone."""
+        self._store(self._new_file(new_id(), None), entry)
 
     def put_claim(self, claim: Claim) -> None:
         self._real.put_claim(claim._replace(held=True))
@@ -162,8 +169,11 @@ class HeldTransaction(OverlaidCatalog, Transaction):
         if file.group != self._group:
             self._joined_groups.add(file.group)
         number = advance_count(self.writer, self.author)
+        saves = (*file.saves[:1], self._real.save)
         self._save(
-            file._replace(entry=entry, group=self._group, number=number, time_ns=self.now_ns, merge=None)
+            file._replace(
+                entry=entry, group=self._group, number=number, time_ns=self.now_ns, merge=None, saves=saves
+            )
         )
 
     def _save(self, file: HeldFile) -> None:

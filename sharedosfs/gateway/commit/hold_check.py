@@ -1,8 +1,9 @@
 """Deciding whether a change lands, or is held until the owner accepts it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from sharedosfs.gateway.commit import flag_holds, held_transaction
 from sharedosfs.gateway.commit.content_writes import Append, Write
 from sharedosfs.gateway.commit.held_transaction import (
     HeldTransaction,
@@ -20,6 +21,8 @@ from sharedosfs.gateway.commit.mutations import (
 )
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.selectors import SelectorKind
+from sharedosfs.policy.tool_names import is_temporary
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content.blobs import Bytes
 from sharedosfs.store.held.overlay import Overlay, overlaid
@@ -31,12 +34,15 @@ from sharedosfs.text.decoding import mark_of
 from sharedosfs.text.labels import Labels
 
 _END_BYTES = 64 << 10
+_MOST_UNDER_WAY, _MOST_BYTES_UNDER_WAY = 500, 128 << 20
 
 
 class Holding:
     """Sends each call of one transaction to the shared files, or to its actor's held ones."""
 
-    def __init__(self, session: Session, transaction: Transaction) -> None:
+    def __init__(self, session: Session, transaction: Transaction, flagged: Container[int]) -> None:
+        """`flagged` has the `id` of each mutation that a flag holds."""
+        self._flagged = flagged
         self._session = session
         self._transaction = transaction
         self._overlay = self._committed = session.held.read(transaction, session.access)
@@ -55,6 +61,20 @@ class Holding:
             if session.store.settings.no_history.match((*folder, "")) and not catalog.entry(folder):
                 raise not_holdable(folder)
         held = HeldTransaction(session.store.engine, real, self._overlay)
+        if session.holds_all:
+            # The actor's other sessions may have no rule that makes them look.
+            real.grants_changed()
+        for source in (each.source for each in mutations if isinstance(each, Move)):
+            # The temporary file of a save that turns out to wait must not be left for others to read.
+            is_draft = is_temporary(source.path[-1]) or session.new_dotfiles.is_temporary(source)
+            if (
+                is_draft
+                and source.blob
+                and source.sole_author == session.author
+                and real.entry(source.path) == source
+            ):
+                real.remove(source)
+                held.take_over(source)
         yield held
         held.finish()
         written = (self._overlay.files[each] for each in held.written if each in self._overlay.files)
@@ -72,6 +92,8 @@ class Holding:
         if isinstance(mutation, MakeFolder) and mutation.if_missing and catalog.entry(mutation.path):
             return False
         session, overlay = self._session, self._overlay
+        if session.holds_all or id(mutation) in self._flagged:
+            return True
         if any(_is_held_at(session, overlay, path, catalog.entry(path)) for path in mutation.paths):
             return True
         if session.access.holds_labels(self._new_labels(catalog, mutation)):
@@ -109,7 +131,9 @@ class Holding:
 def check_open(session: Session, path: StorePath, entry: Entry | None) -> bool:
     """Whether a save there will be held, whatever it writes. Refuses now what would fail at its close."""
     overlay = session.held.overlay
-    if not (session.held.may_matter(session.access) and _is_held_at(session, overlay, path, entry)):
+    if not session.held.may_matter(session.access):
+        return False
+    if not (_is_held_at(session, overlay, path, entry) or flag_holds.holds_path(session, path)):
         return False
     if entry is None and path in overlay.occupants:
         raise hidden_from_its_author(path)
@@ -119,12 +143,20 @@ def check_open(session: Session, path: StorePath, entry: Entry | None) -> bool:
     return True
 
 
+def is_nearly_full(session: Session, size: int) -> bool:
+    """Whether a save of this size, with those that a mount has queued, could pass a limit on what waits."""
+    overlay = session.held.overlay
+    has_many = len(overlay.files) + _MOST_UNDER_WAY > held_transaction.MAX_FILES
+    is_large = overlay.size + size + _MOST_BYTES_UNDER_WAY > held_transaction.MAX_BYTES
+    return bool(session.access.holds) and (has_many or is_large)
+
+
 def may_hold_in(session: Session, folder: StorePath) -> bool:
     """Whether a change to some file in the folder could be held."""
     access = session.access
     if not session.held.may_matter(access):
         return False
-    is_open_ended = any(not rule.paths for rule in access.holds)
+    is_open_ended = any(not rule.paths and rule.selector.kind != SelectorKind.FLAG for rule in access.holds)
     names_a_child = any(len(path) == len(folder) + 1 for rule in access.holds for path in rule.paths) and any(
         access.holds_path((*folder, path[-1])) for rule in access.holds for path in rule.paths
     )
@@ -133,6 +165,7 @@ def may_hold_in(session: Session, folder: StorePath) -> bool:
         is_open_ended
         or names_a_child
         or overlay.has_in(folder)
+        or flag_holds.holds_path(session, (*folder, "any"))
         or _is_held_at(session, overlay, (*folder, ""), None)
     )
 

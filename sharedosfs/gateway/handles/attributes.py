@@ -2,6 +2,7 @@
 
 from sharedosfs.errors import NotPermitted, TooLarge
 from sharedosfs.gateway import barriers
+from sharedosfs.gateway.authorship.credits import unreviewed_lines
 from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.mutations import Attributes as Attributes
 from sharedosfs.gateway.commit.mutations import SetAttributes
@@ -14,6 +15,7 @@ from sharedosfs.store.settings import MAX_FILE_SIZE
 
 MAX_XATTR_BYTES = 64 << 10
 _SHA256 = b"user.sharedos.sha256"
+_UNREVIEWED = b"user.sharedos.unreviewed"
 
 
 def permit_attributes(session: Session, path: StorePath, held: Permit | None = None) -> Permit | None:
@@ -42,8 +44,11 @@ def change_attributes(session: Session, permit: Permit, path: StorePath, attribu
     return changed.result
 
 
-def visible_xattrs(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
-    """All that the actor may see. The hash is None here, since it can be slow: ask `sha256` for it."""
+def visible_xattrs(session: Session, entry: Entry, name: bytes | None = None) -> dict[bytes, bytes | None]:
+    """All that the actor may see. The hash is None here, since it can be slow: ask `sha256` for it.
+
+    With `name`, others may be left out.
+    """
     # Linux lets a link have no user xattrs, and `rsync -X` fails on one that lists some.
     if entry.kind == LINK:
         return {}
@@ -61,6 +66,10 @@ def visible_xattrs(session: Session, entry: Entry) -> dict[bytes, bytes | None]:
     # Only a file from outside can be larger, and hashing it would seem to hang `getfattr -d` and `cp -a`.
     if entry.kind == FILE and entry.size <= MAX_FILE_SIZE and session.may("read", permissions):
         found[_SHA256] = None
+    if name in (None, _UNREVIEWED) and entry.kind == FILE and entry.seq and session.may("read", permissions):
+        ranges = (f"{each['line']}-{each['endLine']}" for each in unreviewed_lines(session, entry))
+        if value := ",".join(ranges)[:MAX_XATTR_BYTES]:
+            found[_UNREVIEWED] = value.encode()
     return found
 
 

@@ -13,7 +13,7 @@ from sharedosfs.gateway.commit.change_set import commit
 from sharedosfs.gateway.commit.checks import check_new_name, check_overwrite
 from sharedosfs.gateway.commit.claims import check_unreserved
 from sharedosfs.gateway.commit.content_writes import Handover, Origin, Write, WrittenInPlace
-from sharedosfs.gateway.commit.hold_check import check_open
+from sharedosfs.gateway.commit.hold_check import check_open, is_nearly_full
 from sharedosfs.gateway.commit.mutations import Attributes
 from sharedosfs.gateway.commit.publication import SaveConditions, only_appends
 from sharedosfs.gateway.commit.recovery import INTERRUPTED, rescue
@@ -251,6 +251,9 @@ class Save:
             if self._has_chosen_attributes:
                 self.file.keep_attributes(dict(self.attributes))
             self.file.mark_flushed(True)
+            # After the last close, nobody could be told that there is no room for it to wait.
+            if is_nearly_full(self._session, self.file.size):
+                self.publish(last=False)
 
     def sync(self) -> None:
         if self.failure:

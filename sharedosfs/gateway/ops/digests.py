@@ -81,6 +81,8 @@ def add_to_digest(
             others.append(Alongside(digest, partial(authorship.store, digest=digest)))
             with staged_edit(session, digest, base, before + added) as write:
                 write.operation = Operation.APPEND if base else None
+                # A digest records its lines' authors itself.
+                write.content = write.content._replace(steps=())
                 commit(session, call, write, *others, durable=True)
             base = write.result
         else:

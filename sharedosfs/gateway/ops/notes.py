@@ -1,5 +1,6 @@
 """What the memory tools need of the gateway: finding notes, and reading them as text."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
@@ -7,7 +8,14 @@ from typing import NamedTuple
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway import barriers
 from sharedosfs.gateway.authorship.blame import split_text
-from sharedosfs.gateway.authorship.credits import Credit, credit_of_whole, credits_of
+from sharedosfs.gateway.authorship.credits import (
+    NOT_LINES,
+    Credit,
+    credit_of_whole,
+    credits_of,
+    unreviewed_lines,
+)
+from sharedosfs.gateway.authorship.credits import Unreviewed as Unreviewed
 from sharedosfs.gateway.content import read_content
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
@@ -16,10 +24,9 @@ from sharedosfs.text.dates import day_in
 from sharedosfs.text.decoding import UnreadableError, decode
 
 _NOTE_SUFFIXES = (".md", ".markdown", ".txt")
-_NOT_LINES = (b"%PDF-", b"PK\x03\x04")
 
 
-def known_files(session: Session, path: StorePath) -> list[Entry]:
+def known_files(session: Session, path: StorePath, is_wanted: Callable[[str], bool] = bool) -> list[Entry]:
     """The files at or below `path` whose names the actor could learn by listing. Search's ignored are out."""
     access = session.refresh()
     if any(map(session.has_uses_left, access.at(path).grants_at_or_below("list"))):
@@ -45,7 +52,12 @@ def known_files(session: Session, path: StorePath) -> list[Entry]:
         top = catalog.entry(path)
         entries = catalog.subtree(top) if top else []
     return [
-        each for each in entries if each.kind == FILE and is_known(each.path) and not ignored.match(each.path)
+        each
+        for each in entries
+        if each.kind == FILE
+        and is_wanted(each.path[-1])
+        and is_known(each.path)
+        and not ignored.match(each.path)
     ]
 
 
@@ -78,7 +90,22 @@ def peek(session: Session, path: StorePath, limit: int) -> CreditedNote:
         content = read_content(session, call.permit, entry, limit)
     is_whole = entry.size <= len(content)
     with suppress(UnreadableError):
-        if not content.startswith(_NOT_LINES):
+        if not content.startswith(NOT_LINES):
             text = decode(content)
             return CreditedNote(entry, text, is_whole, credits_of(session, entry, split_text(text)))
     return CreditedNote(entry, None, is_whole, [credit_of_whole(session, entry)])
+
+
+def unreviewed_in(session: Session, path: StorePath, revision: int) -> list[Unreviewed]:
+    """For a file of which the actor has just been shown some text.
+
+    It is not read for it again, nor logged.
+    """
+    entry = session.catalog_cache.entry(path)
+    if entry is None or entry.kind != FILE or not session.access.at(path).grants:
+        return []
+    if entry.revision != revision:
+        with session.store.read() as catalog:
+            shown = catalog.revision(path, revision)
+        entry = entry._replace(seq=shown.seq, blob=shown.blob, size=shown.size, stamp=()) if shown else entry
+    return unreviewed_lines(session, entry)

@@ -1,10 +1,11 @@
 """Telling an actor which of its own changes wait for the owner, and what the owner has decided."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
 from sharedosfs.gateway.held.changes import HeldChange, HeldChanges
+from sharedosfs.gateway.requests import RequestInfo, own_requests, request_line
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within, printable
 from sharedosfs.policy.times import format_instant
@@ -39,6 +40,7 @@ class OwnReview(NamedTuple):
     waiting: list[Waiting]
     #: Newest first.
     decisions: list[Decided]
+    requests: Sequence[RequestInfo] = ()
 
     def to_text(self) -> str:
         lines = [
@@ -53,6 +55,7 @@ class OwnReview(NamedTuple):
             + (f": {each['reason']}" if each["reason"] else "")
             for each in self.decisions
         )
+        lines += map(request_line, self.requests)
         lines.append(f"# waiting: {len(self.waiting)}, decisions: {len(self.decisions)}")
         return "\n".join(map(printable, lines)) + "\n"
 
@@ -72,7 +75,7 @@ def own_review(session: Session, path: StorePath = ()) -> OwnReview:
             and all(session.access.at(each).visible for each in change.file.paths)
         ]
         decisions = list(islice(_decisions(session, catalog, path), MAX_DECISIONS))
-    return OwnReview(sorted(waiting, key=lambda each: each["path"]), decisions)
+    return OwnReview(sorted(waiting, key=lambda each: each["path"]), decisions, own_requests(session, path))
 
 
 def _waiting(change: HeldChange) -> Waiting:

@@ -22,7 +22,7 @@ from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, folders_above, format_path, show_path
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.records import FOLDER, Change, Entry
-from sharedosfs.store.reviews import Version
+from sharedosfs.store.reviews import TRUSTED, Version
 
 
 class Reversal(NamedTuple):
@@ -77,7 +77,9 @@ def put_back(
                     raise NotFound(f"the folder {show_path(folder)} is gone, and you may not make it")
             # An id that was free must not have come back, and moved on, since the plan was made.
             last = {each.path: catalog.last_revision(each.path) for each in rewrites if each.now is None}
-            mutations = Rewriting(session, catalog, rewrites, drafts).mutations()
+            mutations = Rewriting(
+                session, catalog, rewrites, drafts, lists_again=session.author in TRUSTED
+            ).mutations()
         changes = ChangeSet(session, durable=True, scan_below=below)
         unchanged = Alongside((), partial(_check_last_revisions, last))
         changes.add(call, [*first, unchanged, *mutations], logs_file=len(rewrites) == 1)

@@ -23,6 +23,7 @@ from sharedosfs.gateway.commit.mutations import (
 )
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, folders_above, name_from_bytes, show_path
+from sharedosfs.store.carried_lines import plan_steps
 from sharedosfs.store.catalog import Catalog, history_key
 from sharedosfs.store.content import blobs
 from sharedosfs.store.held.overlay import OverlaidCatalog
@@ -191,8 +192,16 @@ class Rewriting:
     """The mutations for rewrites that have no obstacles. Their content is held in `drafts`."""
 
     def __init__(
-        self, session: Session, catalog: Catalog, rewrites: Sequence[Rewrite], drafts: ExitStack
+        self,
+        session: Session,
+        catalog: Catalog,
+        rewrites: Sequence[Rewrite],
+        drafts: ExitStack,
+        *,
+        lists_again: bool = False,
     ) -> None:
+        """With `lists_again`, rejected lines that come back wait for review again."""
+        self._lists_again = lists_again
         self._session = session
         self._catalog = catalog
         self._drafts = drafts
@@ -278,6 +287,9 @@ class Rewriting:
         if file_id:
             attributes["id"] = file_id
         content = self._stage(rewrite.contents, wanted, path, over)
+        if self._lists_again and content.versioned:
+            engine, source = self._session.store.engine, rewrite.contents.source(wanted)
+            content = content._replace(steps=plan_steps(engine, path, over, source, only_rejected=True))
         return Write(path, over, content, Origin.HISTORY, rewrite.operation, attributes)
 
     def _stage(self, contents: Contents, wanted: Version, path: StorePath, over: Entry | None) -> Content:

@@ -1,10 +1,11 @@
 """One access context: an actor and a purpose on one store. All authorization is decided here."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from typing import NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from sharedosfs.errors import (
     Absent,
@@ -26,13 +27,14 @@ from sharedosfs.gateway.session.permits import Need, Permit, Use
 from sharedosfs.gateway.session.whole_folders import whole_folder_grants
 from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.actions import ACTIONS, READER, Action
-from sharedosfs.policy.addresses import EXTERNAL, OWNER, Address
+from sharedosfs.policy.addresses import EXTERNAL, OWNER, RUN_VARIABLE, Address
 from sharedosfs.policy.grants import Grant
 from sharedosfs.policy.paths import StorePath, is_within, show_path
+from sharedosfs.store import runs
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
 from sharedosfs.store.engine import EVERYTHING
-from sharedosfs.store.grants import grants_for, load_grants, set_uses, uses_of
+from sharedosfs.store.grants import grants_for, load_grants, set_uses, suspended, uses_of
 from sharedosfs.store.held.overlay import OverlaidCache, OverlaidCatalog, overlaid
 from sharedosfs.store.hiding.book import EMPTY_BOOK, read_book
 from sharedosfs.store.records import Entry
@@ -70,8 +72,13 @@ class Session:
         read_only: bool = False,
         any_symlinks: bool = False,
         waits_for_peers: bool = True,
+        run: str = "",
+        holds_all: bool = False,
     ) -> None:
-        """A mount must not block, so it clears `waits_for_peers` and waits on a thread: see `barriers`."""
+        """A mount must not block, so it clears `waits_for_peers` and waits on a thread: see `barriers`.
+
+        Sessions with one `run` are reviewed as one. With `holds_all`, every change waits, whatever the rules.
+        """
         if not 0 < len(purpose) <= 512 or not purpose.isprintable():
             raise InvalidInput("a purpose has 1 to 512 printable characters")
         if actor == EXTERNAL:
@@ -81,6 +88,10 @@ class Session:
         self.actor = actor
         self.author = str(actor)
         self.purpose = purpose
+        self.run = run
+        self.holds_all = holds_all
+        #: The unreviewed passages of files that it has read, by `seq` and the version of the reviews.
+        self.unreviewed: dict[tuple[int, int], list[Any]] = {}
         self.read_only = read_only
         self.any_symlinks = any_symlinks
         self.waits_for_peers = waits_for_peers
@@ -132,6 +143,9 @@ class Session:
 
     def close(self) -> None:
         self.flush()
+        # A sandbox's run is ended by whatever made it.
+        if self.run and self.run != os.environ.get(RUN_VARIABLE):
+            end_run(self.store, self.author, self.run)
 
     def __enter__(self) -> Self:
         return self
@@ -176,6 +190,8 @@ class Session:
     def _load_access(self, catalog: Catalog) -> None:
         version, stamp = catalog.counters().grants, self.store.reread_settings()
         grants, book = grants_for(catalog.reader, self.actor), read_book(catalog.reader)
+        if waiting := suspended(catalog.reader):
+            grants = {key: grant for key, grant in grants.items() if key not in waiting}
         self.store.follow_settings_within(catalog.reader)
         removed_roots = unserved_roots(catalog, self.store.settings)
         with self._loading:
@@ -519,3 +535,13 @@ class Session:
                     for stored in load_grants(transaction.reader):
                         if not stored.ended and self._has_expired(stored.grant):
                             transaction.put_grant(stored._replace(ended=True))
+
+
+def end_run(store: Store, author: str, key: str) -> str:
+    """Let `watch` sum it up. Returns the start of its runs' ids, or nothing if it has saved nothing."""
+    with store.read() as catalog:
+        if not runs.latest(catalog.reader, author, key)[0]:
+            return ""
+    with suppress(SharedOSError), store.engine.write() as writer:
+        runs.end(writer, author, key)
+    return runs.session_id(author, key)

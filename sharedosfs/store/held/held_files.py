@@ -46,6 +46,8 @@ class HeldFile(NamedTuple):
     since_ns: int
     time_ns: int
     merge: Merge | None = None
+    #: The fields of its first and its last `runs.Save`.
+    saves: tuple[tuple[str, int], ...] = ()
 
     @classmethod
     def unpack(cls, row: bytes) -> "HeldFile":

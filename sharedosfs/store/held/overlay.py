@@ -19,6 +19,8 @@ class Overlay:
         #: The actor's count when these were read.
         self.count = count
         self.files: dict[str, HeldFile] = {}
+        #: Of all their versions.
+        self.size = 0
         #: The files that stand at a path, and those that were deleted or moved from one.
         self.occupants: dict[StorePath, HeldFile] = {}
         self.vacated: dict[StorePath, HeldFile] = {}
@@ -41,6 +43,7 @@ class Overlay:
     def put(self, file: HeldFile) -> None:
         self.drop(file.file_id)
         self.files[file.file_id] = file
+        self.size += file.entry.size if file.entry else 0
         if file.entry:
             self.occupants[file.entry.path] = file
         if file.base and (file.entry is None or file.entry.path != file.base.path):
@@ -50,6 +53,7 @@ class Overlay:
 
     def drop(self, file_id: str) -> None:
         file = self.files.pop(file_id, None)
+        self.size -= file.entry.size if file and file.entry else 0
         for path in file.paths if file else ():
             for by_path in (self.occupants, self.vacated):
                 if by_path.get(path) is file:

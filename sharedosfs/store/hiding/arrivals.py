@@ -1,18 +1,18 @@
 """Hiding what arrives from outside or from the owner, if it is a hidden file by its inode or its text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from sharedosfs.policy.hiding import Mark, Reason
-from sharedosfs.policy.paths import StorePath
+from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import Tree, Writer
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.hiding.book import BookEditor
 from sharedosfs.store.hiding.contents import Contents
-from sharedosfs.store.hiding.likeness import Arrival, Likeness
+from sharedosfs.store.hiding.likeness import Arrival, Likeness, resembles
 from sharedosfs.store.hiding.samples import Sampler, Written
-from sharedosfs.store.records import FILE, Change
+from sharedosfs.store.records import FILE, Change, Entry
 from sharedosfs.text.fingerprints import HEAD_BYTES
 
 
@@ -103,3 +103,24 @@ class Guesser:
 
     def _last_revision(self, path: StorePath) -> Change | None:
         return self._catalog.revision(path, self._catalog.last_revision(path))
+
+
+def remade_from(
+    catalog: Catalog, tree: Tree, contents: Contents, places: Sequence[StorePath], entry: Entry
+) -> Iterator[tuple[StorePath, StorePath]]:
+    """Those of the places that were renamed by making them anew, as this new file shows, with their new
+    paths.
+    """
+    for place in places:
+        if len(place) < 2 or is_within(entry.path, place) or not tree.is_current(place, None):
+            continue
+        for depth in range(2, len(entry.path) + 1):
+            old = place + entry.path[depth:]
+            last = catalog.revision(old, catalog.last_revision(old))
+            if (
+                last
+                and last.kind == FILE
+                and (last.blob == entry.blob or resembles(contents.prints(last), contents.prints(entry)))
+            ):
+                yield place, entry.path[:depth]
+                break

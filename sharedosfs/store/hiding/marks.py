@@ -78,8 +78,10 @@ def is_earlier_self(catalog: Catalog, contents: Contents, entry: Entry) -> bool:
     if entry.author != str(EXTERNAL) and catalog.change(entry.seq).operation != Operation.RESTORE:
         return False
     names = [(entry.path, entry.revision - 1), *_former_names(catalog, entry.path)]
-    has_owner_written = False
+    has_owner_written, now_ns = False, catalog.change(entry.seq).time_ns
     for change in (c for path, last in names for c in catalog.history(path) if c.revision <= last):
+        if change.time_ns == now_ns:
+            continue
         if has_owner_written and change.blob and change.size == entry.size:
             is_hashed = blobs.is_sha256(change.blob) and blobs.is_sha256(entry.blob or b"")
             if change.blob == entry.blob or (

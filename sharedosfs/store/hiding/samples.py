@@ -10,7 +10,7 @@ from sharedosfs.store.hiding.book import BookEditor
 from sharedosfs.store.hiding.contents import Contents
 from sharedosfs.store.hiding.likeness import Prints
 from sharedosfs.store.hiding.sketches import Sketch
-from sharedosfs.store.records import FILE, Entry, pack
+from sharedosfs.store.records import FILE, Change, Entry, pack
 from sharedosfs.store.reviews import TRUSTED
 
 
@@ -30,7 +30,8 @@ class Written(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, writer: Writer, contents: Contents, book: BookEditor) -> None:
+    def __init__(self, writer: Writer, contents: Contents, book: BookEditor, head: int) -> None:
+        self._head = head
         self._writer = writer
         self._catalog = Catalog(writer)
         self._contents = contents
@@ -78,8 +79,13 @@ class Sampler:
             self._prints[entry.path] = self._contents.prints(entry)
         return self._prints[entry.path]
 
+    def earlier_revision(self, entry: Entry) -> Change | None:
+        """What the path last held before this commit."""
+        past = self._catalog.history(entry.path)
+        return next((change for change in past if change.seq <= self._head and not change.ends_path), None)
+
     def past_prints(self, entry: Entry) -> Prints:
-        earlier = self._catalog.revision(entry.path, entry.revision - 1)
+        earlier = self.earlier_revision(entry)
         if earlier is None or earlier.kind != FILE:
             return frozenset()
         if earlier.blob:

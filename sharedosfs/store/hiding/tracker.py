@@ -7,14 +7,14 @@ from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.exclusions import new_places, selectors_of
 from sharedosfs.policy.hiding import ANY_SOURCE, OWNERS, Mark, Reason
 from sharedosfs.policy.paths import StorePath, fold_name
-from sharedosfs.policy.rules import Rule
+from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.tool_names import dot_paths_to, is_temporary, originals_of, without_random_suffix
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content.blobs import Prepared
 from sharedosfs.store.engine import Tree, Writer
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding import dot_folders, sketches
-from sharedosfs.store.hiding.arrivals import Guesser
+from sharedosfs.store.hiding.arrivals import Guesser, remade_from
 from sharedosfs.store.hiding.attachments import Attachments, owners_links
 from sharedosfs.store.hiding.book import BookEditor, Source, read_book
 from sharedosfs.store.hiding.contents import Appends, Contents, remember
@@ -64,7 +64,7 @@ class Tracker:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self._writer, self._contents, self.book)
+        return Sampler(self._writer, self._contents, self.book, self._head)
 
     @cached_property
     def _attachments(self) -> Attachments:
@@ -77,6 +77,8 @@ class Tracker:
             self._deleted.add(change.path)
 
     def wrote(self, entry: Entry, before: Entry | None, draft: str | None, moved_from: Entry | None) -> None:
+        if self._is_outside and not (before or moved_from) and entry.kind == FILE:
+            self._follow_holds(entry)
         if not self.book.sources.by_id:
             return
         if entry.blob is None and (place := draft or (not self._is_outside and moved_from)):
@@ -86,6 +88,15 @@ class Tracker:
         if earlier := self._written.get(entry.path):
             before, moved_from = earlier.before, earlier.moved_from and moved_from
         self._written[entry.path] = Written(entry, before, moved_from)
+
+    def _follow_holds(self, entry: Entry) -> None:
+        rules = self.book.sources.rules
+        held = [path for rule in rules if rule.kind == RuleKind.HOLD for path in rule.paths]
+        for source, target in remade_from(self._catalog, self._tree, self._contents, held, entry):
+            self.set_rules(
+                _after_rename(r, source, target) if r.kind == RuleKind.HOLD else r
+                for r in self.book.sources.rules
+            )
 
     def stored(self, blob: Prepared | None) -> None:
         if blob and self.book.sources.by_id:
@@ -275,7 +286,7 @@ class Tracker:
         marks = {k: mark for k, mark in self.book.marks_at(path).items() if (k, path) not in self._carried}
         marks.pop(OWNERS, None)
         # A mark where there has never been a file was put there for this one.
-        is_first = entry.revision == 1 and ANY_SOURCE not in marks
+        is_first = bool(marks) and ANY_SOURCE not in marks and self._sampler.earlier_revision(entry) is None
         if (
             not marks
             or is_first

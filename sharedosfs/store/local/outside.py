@@ -10,6 +10,7 @@ from sharedosfs.errors import Busy, Damaged
 from sharedosfs.platform.files import PLACE_ONLY
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
+from sharedosfs.store.carried_lines import plan_steps
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.content.open_files import OpenFile
@@ -218,7 +219,9 @@ class OutsideEdits:
             read_ahead(self._engine, path, file, blob.id)
             # Only a file that grew in place is an append: `tail -f` must keep its inode.
             appended = grown and before is not None and before.stamp[:1] == like.stamp[:1]
-            content = Content(blob.size, versioned=True, blob=blob)
+            content = Content(
+                blob.size, versioned=True, blob=blob, steps=plan_steps(self._engine, path, before, file)
+            )
             return _Read(before, like, content, Operation.APPEND if appended else None)
 
     def _starts_with(self, file: OpenFile, blob: bytes, size: int) -> bool:
