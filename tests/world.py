@@ -208,6 +208,13 @@ class World:
         save = writes.replace if barriers.find(self.owner, parse_path(path)) else writes.create
         return save(self.owner, parse_path(path), data)
 
+    def put_as_agent(self, path, content):
+        """For a dotfile, or a file without history, that other agents may change."""
+        grant = self.grant("agent:maker", "", "create")
+        with self.session("agent:maker") as maker:
+            writes.create(maker, parse_path(path), content.encode() if isinstance(content, str) else content)
+        self.revoke(grant)
+
     def read(self, path):
         return reads.read(self.owner, parse_path(path))[1].decode()
 

@@ -42,6 +42,10 @@ class Status(NamedTuple):
     #: The fields of the `runs.Save` that made it.
     save: tuple[str, int] = ("", 0)
 
+    def stands_as(self, other: "Status") -> bool:
+        """An accepted revision has no row, and so no run."""
+        return self._replace(save=other.save) == other
+
 
 class Version(NamedTuple):
     """A state of a file: one of its revisions, or one that a merge has made."""

@@ -102,8 +102,8 @@ class Transaction(Catalog):
         before = on_disk = self.entry(path)
         if content.steps:
             like = like or self.blank(path, FILE, before)
-            before = self._write_steps(before, like, content.steps)
             operation = operation if operation == Operation.RESTORE else None
+            before = self._write_steps(before, like, content.steps, operation)
         blob = blobs.store(self.writer, content.blob) if content.blob else None
         self.hiding.stored(content.blob)
         after = (like or self.blank(path, FILE, before))._replace(
@@ -113,16 +113,19 @@ class Transaction(Catalog):
         return self._put(before, after, operation, step)
 
     def _write_steps(
-        self, before: Entry | None, like: Entry, steps: Sequence[carried_lines.Step]
+        self,
+        before: Entry | None,
+        like: Entry,
+        steps: Sequence[carried_lines.Step],
+        operation: Operation | None,
     ) -> Entry | None:
         """These revisions are in history alone. No plain file ever holds them."""
         author, save = self.author, self.save
         for step in steps:
             self.author, self.save = step.author or author, Save(*step.save)
             blob = blobs.store(self.writer, step.content)
-            before = self._put(
-                before, like._replace(size=step.content.size, blob=blob, versioned=True), None, None
-            )
+            after = like._replace(size=step.content.size, blob=blob, versioned=True)
+            before = self._put(before, after, None if step.author else operation, None)
             for key, checksum in step.lines:
                 revision = history_key(before.path, before.revision, ended=False)
                 agent_words.add_writing(

@@ -109,3 +109,9 @@ def is_utf8(content: bytes) -> bool:
     except UnicodeError:
         return False
     return True
+
+
+def split_text(text: str) -> list[str]:
+    """Decoded text as lines without their ends, as search and `context` number them."""
+    lines = text.split("\n")
+    return lines if lines[-1] else lines[:-1]

@@ -169,7 +169,10 @@ def test_a_session_hears_of_a_grant(shared):
             world.grant("agent:new", "Wiki", "list")
             with trio.fail_after(30):
                 await heard.wait()
-            assert [tool.name for tool in (await client.list_tools()).tools] == ["files_list"]
+            assert [tool.name for tool in (await client.list_tools()).tools] == [
+                "files_list",
+                "files_request",
+            ]
 
     trio.run(main)
 

@@ -25,7 +25,7 @@ def test_a_session(local_world, mode):
     async def main():
         async with mcp_client(world, "agent:scout", mode=mode) as client:
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-            names = "list stat read search grep create links changes context review"
+            names = "list stat read search grep create links changes context review remember request"
             assert list(tools) == [f"files_{name}" for name in names.split()]
             assert tools["files_read"].annotations.read_only_hint
 
@@ -118,7 +118,10 @@ def test_an_agent_that_starts_with_no_tools_hears_of_a_grant(local_world, mode):
                     async with client.listen(tools_list_changed=True) as changes:
                         local_world.grant("agent:new", "Wiki", "list")
                         await anext(aiter(changes))
-            assert [tool.name for tool in (await client.list_tools()).tools] == ["files_list"]
+            assert [tool.name for tool in (await client.list_tools()).tools] == [
+                "files_list",
+                "files_request",
+            ]
 
     trio.run(main)
 

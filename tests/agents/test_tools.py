@@ -115,12 +115,12 @@ def test_only_usable_tools_are_listed_and_listing_spends_no_use(local_world, sto
     local_world.put("Wiki/a.md", "x")
     local_world.grant("agent:once", "Wiki", "read", max_uses=1)
     once = store.as_actor("agent:once")
-    assert [tool["name"] for tool in once.tools()] == ["files.read", "files.context"]
+    assert [tool["name"] for tool in once.tools()] == ["files.read", "files.context", "files.request"]
     assert error(once, "read", path="Wiki/absent.md") == ("failed", "not_found")
     assert once.tools() == []
     assert error(once, "read", path="Wiki/a.md") == ("denied", "tool_unavailable")
     everything = store.as_actor("human:owner").tools()
-    assert len(everything) == 18
+    assert len(everything) == 20
     for tool in everything:
         jsonschema.Draft202012Validator.check_schema(tool["inputSchema"])
 

@@ -56,8 +56,9 @@ def test_warnings(cli):
         return done.stderr
 
     (cli.store / "Wiki/.obsidian").mkdir()
-    assert "--except Wiki/.obsidian" in warnings("Wiki", "editor")
-    assert "git runs hooks" in warnings("Workspace/.git/hooks", "create")
+    (cli.store / "Wiki/.obsidian/app.json").write_text("{}")
+    cli("stat", "Wiki/.obsidian/app.json")
+    assert "your tools may run code" in warnings("Wiki/.obsidian/plugins", "create")
     assert "Wiki/Dairy does not exist" in warnings("Wiki", "reader", "--except", "Wiki/Dairy")
     assert "is not a root" in warnings("wiki", "reader")
     assert warnings("Wiki", "reader") == warnings("Wiki", "editor", "--except", "Wiki/DIARY") == ""

@@ -85,7 +85,7 @@ def test_systemd_reads_an_awkward_store_path_back_exactly(cli, tmp_path, monkeyp
     cli.store = tmp_path / AWKWARD
     cli("install", *user, "--destdir", tmp_path / "top")
     units = [path for path in (tmp_path / "top").rglob("*sharedosfs*") if "sbin" not in path.parts]
-    assert len(units) == (5 if user else 7)
+    assert len(units) == (6 if user else 7)
     (tmp_path / "run").mkdir()
     assert analyze(*user, "verify", *units, XDG_RUNTIME_DIR=str(tmp_path / "run")) == ""
     dump = analyze(*user, "verify", *units, XDG_RUNTIME_DIR=str(tmp_path / "run"), SYSTEMD_LOG_LEVEL="debug")

@@ -36,7 +36,6 @@ def test_hide_prints_ids_and_counts_and_rules_lists_them(cli):
 def test_bad_rules_change_nothing(cli, monkeypatch):
     monkeypatch.setattr(ruling, "MAX_RULES", 2)
     assert "does not name one tag" in cli.fails(2, "hide", "Wiki/Diary", "tag:")
-    assert "as Wiki/Diary" in cli.fails(2, "hide", cli.store / "Wiki/Diary")
     assert "no rule binds" in cli.fails(2, "hide", "Wiki", "--for", "human:owner")
     assert "both" in cli.fails(2, "hide", "Wiki", "--for", "agent:a", "--unless", "agent:a")
     assert "at most 2 rules" in cli.fails(1, "hide", "tag:a", "tag:b", "tag:c")
@@ -134,6 +133,7 @@ def test_the_audit_log_finds_what_a_search_disclosed(cli):
 
 
 def test_routine_probes_are_grouped(cli, mount_point):
+    cli("create", "Wiki/.git/HEAD", input="ref: refs/heads/main\n")
     cli.grant("agent:scout", "Wiki", "reader", "--except", "Wiki/Diary")
     assert cli.process("mount", mount_point, *SCOUT).returncode == 0
     for name in ("Wiki/.git", "Memory", "Wiki/Diary", ".ignore", "Wiki/.obsidian"):

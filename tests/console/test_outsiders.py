@@ -142,15 +142,14 @@ def test_the_secret_is_kept_from_other_users_and_from_the_sandbox():
                 profile.mkdir(parents=True)
                 (profile / "storage").write_text(console.secret)
             script = f"""if True:
-                import http.client, json, os, sys
-                asked = http.client.HTTPConnection({console.host!r})
-                asked.request("GET", "/review/pulse")
-                print(json.dumps([asked.getresponse().status, *map(os.path.exists, sys.argv[1:])]))"""
+                import json, os, socket, sys
+                reached = socket.socket().connect_ex(("127.0.0.1", {console.host.rpartition(":")[2]})) == 0
+                print(json.dumps([reached, *map(os.path.exists, sys.argv[1:])]))"""
             places = [launcher, f"/proc/{console.process.pid}", *(each / "storage" for each in profiles)]
             inside = mountctl(
                 world, "run", "--as", "agent:a", "--", sys.executable, "-c", script, *places, cwd=work
             )
-            assert json.loads(inside.stdout) == [401, False, False, False, False]
+            assert json.loads(inside.stdout) == [False] * 5
 
             console.sign_in()
             assert not launcher.exists()

@@ -149,8 +149,8 @@ def test_a_hold_by_tag_covers_the_old_and_the_new_content(notes, hold, waiting):
         "sed -i 's/#core //' Wiki/t.md; echo '#core too' >> Wiki/a.md; echo plain >> Wiki/old.md;"
         "echo '#Core/x' > Wiki/n.data; mv Wiki/n.data Wiki/n.md"
     )
-    assert waiting() == {("Wiki/t.md",) * 2, ("Wiki/a.md",) * 2, ("Wiki/n.data", "Wiki/n.md")}
-    assert notes.names("Wiki") == ["a.md", "gone.md", "n.data", "old.md", "run.sh", "t.md"]
+    assert waiting() == {("Wiki/t.md",) * 2, ("Wiki/a.md",) * 2, (None, "Wiki/n.md")}
+    assert notes.names("Wiki") == ["a.md", "gone.md", "old.md", "run.sh", "t.md"]
     assert notes.read("Wiki/old.md").endswith("plain\n")
 
 
@@ -206,7 +206,7 @@ def test_a_held_save_reserves_nothing(notes, hold):
 
 
 def test_what_cannot_wait_is_refused_with_the_reason(notes, hold, waiting):
-    notes.put("Wiki/data.db", "rows")
+    notes.put_as_agent("Wiki/data.db", "rows")
     notes.put("Wiki/d/x.md", "x")
     scout = notes.mount("agent:scout", "guard=off")
     with open(scout / "Wiki/data.db", "r+b", buffering=0) as opened_before:

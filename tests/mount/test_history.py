@@ -57,7 +57,7 @@ def test_one_undo_brings_back_every_byte_and_leaves_later_work(world):
         "over.md",
         "shared.md",
     ):
-        world.put(f"Wiki/{name}", rng.randbytes(1_500_000 if "bin" in name else 99))
+        world.put_as_agent(f"Wiki/{name}", rng.randbytes(1_500_000 if "bin" in name else 99))
     owner.sh("cd Wiki; mkdir d/empty; ln -s a.md d/link; chmod 700 d/a.md")
     before, first_id, start = owner.sh(TREE).stdout, world.stat("Wiki/d/a.md").id, world.store.now_ms()
     rogue, second = (world.agent(name, "Wiki", "editor", "guard=off") for name in ("rogue", "second"))

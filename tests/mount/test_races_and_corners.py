@@ -107,7 +107,7 @@ def test_a_used_up_grant_sets_no_mode_and_shows_no_hash(local_world):
 
 def test_undo_never_leaves_a_moved_file_at_neither_name(world):
     for name in ("a.md", "x.db", "y.db", "p/.git/HEAD", "m.md"):
-        world.put(f"Wiki/{name}", name)
+        world.put_as_agent(f"Wiki/{name}", name)
     start, rogue = world.store.now_ms(), world.agent("rogue", "Wiki", "editor", "guard=off")
     rogue.sh("cd Wiki; mv a.md b.md; mv x.db z.db; mv p q; rm -r q; echo 1 > m.md; echo 2 >> y.db; rm y.db")
     world.put("Wiki/a.md", "new")

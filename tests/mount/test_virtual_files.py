@@ -54,7 +54,7 @@ def test_only_the_guide_is_listed(scout):
     assert scout.sh("find . | sort").stdout.split() == [
         ".",
         "./.sharedos",
-        *(f"./.sharedos/{name}" for name in ("README", "errors", "review", "status", "whoami")),
+        *(f"./.sharedos/{name}" for name in ("README", "errors", "request", "review", "status", "whoami")),
         "./Memory",
         "./Memory/code.md",
         "./Memory/trees.md",

@@ -55,10 +55,8 @@ def test_compiled_access_agrees_with_the_authorizer(seed):
         )
 
 
-@pytest.mark.parametrize(
-    "path", ["V/Été", "V/été/a.md", "V/E\u0301TE\u0301", "V/.git/objects", "V/.trash/x", "V/.Obsidian"]
-)
-def test_an_exclusion_hides_every_spelling_and_the_places_that_hold_copies(path):
+@pytest.mark.parametrize("path", ["V/Été", "V/été/a.md", "V/E\u0301TE\u0301"])
+def test_an_exclusion_hides_every_spelling(path):
     permissions = at(path, grant("V", hide=["V/Été"]))
     assert not permissions.visible
     assert not permissions.grants

@@ -164,6 +164,12 @@ class State:
         """The manual leaves open when a file gets a history after its folder has lost that name."""
         only_if(not any(self.lacks_history(path) and name_has_history(path) for path in paths))
 
+    def leave_owners_files_alone(self, *paths):
+        """Those without history are closed to others: see tests/rules/test_owners_files.py."""
+        only_if(
+            all(self.entries[p].has_history or not self.entries[p].writers & {OWNER, EXTERNAL} for p in paths)
+        )
+
     def is_folder(self, path):
         return path in self.entries and self.entries[path].life is None
 
@@ -225,6 +231,8 @@ class State:
 
     def require(self, actor, action, path, whole=None):
         """The grants that allow it. A denial is logged."""
+        if action in ("replace", "append", "delete") and self.may(actor, action, path, whole):
+            self.leave_owners_files_alone(*self.subtree(path))
         return self.grants.allowing(actor, action, path, whole) or self.deny(actor, action, path)
 
     def deny(self, actor, action, path, errno="EACCES"):

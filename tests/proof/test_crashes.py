@@ -296,8 +296,8 @@ COMMANDS = {
 def start_process(world, kind):
     code = f"""if True:
         import os, sys
-        from sharedosfs.admin import indexing
-        from sharedosfs.gateway.ops import writing
+        from sharedosfs.admin.upkeep import indexes
+        from sharedosfs.gateway.ops import writes
         from sharedosfs.gateway.session.session import Session
         from sharedosfs.policy.addresses import OWNER
         from sharedosfs.store.store import Store

@@ -44,7 +44,7 @@ def test_the_temporary_copy_of_a_hidden_file_shares_its_secrecy(world):
 
 
 def test_undo_does_not_follow_a_file_without_history_into_a_hidden_folder(world):
-    world.put("Wiki/notes.db", "open")
+    world.put_as_agent("Wiki/notes.db", "open")
     since = now(world)
     world.grant("agent:keeper", "", "*")
     keeper = world.mount("agent:keeper")

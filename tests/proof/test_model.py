@@ -172,12 +172,13 @@ class Machine(RuleBasedStateMachine):
     def _begin(self):
         self.step("owner_writes", f"{self.top}/d", None)
         self.step("owner_writes", f"{self.top}/d/{NO_HISTORY}", None)
-        for path in ("a.md", "b.md", "d/a.md", f"d/{NO_HISTORY}/a.md"):
+        for path in ("a.md", "b.md", "d/a.md", f"d/{NO_HISTORY}/b.md"):
             self.step("owner_writes", f"{self.top}/{path}", self.text())
         for actor in ACTORS:
             self.issue(actor, self.top, self.pick(ACTION_SETS[:3] if self.chance(0.5) else ACTION_SETS))
         self.issue(self.actor(), self.top, self.pick(["read,replace", "read,append"]))
-        self.issue(self.actor(), f"{self.top}/d", EVERY_ACTION)
+        self.issue(actor := self.actor(), f"{self.top}/d", EVERY_ACTION)
+        self.step("write", actor, f"{self.top}/d/{NO_HISTORY}/a.md", self.text())
         if self.chance(0.7):
             self.step("start_holding")
             self.issue(HOLDER, self.top, EVERY_ACTION)

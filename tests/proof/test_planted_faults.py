@@ -83,7 +83,7 @@ FAULTS = {
     ),
     "an author misses what others add to its held file": (
         "model",
-        "gateway/session/held_work.py",
+        "gateway/held/held_work.py",
         "        if needs_work:",
         "        if False:",
     ),

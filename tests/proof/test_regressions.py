@@ -300,7 +300,7 @@ def test_a_writer_that_syncs_a_hidden_tag_keeps_that_save_and_can_write_no_more(
 
 def test_truncate_by_name_keeps_no_pages_of_a_file_that_was_changed_in_place(world):
     path = "Wiki/node_modules/a.md"
-    world.put(path, "old text")
+    world.put_as_agent(path, "old text")
     mounted = world.agent("scout", "Wiki", "editor")
     assert (mounted / path).read_text() == "old text"
     (mounted / "Wiki/node_modules/.expect/1/a.md").write_text("new text, and more")

@@ -147,7 +147,7 @@ class Twin:
 
     def tag_and_untag(self, seed):
         """A visible note is private for one revision, whose text differs between the twins."""
-        self._put("mixed/a.md", self._secret(40) + LABELS[0])
+        self._put("mixed/a.md", self._secret(40)[::-1] + LABELS[0])
         self._put("mixed/a.md", note(random.Random(seed)))
 
     def _put_labelled(self, path, dice):

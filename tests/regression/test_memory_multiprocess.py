@@ -19,7 +19,7 @@ QUESTION = "pet food intolerance"
 # Answers each line of its input from a read-only context, and counts the passages that it had to embed.
 READER = """
 import json, sys
-from sharedosfs.gateway.ops import finding
+from sharedosfs.gateway.ops import searches
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.search.embedding.embedder import Embedder
@@ -31,7 +31,7 @@ Embedder.passage = lambda self, text: embedded.append(text) or passage(self, tex
 Launcher.launch = lambda self, linger: None
 with Store.open(sys.argv[1]) as store, Session(store, OWNER, read_only=True) as session:
     for query in sys.stdin:
-        answer = finding.search(session, ("Memory",), query.strip()).to_json()
+        answer = searches.search(session, ("Memory",), query.strip()).to_json()
         print(json.dumps([answer, len(set(embedded) - {"a"})]), flush=True)
 """
 

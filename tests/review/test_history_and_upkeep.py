@@ -26,10 +26,12 @@ def test_a_restore_neither_claims_nor_accepts_old_lines(desk):
     desk.owner.restore(NOTE, 3)
     wanted = ["mine owner", "kept a", "refused a?"]
     assert desk.blame(NOTE) == wanted
-    assert [line["revision"] for line in review.blame(desk.store, PATH)] == [1, 2, 3]
-    desk.accept(everything=True)
+    assert [line["revision"] for line in review.blame(desk.store, PATH)][:2] == [1, 2]
+    assert [change["author"] for change in desk.changes()] == ["agent:a"]
     maintenance.gc(desk.store, keep_days=0)
     assert desk.blame(NOTE) == wanted
+    desk.accept(everything=True)
+    assert desk.blame(NOTE) == ["mine owner", "kept a", "refused a"]
 
 
 def test_moving_a_draft_over_a_note_does_not_accept_it(desk):

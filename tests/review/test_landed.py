@@ -266,21 +266,21 @@ def test_each_way_of_saving_is_one_edit(world, desk):
 def test_links_empty_folders_and_files_without_history_all_show(world, desk):
     desk.owner.create(NOTE, "one\n")
     world.mount("agent:a").sh(
-        "cd Wiki; ln -s n.md link; mkdir -p empty .git/hooks; echo x > .git/hooks/h; echo y > .n.swp"
+        "cd Wiki; ln -s n.md link; mkdir -p empty .venv/bin; echo x > .venv/bin/h; echo y > .n.swp"
     )
     listed = {change["path"]: change for change in desk.changes()}
     assert {path: (change["type"], change["revertible"]) for path, change in listed.items()} == {
         "Wiki/link": ("link", True),
         "Wiki/empty": ("folder", True),
-        "Wiki/.git": ("folder", False),
+        "Wiki/.venv": ("folder", False),
         "Wiki": ("folder", False),
     }
     assert listed["Wiki"]["files"] == ["Wiki/.n.swp"]
     with pytest.raises(SharedOSError, match="no history"):
-        desk.reject(listed["Wiki/.git"])
+        desk.reject(listed["Wiki/.venv"])
     assert len(desk.reject(everything=True)["skipped"]) == 2
-    assert desk.tree().keys() == {NOTE, "Wiki/.git", "Wiki/.git/hooks", "Wiki/.git/hooks/h", "Wiki/.n.swp"}
-    desk.accept(listed["Wiki/.git"])
+    assert desk.tree().keys() == {NOTE, "Wiki/.venv", "Wiki/.venv/bin", "Wiki/.venv/bin/h", "Wiki/.n.swp"}
+    desk.accept(listed["Wiki/.venv"])
     assert [change["path"] for change in desk.changes()] == ["Wiki"]
 
 

@@ -74,8 +74,8 @@ def test_an_idle_process_on_an_indexed_store_loads_nothing_heavy(hybrid):
     hybrid.index()
     program = """
 import sys, time
-from sharedosfs.admin import indexing
-from sharedosfs.gateway.ops import finding, grep
+from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import grep, searches
 from sharedosfs.search.indexer import sidecar
 from sharedosfs.store.store import Store
 sidecar._FIRST_LOOK_SECONDS = 0

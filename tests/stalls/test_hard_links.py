@@ -29,7 +29,7 @@ def state_of(folder):
 )
 def test_no_change_through_a_mount_reaches_the_backup(local_world, name, script, content):
     world, backup = local_world, local_world.folder / "backup"
-    world.put(f"Wiki/{name}", "one\n")
+    world.put_as_agent(f"Wiki/{name}", "one\n")
     mounted = world.agent("scout", "Wiki", "editor")
     sh('cp -al "$1" "$2"', world.plain("Wiki"), backup)
     before = state_of(backup)
@@ -38,7 +38,7 @@ def test_no_change_through_a_mount_reaches_the_backup(local_world, name, script,
     assert (mounted / "Wiki" / name).read_text() == world.read(f"Wiki/{name}") == content
     assert world.plain(f"Wiki/{name}").read_text() == content
     assert state_of(backup) == before
-    assert {revision.author for revision in world.log(f"Wiki/{name}")} == {"human:owner", "agent:scout"}
+    assert {revision.author for revision in world.log(f"Wiki/{name}")} == {"agent:maker", "agent:scout"}
 
 
 def test_an_append_to_one_of_two_linked_notes_leaves_the_other(local_world):

@@ -17,7 +17,7 @@ LARGE = random.Random(4).randbytes(9 * blobs.PIECE + 3)
 # A mount whose hashing of a large file stands still for as long as the file `hold` exists.
 HELD_MOUNT = """
 import os, pathlib, runpy, sys, time
-from sharedosfs.store import blobs
+from sharedosfs.store.content import blobs
 hold, pieces_of, prepare_small = pathlib.Path(os.environ["HOLD"]), blobs.pieces_of, blobs.prepare_small
 
 began = time.monotonic()
@@ -36,7 +36,7 @@ runpy.run_module("sharedosfs.fuse", run_name="__main__")
 
 @pytest.mark.parametrize("name", ["Workspace/x", "Workspace/x.db", "Workspace/note.md"])
 def test_a_size_past_the_limit_is_refused_at_once(world, name):
-    world.put("Workspace/x.db", "in place")
+    world.put_as_agent("Workspace/x.db", "in place")
     world.put("Workspace/note.md", "kept")
     mounted = world.agent("scout", "Workspace", "editor", "guard=off")
     assert "File too large" in mounted.sh('truncate -s 1T "$1"', name, check=False).stderr
@@ -96,7 +96,7 @@ def test_a_mount_goes_on_serving_while_it_hashes_a_large_file(local_world, scrip
     # In a folder of its own, since the kernel locks the one in which a name is being removed.
     world.put("Wiki/d/a.md", "oak")
     world.put("Wiki/large", LARGE[::-1])
-    world.put("Wiki/large.db", LARGE)
+    world.put_as_agent("Wiki/large.db", LARGE)
     grant = world.grant("agent:scout", "Raw", "reader")
     world.grant("agent:scout", "Wiki", "editor")
     prefix = (sys.executable, "-c", HELD_MOUNT)

@@ -6,6 +6,7 @@ value in `Scene.value_of`.
 
 import importlib
 import inspect
+import io
 import pkgutil
 from contextlib import AbstractContextManager, suppress
 
@@ -64,6 +65,7 @@ UNUSUAL = {
 ANSWERS_ANYONE = {
     "attributes.visible_xattrs": lambda scene, result: result == {},
     "notes.known_files": lambda scene, result: result == [],
+    "notes.unreviewed_in": lambda scene, result: result == [],
     "revisions.diff_of": lambda scene, result: result == "",
     "snapshots.may_browse": lambda scene, result: result is False,
     "recoverable.list_recoverable": lambda scene, result: result == [],
@@ -142,7 +144,9 @@ class Scene:
             "compose": lambda so_far, notes: notes[0].text,
             **dict.fromkeys(("data", "text"), b"x"),
             "new": "x",
-            "number": 1,
+            **dict.fromkeys(("number", "revision"), 1),
+            "below": FOLDER,
+            "output": io.BytesIO(),
             "limit": 10,
             "mode": 0o644,
             "action": "search",

@@ -175,6 +175,6 @@ def _path_of(effect: Effect) -> tuple[str, ...]:
 def _change_status(
     transaction: Transaction, decision: Decision, key: bytes, old: reviews.Status, new: reviews.Status
 ) -> None:
-    if reviews.status_at(transaction.reader, key, old.author) != old:
+    if not reviews.status_at(transaction.reader, key, old.author).stands_as(old):
         raise Overtaken(f"the change to {show_path(decision.path)} was decided on just now; look again")
     reviews.set_status(transaction.writer, key, new)

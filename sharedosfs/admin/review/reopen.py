@@ -133,7 +133,9 @@ def _check_statuses(catalog: Catalog, chosen: list[Decision]) -> None:
     taken_back: dict[bytes, reviews.Status] = {}
     for decision in chosen:
         for key, before, after in decision.statuses:
-            if (taken_back.get(key) or reviews.status_at(catalog.reader, key, after.author)) != after:
+            if not (taken_back.get(key) or reviews.status_at(catalog.reader, key, after.author)).stands_as(
+                after
+            ):
                 raise Conflict(
                     f"more of the change to {show_path(decision.path)} has been decided since; reopen that "
                     "first (`mountctl review --decided` lists it)"

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -107,13 +106,16 @@ class Network:
             threading.Thread(target=self._accept, args=self._listeners.pop(), daemon=True).start()
 
     def follow(self, sign_in_ports: Sequence[int]) -> None:
-        """Never returns.
+        """Until the run ends, open newly allowed ports, and publish a sign-in's while that is in use."""
+        ended = threading.Event()
+        follower = threading.Thread(target=self._follow, args=(sign_in_ports, ended), daemon=True)
+        follower.start()
+        self._stack.callback(follower.join)
+        self._stack.callback(ended.set)
 
-        It publishes a sign-in's port while that is in use, and opens newly allowed ports.
-        """
+    def _follow(self, sign_in_ports: Sequence[int], ended: threading.Event) -> None:
         published: dict[int, socket.socket] = {}
-        while True:
-            time.sleep(_LOOK_EVERY_SECONDS)
+        while not ended.wait(_LOOK_EVERY_SECONDS):
             with suppress(OSError, SharedOSError):
                 self.forward(self._destinations.named())
             table = self.namespace.within(_listening_sockets) if sign_in_ports else ""

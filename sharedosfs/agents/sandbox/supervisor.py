@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -95,8 +94,7 @@ def run(request: Run, say: Callable[[str], None]) -> int:
             running.callback(_end, sandbox)
             network.serve()
             if request.network:
-                ports = request.client.sign_in_ports if request.client else ()
-                threading.Thread(target=network.follow, args=(ports,), daemon=True).start()
+                network.follow(request.client.sign_in_ports if request.client else ())
             status = _supervise(sandbox, mount)
         with suppress(SharedOSError):
             if summary := runs.closing_line(desk.session.store, request.actor, run_key):

@@ -15,7 +15,7 @@ from sharedosfs.store.records import FILE, Change, Operation
 from sharedosfs.store.reviews import TRUSTED, Run, Status, Verdict
 from sharedosfs.text.changes.authorship import Authorship, Credit
 from sharedosfs.text.decoding import UnreadableError, decode
-from sharedosfs.text.lines import MAX_DIFF_BYTES, is_utf8
+from sharedosfs.text.lines import MAX_DIFF_BYTES, is_utf8, split_text
 
 #: How many files deep lines are followed, when one file was moved over another.
 _MOST_HANDOVERS = 8
@@ -31,11 +31,6 @@ class Line(NamedTuple):
 def lines_of(content: bytes) -> list[str]:
     """Lines as search and `context` number them. Raises UnreadableError."""
     return split_text(decode(content))
-
-
-def split_text(text: str) -> list[str]:
-    lines = text.split("\n")
-    return lines if lines[-1] else lines[:-1]
 
 
 def as_runs(origins: Iterable[Change]) -> list[Run]:

@@ -14,6 +14,7 @@ from sharedosfs.gateway.lookup import as_file
 from sharedosfs.gateway.session.guard import Guard, check_revision
 from sharedosfs.gateway.session.permits import Use
 from sharedosfs.gateway.session.session import Session
+from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.carried_lines import plan_steps
 from sharedosfs.store.content.drafts import Draft
@@ -21,6 +22,9 @@ from sharedosfs.store.records import FILE, Claim, Entry, Operation
 from sharedosfs.store.reviews import TRUSTED
 from sharedosfs.store.settings import check_file_size
 from sharedosfs.store.transaction import Content, Transaction
+
+#: The handle that made a file goes on adding to it.
+_ADDING: tuple[Action, ...] = ("append", "replace", "create")
 
 
 class Origin(Enum):
@@ -122,7 +126,7 @@ class Write(Mutation):
         if self.planned is None:
             return [Use(self.path, MAKING)]
         if self.operation == Operation.APPEND:
-            return [Use(self.path, ("append", "replace"), self.planned)]
+            return [Use(self.path, _ADDING, self.planned)]
         # The handle that made a file goes on writing to it.
         return [
             Use(
@@ -171,7 +175,7 @@ class Append(Mutation):
         return self.result
 
     def uses(self, session: Session) -> Iterable[Use]:
-        return [Use(self.path, ("append", "replace"), self._before)]
+        return [Use(self.path, _ADDING, self._before)]
 
     def inform(self, guard: Guard) -> None:
         guard.carry(self._before, self.result)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway import barriers
-from sharedosfs.gateway.authorship.blame import split_text
 from sharedosfs.gateway.authorship.credits import (
     NOT_LINES,
     Credit,
@@ -22,6 +21,7 @@ from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.text.dates import day_in
 from sharedosfs.text.decoding import UnreadableError, decode
+from sharedosfs.text.lines import split_text
 
 _NOTE_SUFFIXES = (".md", ".markdown", ".txt")
 
@@ -102,7 +102,8 @@ def unreviewed_in(session: Session, path: StorePath, revision: int) -> list[Unre
     It is not read for it again, nor logged.
     """
     entry = session.catalog_cache.entry(path)
-    if entry is None or entry.kind != FILE or not session.access.at(path).grants:
+    is_shown = any(map(session.access.at(path).allows, ("read", "search", "grep")))
+    if entry is None or entry.kind != FILE or not is_shown:
         return []
     if entry.revision != revision:
         with session.store.read() as catalog:

@@ -434,6 +434,9 @@ class Session:
 
     def check_not_closed(self, path: StorePath, entry: Entry | None, catalog: Catalog | None = None) -> None:
         """Refuse a change to the owner's own files: see `closed_files`. `entry` is what was at the path."""
+        if entry and not entry.versioned and self.store.settings.keeps_history(path, entry.size):
+            # It has moved to where files have a history, and gets one before it is changed.
+            entry = entry._replace(versioned=True)
         if self.actor != OWNER and closed_files.may_be_closed(path, entry, self.author):
             with nullcontext(catalog) if catalog else self.store.read() as within:
                 if part := closed_files.closed_part(self.access, within, path, entry):

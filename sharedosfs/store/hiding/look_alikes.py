@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 
 from sharedosfs.policy.hiding import Mark, Reason
 from sharedosfs.policy.paths import StorePath
@@ -19,6 +19,8 @@ from sharedosfs.store.reviews import TRUSTED
 _MOST_COMPARED = 500
 #: Text that more visible files than this hold is a template.
 _FEW_HOLDERS = 8
+#: In bytes. Stubs such as `TODO`, or an outliner's empty `-`, are alike by chance.
+_SHORTEST_COPY = 16
 
 
 def add_look_alikes(survey: Survey, catalog: Catalog, contents: Contents) -> None:
@@ -53,7 +55,7 @@ def older_copies(
     arrivals = [
         Arrival(entry.path, contents.prints(entry))
         for entry in dict.fromkeys((*filter(None, suspects), *also_compared))
-        if _is_owners(catalog, entry) and not is_template(entry.path)
+        if entry.size >= _SHORTEST_COPY and _is_owners(catalog, entry) and not is_template(entry.path)
     ]
     if not arrivals:
         return []
@@ -68,9 +70,9 @@ def older_copies(
 
 def _is_owners(catalog: Catalog, entry: Entry) -> bool:
     """An agent could plant guesses at a note's text, and see which of them vanish."""
-    authors = {
-        change.author for change in catalog.history(entry.path) if change.operation != Operation.MOVE_IN
-    }
+    saves = (change for change in catalog.history(entry.path) if change.operation != Operation.MOVE_IN)
+    # Of one commit's revisions, all but the last only give carried lines back to their authors.
+    authors = {next(steps).author for _, steps in groupby(saves, lambda change: change.time_ns)}
     return authors <= TRUSTED and (bool(authors) or entry.sole_author in TRUSTED)
 
 

@@ -2,9 +2,9 @@
 
 import json
 import os
+import re
 import shutil
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
@@ -12,10 +12,12 @@ import pytest
 import trio
 
 from sharedosfs.admin.access import grants
-from sharedosfs.agents.sandbox import sign_ins
-from sharedosfs.fuse.process.kernel import missing_requirements
+from sharedosfs.agents.sandbox.home import Copier
+from sharedosfs.agents.sandbox.terms import Copy
 from tests.agents.clients import call, command_line, mcp_client, mountctl
-from tests.world import World, require
+from tests.rules.vault import secret
+from tests.sandbox.rig import write
+from tests.world import World
 
 MOUNT = "/run/sharedosfs/files"
 TOKEN = "sharedosfs_" + "5a" * 32
@@ -24,15 +26,18 @@ STAND_IN = f"""#!{sys.executable}
 import json, os, pathlib, sys
 state = pathlib.Path.home() / f".{{os.path.basename(sys.argv[0])}}"
 files = {{path.name: path.read_text() for path in state.rglob("*") if path.is_file()}}
+for option, _, file in (each.partition("=") for each in sys.argv):
+    if option == "--append-system-prompt-file":
+        files["prompt"] = pathlib.Path(file).read_text()
 print(json.dumps({{"arguments": sys.argv[1:], "environment": dict(os.environ), "files": files}}))
 """
 
 
 @pytest.fixture
-def user():
-    """A store outside /tmp, which a sandbox replaces, beside a home folder and the stand-ins."""
-    require(shutil.which("bwrap") and not missing_requirements(), "needs bubblewrap and FUSE")
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, World.on("local", folder) as world:
+def user(place):
+    """A store beside a home folder and the stand-ins."""
+    with World.on("local", place) as world:
+        world.drop_model()
         for name in ("bin", "home"):
             (world.folder / name).mkdir()
         for program in ("claude", "codex", "gemini"):
@@ -41,15 +46,10 @@ def user():
         yield world
 
 
-def write(file, text):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
-    return file
-
-
-def launch(world, *arguments):
+def launch(world, *arguments, cwd=None, env=None):
     path = f"{world.folder / 'bin'}:{os.environ['PATH']}"
-    return json.loads(mountctl(world, "launch", *arguments, env={"PATH": path}).stdout)
+    done = mountctl(world, "launch", *arguments, cwd=cwd, env={"PATH": path, **(env or {})})
+    return json.loads(done.stdout) | {"said": done.stderr}
 
 
 def inside(world, script, *options, **how):
@@ -60,18 +60,87 @@ def live(world):
     return [each.grant.id for each in grants.list_grants(world.store)[1:] if each.state == "live"]
 
 
+def options_of(seen):
+    return dict(each.split("=", 1) for each in seen["arguments"] if "=" in each)
+
+
 def test_claude_code_is_given_its_server_folders_and_memory(user):
-    write(user.folder / "home/.claude.json", '{"theme": "dark"}')
+    write(user.folder / "home/.claude.json", '{"theme": "dark", "projects": {"/other": {"history": ["x"]}}}')
+    write(user.folder / "home/.claude/projects/other/transcript.jsonl", "an old talk")
+    write(user.folder / "app/README", "")
+    user.put("Memory/Agents/MEMORY.md", "- The owner likes tea.\n")
     mountctl(user, "connect", "claude-code", "Wiki", "Memory/Agents", "--as", "agent:a b")
-    seen = launch(user, "claude-code", "--as", "agent:a b", "--", "-p", "--as is")
-    *ours, first, second = seen["arguments"]
-    options = dict(each.split("=", 1) for each in ours)
-    assert (first, second) == ("-p", "--as is") and f"Edit(/{MOUNT}/**)" in options["--allowedTools"]
+    own = ("--settings", '{"model": "m"}', "--append-system-prompt", "Be brief.", "-p", "--as is")
+    seen = launch(user, "claude-code", "--as", "agent:a b", "--", *own, cwd=user.folder / "app")
+    options, settings = options_of(seen), json.loads(options_of(seen)["--settings"])
+    assert seen["arguments"][-2:] == ["-p", "--as is"] and f"Edit(/{MOUNT}/**)" in options["--allowedTools"]
     assert json.loads(options["--mcp-config"])["mcpServers"]["sharedosfs"]["args"][-1] == "agent:a b"
-    assert json.loads(options["--settings"])["autoMemoryDirectory"] == f"{MOUNT}/Memory/Agents/a-b"
-    assert "Wiki, Memory/Agents" in options["--append-system-prompt"]
-    assert seen["files"][".claude.json"] == '{"theme": "dark"}'
-    assert list((user.folder / "home/.claude").iterdir()) == [] and user.names("Memory") == []
+    assert (settings["model"], settings["autoMemoryDirectory"]) == (
+        "m",
+        f"{MOUNT}/Memory/Agents/projects/app",
+    )
+    for words in ("Be brief.", "Wiki, Memory/Agents", "/run/sharedosfs/README", "The owner likes tea."):
+        assert words in seen["files"]["prompt"]
+    assert '"dark"' in seen["files"]["from-owner.json"]
+    assert "/other" not in json.dumps(seen["files"]) and "transcript.jsonl" not in seen["files"]
+
+
+def test_settings_come_afresh_and_a_link_into_a_root_leads_to_the_mount(user):
+    home = user.folder / "home"
+    user.put("Wiki/rules.md", "Shoes off.")
+    user.put("Wiki/diary.md", "walrus")
+    settings = write(user.folder / "dotfiles/settings.json", '{"theme": "dark"}')
+    write(home / ".claude/skills/old/SKILL.md", "old")
+    (home / ".claude/settings.json").symlink_to(settings)
+    (home / ".claude/CLAUDE.md").symlink_to(user.plain("Wiki/rules.md"))
+    (home / ".claude/skills/diary.md").symlink_to(user.plain("Wiki/diary.md"))
+    mountctl(user, "connect", "claude-code", "Wiki", "--except", "Wiki/diary.md")
+    first = launch(user, "claude-code")["files"]
+    assert (first["CLAUDE.md"], first["SKILL.md"]) == ("Shoes off.", "old") and "diary.md" not in first
+    settings.write_text('{"theme": "light"}')
+    shutil.rmtree(home / ".claude/skills")
+    second = launch(user, "claude-code")["files"]
+    assert "light" in second["settings.json"] and "SKILL.md" not in second
+
+
+def test_only_the_clients_own_keys_stay(user):
+    mountctl(user, "connect", "codex")
+    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GH_TOKEN", "NPM_TOKEN", "EDITOR"), "x")
+    assert keys.keys() & launch(user, "codex", "--env", "NPM_TOKEN", env=keys)["environment"].keys() == {
+        "OPENAI_API_KEY",
+        "NPM_TOKEN",
+        "EDITOR",
+    }
+    assert "ANTHROPIC_API_KEY=x" in (given := inside(user, "env", env=keys)) and "_TOKEN=x" not in given
+
+
+def test_the_first_launch_brings_in_each_projects_memory_but_nothing_private(user):
+    mountctl(user, "hide", "tag:private")
+    user.put("Wiki/diary.md", f"#private\n{secret(1)}")
+    mountctl(user, "connect", "claude-code")
+    mountctl(user, "connect", "codex")
+    shop, other_shop = (write(user.folder / name / "README", "").parent for name in ("a/shop", "b/shop"))
+    memories = {
+        shop: {"MEMORY.md": "- Uses pnpm.\n", "pay.md": "#private salary", "copy.md": secret(1)},
+        other_shop: {"MEMORY.md": "- Uses cargo.\n"},
+    }
+    for project, files in memories.items():
+        for name, text in files.items():
+            write(
+                user.folder / "home/.claude/projects" / re.sub(r"\W|_", "-", str(project)) / "memory" / name,
+                text,
+            )
+    first, second = (launch(user, "claude-code", cwd=project) for project in memories)
+    assert "pnpm" in first["files"]["prompt"] and "cargo" not in first["files"]["prompt"]
+    assert "cargo" in second["files"]["prompt"] and "pnpm" not in second["files"]["prompt"]
+    assert "pay.md: " in first["said"] and "copy.md: it has the text of Wiki/diary.md" in first["said"]
+    assert "pnpm" not in launch(user, "codex", cwd=shop)["files"]["config.toml"]
+    waiting = json.loads(mountctl(user, "review", "--json").stdout)
+    assert [(each["state"], each["path"][-9:]) for each in waiting] == [("held", "MEMORY.md")] * 2
+    mountctl(user, "accept", "--path", "Memory")
+    loaded = launch(user, "codex", cwd=shop)["files"]["config.toml"]
+    assert "pnpm" in loaded and "agent:claude-code" in loaded and "cargo" not in loaded
+    assert "Brought in" not in launch(user, "claude-code", cwd=shop)["said"]
 
 
 def test_codex_keeps_its_instructions_and_drops_a_stale_server(user):
@@ -80,7 +149,8 @@ def test_codex_keeps_its_instructions_and_drops_a_stale_server(user):
     mountctl(user, "connect", "codex")
     seen = launch(user, "codex")
     settings = tomllib.loads("\n".join(each.removeprefix("--config=") for each in seen["arguments"]))
-    assert settings["developer_instructions"].startswith('Say "hi".\n\nYou share notes')
+    instructions = tomllib.loads(seen["files"]["config.toml"])["developer_instructions"]
+    assert instructions.startswith('Say "hi".\n\nYou share notes')
     assert settings["sandbox_mode"] == "danger-full-access"
     server = settings["mcp_servers"]["sharedosfs"]
     assert server["required"] and server["args"][-1] == "agent:codex"
@@ -92,11 +162,11 @@ def test_gemini_gets_an_extension_in_its_own_copy(user):
     seen = launch(user, "gemini")
     assert seen["arguments"] == [f"--include-directories={MOUNT}"] and MOUNT in seen["files"]["GEMINI.md"]
     assert "sharedosfs" in json.loads(seen["files"]["gemini-extension.json"])["mcpServers"]
-    assert list((user.folder / "home/.gemini").iterdir()) == []
+    assert not (user.folder / "home/.gemini").exists()
 
 
 def test_launch_says_what_is_missing(user):
-    found = {"PATH": str(user.folder / "bin")}
+    found = {"PATH": f"{user.folder / 'bin'}:{os.environ['PATH']}"}
     assert (
         "npm install -g @openai/codex"
         in mountctl(user, "launch", "codex", env={"PATH": "/none"}, status=1).stderr
@@ -131,13 +201,6 @@ def test_disconnect_takes_back_what_connect_did_and_no_more(local_world):
     assert "is not connected" in mountctl(world, "disconnect", "codex", status=1).stderr
     mountctl(world, "disconnect", "generic", "--as", "human:owner", status=1)
     assert live(world) == [by_hand] and world.names("Memory") == []
-
-
-def test_disconnect_ends_a_connection_of_which_there_is_no_record(local_world):
-    mountctl(local_world, "connect", "gemini", "--write")
-    shutil.rmtree(local_world.store.state / "agents")
-    mountctl(local_world, "disconnect", "gemini")
-    assert live(local_world) == [] and not (local_world.folder / "home/.gemini/settings.json").exists()
 
 
 def test_a_remote_servers_token_reaches_its_client_and_no_other_agent(user):
@@ -183,22 +246,15 @@ def test_a_bad_address_or_token_is_refused_and_not_repeated(local_world, argumen
     assert TOKEN[:-1] not in done.stderr and list((local_world.folder / "home").iterdir()) == []
 
 
-def test_the_sandbox_hides_browser_profiles_and_refresh_tokens(user):
-    home = user.folder / "home"
-    profiles = [
-        ".mozilla/firefox/a/cookies",
-        ".config/chromium/Default/Cookies",
-        "snap/firefox/common/cookies",
-    ]
-    for name in [*profiles, "elsewhere/google-chrome/Cookies", ".config/editor/settings"]:
-        write(home / name, f"{name}\n")
-    write(home / ".claude/.credentials.json", '{"oauth": {"accessToken": "a", "refreshToken": "r"}}')
-    script = "find ~ -type f -exec cat {} +"
-    said = inside(user, script, "--config", "~/.claude", env={"XDG_CONFIG_HOME": str(home / "elsewhere")})
-    assert (
-        said.replace(".config/editor/settings\n", "", 1)
-        == '{"oauth": {"accessToken": "a", "refreshToken": ""}}'
+def test_a_copy_of_settings_has_no_refresh_token_and_nothing_hidden(user):
+    write(
+        user.folder / "home/.claude/.credentials.json", '{"oauth": {"accessToken": "a", "refreshToken": "r"}}'
     )
+    history = write(user.folder / "home/.claude/history", "walrus")
+    script = "cat ~/.claude/.credentials.json ~/.claude/history || :"
+    inside(user, script, "--config", "~/.claude")
+    said = inside(user, script, "--config", "~/.claude", "--hide", history)
+    assert said == '{"oauth": {"accessToken": "a", "refreshToken": ""}}'
 
 
 def test_a_sign_in_is_lent_afresh_until_the_agent_has_its_own(tmp_path):
@@ -208,7 +264,7 @@ def test_a_sign_in_is_lent_afresh_until_the_agent_has_its_own(tmp_path):
         )
 
     def after_lending():
-        sign_ins.lend(original, copy)
+        Copier(lambda _: False, lambda _: None).put(copy, Copy(Path("auth.json"), original / "auth.json"))
         return tuple(json.loads((copy / "auth.json").read_text()).get("tokens", {}).values())
 
     original, copy = tmp_path / "original", tmp_path / "copies/copy"

@@ -7,70 +7,18 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import trio
 
 import sharedosfs
-from sharedosfs.fuse.process.kernel import missing_requirements
-from sharedosfs.platform import isolation, mount_table
+from sharedosfs.platform import mount_table
 from tests.agents.clients import call, command_line, environment, mcp_client, mountctl
+from tests.sandbox.rig import RUN, SECRET, inside, running
 from tests.world import World, eventually, require, sh
-
-SECRET = "the-diary-says-walrus"
-RUN = ("run", "--as", "agent:scout")
-
-
-@pytest.fixture(autouse=True)
-def _sandbox_tools():
-    require(shutil.which("bwrap") and not missing_requirements(), "needs bubblewrap and FUSE")
-
-
-@pytest.fixture
-def place():
-    """Outside /tmp, which a sandbox hides whatever else it does."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        yield Path(folder)
-
-
-@pytest.fixture
-def home(place):
-    (place / "work/notes/vault/Diary").mkdir(parents=True)
-    (place / "work/notes/vault/Diary/day.md").write_text(SECRET)
-    (place / "work/notes/vault/open.md").write_text("open\n")
-    with World.on("local", place, {"V": place / "work/notes/vault"}) as world:
-        world.put("Wiki/hidden.md", SECRET)
-        world.grant("agent:scout", "V", "editor", exclude=["V/Diary"])
-        yield world
-
-
-def inside(world, script, *options, cwd=None, **how):
-    return mountctl(world, *RUN, *options, "--", "sh", "-c", script, cwd=cwd or world.folder / "work", **how)
-
-
-@contextmanager
-def running(world, script):
-    """The script has printed one line by the time this yields."""
-    with subprocess.Popen(
-        # A suite that runs as a background job has SIGINT ignored, and the command would inherit that.
-        ["env", "--default-signal=INT", *command_line(world, *RUN, "--", "sh", "-c", script)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        cwd=world.folder / "work",
-        env=environment(world),
-    ) as process:
-        try:
-            assert select.select([process.stdout], [], [], 60)[0], "the command did not start"
-            assert process.stdout.readline(), process.stderr.read()
-            yield process
-        finally:
-            process.kill()
 
 
 def children(pid):
@@ -121,7 +69,7 @@ def test_it_starts_beside_a_mount_that_does_not_answer_and_hides_it(home):
 
 def test_a_place_in_another_mount_may_be_hidden_but_not_shared(home):
     wiki = home.mount() / "Wiki"
-    assert inside(home, f"ls -A {wiki.parent}", "--hide", wiki).stdout == ""
+    assert inside(home, f"ls -A {wiki.parent} || :", "--hide", wiki).stdout == ""
     assert "the sandbox hides" in inside(home, "true", "--allow-write", wiki, status=2).stderr
 
 
@@ -185,13 +133,15 @@ def test_what_is_writable_and_what_is_hidden(home):
     (folder / "home/.claude/settings").write_text("original\n")
     options = ("--allow-write", folder / "out", "--config", "~/.claude", "--hide", folder / "keys")
     script = """
-        for f in here ../out/a ../beside ~/rc ../store/x /tmp/private-$$; do touch $f && echo $f; done
+        for f in here ../out/a ../beside ~/rc ../store/x /usr/x /tmp/private-$$
+        do touch $f && echo ${f##*/}; done
         ls ../keys; echo changed >> ~/.claude/settings; echo new > $SHAREDOSFS_ROOT/V/new.md
         bwrap --ro-bind / / --dev /dev --unshare-all echo nested; exit 7
     """
     done = inside(home, script, *options, status=7)
-    assert done.stdout.split() == ["here", "../out/a", "/tmp/private-2", "nested"]
-    assert not Path("/tmp/private-2").exists()
+    assert done.stdout.split() == ["here", "a", "beside", "rc", "private-2", "nested"]
+    assert (folder / "work/here").exists() and (folder / "out/a").exists()
+    assert not any(each.exists() for each in (Path("/tmp/private-2"), folder / "beside", folder / "home/rc"))
     assert (home.read("V/new.md"), home.stat("V/new.md").author) == ("new\n", "agent:scout")
     assert (folder / "home/.claude/settings").read_text() == "original\n"
     assert inside(home, "cat ~/.claude/settings", *options).stdout == "original\nchanged\n"
@@ -210,7 +160,7 @@ def test_working_folders(home):
     assert inside(home, "ls; cat open.md", cwd=home.plain("V")).stdout == "open.md\nopen\n"
     assert inside(home, "ls", cwd=home.mount() / "V").stdout == "open.md\n"
     assert "no grant for the working folder" in inside(home, "ls", cwd=home.plain("V/Diary"), status=3).stderr
-    assert "Read-only" in inside(home, "touch x", cwd=home.folder, status=1).stderr
+    assert inside(home, "pwd; ls", cwd=home.folder).stdout.split() == ["/run/sharedosfs/files", "V"]
 
 
 @pytest.mark.parametrize(
@@ -243,7 +193,7 @@ def test_the_hosts_sockets_are_out_of_reach(home):
             listener.listen()
         command = (sys.executable, "-c", probe, named, abstract)
         assert subprocess.check_output(command, text=True).split() == ["True", "True"]
-        assert mountctl(home, *RUN, *command).stdout.split() == ["False", str(not isolation.can_scope())]
+        assert mountctl(home, *RUN, *command).stdout.split() == ["False", "False"]
         assert mountctl(home, *RUN, "--no-network", *command).stdout.split() == ["False", "False"]
 
 
@@ -321,7 +271,8 @@ print("interrupts:", len(got), open(os.environ["SHAREDOSFS_ROOT"] + "/V/open.md"
 def test_kill_9_leaves_nothing_behind(home, victim):
     with running(home, "echo saved > $SHAREDOSFS_ROOT/V/new.md; echo up; exec sleep 60") as process:
         (peer,) = home.store.engine.peers.live()
-        (bubblewrap,) = set(children(process.pid)) - {peer.pid}
+        helpers = set(children(process.pid))
+        (bubblewrap,) = (pid for pid in helpers if os.readlink(f"/proc/{pid}/exe").endswith("bwrap"))
         (command,) = children(*children(bubblewrap))
         pids = {"run": process.pid, "mount": peer.pid, "bubblewrap": bubblewrap, "command": command}
         assert peer.sandboxed
@@ -329,13 +280,13 @@ def test_kill_9_leaves_nothing_behind(home, victim):
             if is_alive(pid):
                 os.kill(pid, signal.SIGKILL)
         assert process.wait(30) != 0
-        eventually(lambda: not any(map(is_alive, pids.values())), 20)
+        eventually(lambda: not any(map(is_alive, {*pids.values(), *helpers})), 20)
     assert not [each for each in mount_table.read_mounts() if each.source == str(home.store.folder)]
     eventually(lambda: not home.store.engine.peers.live())
     assert home.read("V/new.md") == "saved\n"
     if victim in ("run", "all"):
-        Path(peer.mount_point).parent.rmdir()
-    assert not Path(peer.mount_point).parent.exists()
+        Path(peer.mount_point).parents[1].rmdir()
+    assert not Path(peer.mount_point).parents[1].exists()
 
 
 def test_two_runs_of_one_actor_guard_against_each_other(home):
@@ -363,33 +314,15 @@ def test_code_planted_on_a_search_path_does_not_run_outside(home):
     assert (work / "src/trio.py").exists() and not (work / "stolen").exists()
 
 
-def test_a_kernel_that_cannot_hide_a_session_socket_refuses_to_start(home):
-    old_kernel = "from sharedosfs.platform import isolation; isolation.can_scope = lambda: False"
-    line = [
-        sys.executable,
-        "-c",
-        f"{old_kernel}; import mountctl.__main__",
-        "--store",
-        home.store.folder,
-        *RUN,
-    ]
-    with socket.socket(socket.AF_UNIX) as session:
-        session.bind(f"\0sharedosfs-test-dbus-{os.getpid()}")
-        refused, accepted = (
-            subprocess.run(
-                [*line, *options, "true"], capture_output=True, text=True, cwd="/", env=environment(home)
-            )
-            for options in ((), ("--no-network",))
-        )
-    assert (refused.returncode, accepted.returncode) == (1, 0) and "cannot hide the session" in refused.stderr
-
-
 def test_it_needs_no_root(place):
-    """As root, this gives a user a /dev/fuse and a way to the interpreter, in a private namespace."""
+    """As root, this gives a user /dev/fuse, /dev/net/tun and a way to the interpreter, in a private
+    namespace.
+    """
     steps = """
         set -e; m="$0 -m mountctl --store $PWD/store"; mkdir -p work/a/vault; echo hidden > work/a/vault/a.md
         $m init --root V=work/a/vault >&2; $m grant agent:scout Memory editor >&2; cd work
         $m run --as agent:scout -- sh -c 'id -u; echo hi > $SHAREDOSFS_ROOT/Memory/a.md; ls a/vault ../store
+            ip -o rule | grep -c "10.0.0.0/8 prohibit"; touch ~/kept
             grep CapEff /proc/self/status
             bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev echo nested'
         $m read Memory/a.md
@@ -404,6 +337,7 @@ def test_it_needs_no_root(place):
         os.chown(place, uid, uid)
         setup = ["mkdir dev && mount -t tmpfs none dev && mknod -m 666 dev/fuse c 10 229"]
         setup.append("mount --bind dev/fuse /dev/fuse")
+        setup.append("mknod -m 666 dev/tun c 10 200 && mount --bind dev/tun /dev/net/tun")
         needed = {
             Path(sys.base_prefix).resolve(),
             Path(sys.prefix).resolve(),
@@ -417,5 +351,17 @@ def test_it_needs_no_root(place):
         line = ["unshare", "-m", "sh", "-ec", "\n".join(setup), "-", *line]
     env = {"HOME": str(place), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run(line, cwd=place, env=env, capture_output=True, text=True, timeout=90)
-    wanted = [str(uid), "../store:", "a/vault:", "CapEff:", "0" * 16, "nested", "hi", "hid", "key"]
+    wanted = [
+        str(uid),
+        "../store:",
+        "Memory",
+        "a/vault:",
+        "1",
+        "CapEff:",
+        "0" * 16,
+        "nested",
+        "hi",
+        "hid",
+        "key",
+    ]
     assert done.stdout.split() == wanted, done.stderr
