@@ -17,19 +17,18 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine, Reader, Writer
 from sharedosfs.store.records import FILE, Change, Operation, pack, unpack
-from sharedosfs.store.reviews import TRUSTED
-from sharedosfs.text.changes.words import words_of
+from sharedosfs.store.reviews import TRUSTED, Verdict
+from sharedosfs.text.changes.words import TELLING_WORDS, all_words, phrase_of, words_of
 from sharedosfs.text.decoding import UnreadableError, decode, is_media
 
 _TABLE = "prints"
 #: Keys: a line by its hash, and the lengths of the lines that start with some words.
 _LINE, _LENGTHS = b"w", b"s"
 _CURSOR = b"cursor of words"
-#: A line of fewer words tells too little, and is known only beside its neighbours or in its own file.
-TELLING_WORDS = 4
 MAX_FOLLOWED_BYTES = 4 << 20
 _CHANGES_A_COMMIT = 200
 _MOST_WRITINGS = 8
+_BYTES_BEFORE = 200
 
 Words = tuple[str, ...]
 
@@ -41,20 +40,24 @@ class Writing(NamedTuple):
     author: str
     #: Of the line as it was spelled there, for decisions on hunks.
     checksum: bytes
+    #: Whether it had gone again when its change was accepted, so that the owner never saw it.
+    is_unshown: bool = False
 
 
 def key_of(*parts: Sequence[str]) -> bytes:
     return _LINE + hashlib.blake2b(pack(parts), digest_size=12).digest()
 
 
-def keys_of_line(words: Words, path: StorePath, before: Words, after: Words) -> list[bytes]:
-    """`before` and `after` are the nearest lines that have words."""
+def keys_of_line(words: Words, path: StorePath, before: Words, after: Words) -> dict[bytes, Words]:
+    """Each with the phrase that it stands for. `before` and `after` are the nearest lines that have words."""
     if len(words) >= TELLING_WORDS:
-        return [key_of(words)]
-    sides = [key_of(("before",), before, words)] * bool(before) + [key_of(("after",), words, after)] * bool(
-        after
-    )
-    return [key_of(("in",), path, words), *sides]
+        return {key_of(words): words}
+    keys: dict[bytes, Words] = {key_of(("in",), path, words): ()}
+    if before:
+        keys[key_of(("before",), before, words)] = before + words
+    if after:
+        keys[key_of(("after",), words, after)] = words + after
+    return keys
 
 
 def lengths_from(reader: Reader, first_words: Words) -> Sequence[int]:
@@ -71,13 +74,31 @@ def writings(reader: Reader, key: bytes) -> list[Writing]:
 def verdicts(reader: Reader, found: Sequence[Writing]) -> set[str]:
     decision = partial(reviews.find_decision, reader)
     statuses = ((reviews.status_at(reader, each.revision, each.author), each) for each in found)
-    return {reviews.verdict_on_line(status, each.checksum, decision) for status, each in statuses}
+    return {
+        Verdict.REJECTED if each.is_unshown else reviews.verdict_on_line(status, each.checksum, decision)
+        for status, each in statuses
+    }
 
 
 def add_writing(writer: Writer, key: bytes, writing: Writing) -> None:
     """The first is kept, since it says when an agent first had these words."""
-    if writing not in (known := writings(writer, key)):
-        writer.put(_TABLE, key, pack([*known[:1], *known[1:][2 - _MOST_WRITINGS :], writing]))
+    known = {each.revision: each for each in writings(writer, key)}
+    if writing.is_unshown or writing.revision not in known:
+        first, *later = (known | {writing.revision: writing}).values()
+        writer.put(_TABLE, key, pack([first, *later[1 - _MOST_WRITINGS :]]))
+
+
+def unshown(engine: Engine, catalog: Catalog, saves: Sequence[Change]) -> Iterator[tuple[bytes, Writing]]:
+    """The lines of an agent's saves of one file that the last of them lacks. Git may bring them back."""
+    last = saves[-1]
+    only_grew = all(each.operation == Operation.APPEND for each in saves[1:])
+    if only_grew and (last.path, last.revision) == (saves[0].path, saves[0].revision + len(saves) - 1):
+        return
+    shown = all_words(lines_at(engine, last))
+    for change in saves[:-1]:
+        for words, key, writing in _lines_added_by(engine, catalog, change):
+            if phrase_of(words) not in shown:
+                yield key, writing._replace(is_unshown=True)
 
 
 def has_any(reader: Reader) -> bool:
@@ -86,10 +107,13 @@ def has_any(reader: Reader) -> bool:
 
 def catch_up(engine: Engine) -> None:
     """Take in what agents have written since the last call."""
+    head = None
     while True:
         with engine.read() as reader:
             catalog, row = Catalog(reader), reader.get(_TABLE, _CURSOR)
-            changes = (each for each in catalog.changes(unpack(row) if row else catalog.upgraded_at()))
+            changes = catalog.changes(unpack(row) if row else catalog.upgraded_at())
+            # A busy agent must not keep this going.
+            head = head or catalog.head()
             looked_at = list(islice(changes, _CHANGES_A_COMMIT))
             found = [each for change in looked_at for each in _lines_added_by(engine, catalog, change)]
         # A short tail that holds nothing is quicker to read again than to note.
@@ -104,6 +128,8 @@ def catch_up(engine: Engine) -> None:
                     lengths = sorted({*known, len(words)}, reverse=True)
                     writer.put(_TABLE, _LENGTHS + key_of(words[:TELLING_WORDS])[1:], pack(lengths))
             writer.put(_TABLE, _CURSOR, pack(looked_at[-1].seq))
+        if looked_at[-1].seq >= head:
+            return
 
 
 def forget(writer: Writer, revisions: Collection[bytes], lines: Collection[Words]) -> None:
@@ -119,18 +145,29 @@ def forget(writer: Writer, revisions: Collection[bytes], lines: Collection[Words
             writer.put(_TABLE, start, pack(lengths)) if lengths else writer.delete(_TABLE, start)
 
 
-def lines_at(engine: Engine, change: Change | None, start: int = 0) -> list[str]:
+def lines_at(engine: Engine, change: Change | None) -> list[str]:
     """Nothing for what is not text, is too large, or was not kept."""
-    if (
-        change
-        and change.kind == FILE
-        and change.blob
-        and change.size <= MAX_FOLLOWED_BYTES
-        and not is_media(change.path[-1])
-    ):
+    if change and change.blob and _is_followed(change):
         with suppress(Damaged, UnreadableError):
-            return decode(blobs.Blob(engine, change.blob).read(start, change.size)).split("\n")
+            return decode(blobs.Blob(engine, change.blob).read(0, change.size)).split("\n")
     return []
+
+
+def _is_followed(change: Change) -> bool:
+    return change.kind == FILE and change.size <= MAX_FOLLOWED_BYTES and not is_media(change.path[-1])
+
+
+def _ends_of(reader: Reader, earlier: Change, append: Change) -> tuple[list[str], list[str]] | None:
+    """The last lines before and after an append to UTF-8, so that a log is not read again for each line."""
+    if not (append.operation == Operation.APPEND and append.blob and _is_followed(append)):
+        return None
+    added = append.size - earlier.size
+    with suppress(Damaged, UnicodeError):
+        end = blobs.last_bytes(reader, append.blob, min(append.size, added + _BYTES_BEFORE))
+        end = end[end.find(b"\n") + 1 :] if len(end) < append.size else end
+        if b"\0" not in end and len(end) >= added:
+            return end[: len(end) - added].decode().split("\n"), end.decode().split("\n")
+    return None
 
 
 def _lines_added_by(
@@ -143,10 +180,9 @@ def _lines_added_by(
         earlier is None or catalog.ended(change.path, earlier.revision)
     ):
         return
-    # A long log is not read again for each line.
-    start = max(0, earlier.size - 4096) & ~3 if earlier and change.operation == Operation.APPEND else 0
-    lines = lines_at(engine, change, start)
-    known = set(lines_at(engine, earlier, start)) if lines else set()
+    ends = earlier and _ends_of(catalog.reader, earlier, change)
+    lines = ends[1] if ends else lines_at(engine, change)
+    known = set(ends[0] if ends else lines_at(engine, earlier) if lines else ())
     if known.issuperset(lines):
         return
     worded = [(line, words) for line in lines if (words := words_of(line))]

@@ -7,22 +7,31 @@ steps: the owner's part, then each agent's, then the whole. Blame, review and re
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, groupby, islice, pairwise
+from itertools import accumulate, groupby, islice, pairwise, takewhile
 from typing import NamedTuple
 
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import agent_words, reviews
-from sharedosfs.store.agent_words import MAX_FOLLOWED_BYTES, TELLING_WORDS, Words, Writing
+from sharedosfs.store.agent_words import MAX_FOLLOWED_BYTES, Words, Writing
 from sharedosfs.store.catalog import Catalog, path_key
 from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine
 from sharedosfs.store.records import FILE, Change, Entry
 from sharedosfs.store.reviews import TRUSTED, Verdict
-from sharedosfs.text.changes.words import Word, placed_words, words_of
+from sharedosfs.text.changes.words import (
+    TELLING_WORDS,
+    Word,
+    all_words,
+    cut_out,
+    phrase_of,
+    placed_words,
+    words_of,
+)
 from sharedosfs.text.decoding import ExactText, UnreadableError, is_media
 from sharedosfs.text.lines import split_keeping_ends
 
 _MOST_REVISIONS_LOOKED_AT = 50
+_MOST_LINES_BESIDE = 10
 #: The lines that the owner is known not to have written before an agent did.
 _never_the_owners: set[tuple[bytes, bytes]] = set()
 
@@ -43,6 +52,8 @@ class _Match(NamedTuple):
     words: Sequence[Word]
     key: bytes
     origin: Writing
+    #: What the owner must have written first for the line to be the owner's. Empty if nothing would tell.
+    phrase: Words
 
 
 def plan_steps(
@@ -77,8 +88,9 @@ def plan_steps(
             each.origin: reviews.status_at(reader, each.origin.revision, each.origin.author).save
             for each in matches
         }
+        versions = list(arrival.versions(matches)) if matches else []
     steps: list[Step] = []
-    for author, text in arrival.versions(matches) if matches else ():
+    for author, text in versions:
         own = [each for each in matches if each.origin.author == author]
         lines = tuple((each.key, reviews.line_checksum(arrival.bare[each.words[0].line])) for each in own)
         blob = blobs.prepare(engine, blobs.Bytes(file.saved(text)))
@@ -110,10 +122,10 @@ class _Arrival:
         from sharedosfs.text.changes.diff import diff
 
         self._edits = diff(self._old, self.bare)
+        changed = [range(edit.new_start, edit.new_stop) for edit in self._edits]
         found = [
             match
-            for edit in self._edits
-            for match in self._matches_in(self.bare, range(edit.new_start, edit.new_stop))
+            for match in self._matches_near(self.bare, changed)
             if not self._only_rejected or self._is_rejected(match)
         ]
         owners = self._first_written_by_owner(found) if found else set()
@@ -124,34 +136,29 @@ class _Arrival:
         end = next((line[len(bare) :] for line, bare in zip(self._lines, self.bare, strict=True)), "") or "\n"
         old = [line + end for line in self._old]
         authors = list(dict.fromkeys(each.origin.author for each in matches))
-        removed = [
-            m
-            for edit in self._edits
-            for m in self._matches_in(self._old, range(edit.old_start, edit.old_stop))
-        ]
+        removed = list(self._matches_near(self._old, [range(e.old_start, e.old_stop) for e in self._edits]))
         last = "".join(old)
         # Taking out a line beside one that is rewritten would look like rewriting both.
-        owners = self._without(self._lines, matches, restoring=old, moved=removed)
+        owners = self._without(self._lines, matches, restoring=old)
         for text in dict.fromkeys((self._without(old, removed), owners)):
             if text != last and (old or text.strip()):
                 yield None, (last := text)
         for number, author in enumerate(authors, 1):
             later = [each for each in matches if each.origin.author in authors[number:]]
-            yield author, self._without(self._lines, later, restoring=old, moved=removed)
+            yield author, self._without(self._lines, later, restoring=old)
 
     def _without(
         self,
         lines: list[str],
         matches: list[_Match],
         restoring: Sequence[str] = (),
-        moved: Sequence[_Match] = (),
     ) -> str:
-        """Where nothing but those words took the place of some old lines, the old lines come back."""
+        """Where those words alone stand in place of lines that their agent replaced, these come back."""
         kept, emptied = list(lines), set()
         for index, group in groupby(
             sorted(w[1:] for each in matches for w in each.words), lambda place: place[0]
         ):
-            kept[index] = _cut_out(lines[index], {start for _, start, _ in group})
+            kept[index] = cut_out(lines[index], {start for _, start, _ in group})
             emptied |= set() if kept[index] else {index}
         for edit in self._edits if matches else ():
             added = (
@@ -163,9 +170,25 @@ class _Arrival:
             if worded and emptied.issuperset(worded):
                 # Blank lines and fences go with the words around them.
                 kept[added.start : added.stop] = [""] * len(added)
-                is_rewrap = any(edit.old_start <= each.words[0].line < edit.old_stop for each in moved)
-                kept[added.start] = "" if is_rewrap else "".join(restoring[edit.old_start : edit.old_stop])
+                old = restoring[edit.old_start : edit.old_stop]
+                first = next(each for each in matches if any(word.line in added for word in each.words))
+                if any(
+                    self._has_replaced(w, old) for w in agent_words.writings(self._catalog.reader, first.key)
+                ):
+                    kept[added.start] = "".join(old)
         return "".join(kept)
+
+    def _matches_near(self, lines: list[str], changed: list[range]) -> Iterator[_Match]:
+        """Those with a word in the changed lines. Rewrapping may leave the first or last line as it was."""
+        touched = {index for each in changed for index in each}
+        near = set(touched)
+        for each in filter(None, changed) if self._has_had_agents else ():
+            for side in (range(each.start - 1, -1, -1), range(each.stop, len(lines))):
+                near.update(takewhile(lambda index: lines[index].strip(), side[:_MOST_LINES_BESIDE]))
+        for _, run in groupby(enumerate(sorted(near)), lambda pair: pair[1] - pair[0]):
+            indexes = [index for _, index in run]
+            matches = self._matches_in(lines, range(indexes[0], indexes[-1] + 1))
+            yield from (match for match in matches if any(word.line in touched for word in match.words))
 
     def _matches_in(self, lines: list[str], indexes: range) -> Iterator[_Match]:
         reader = self._catalog.reader
@@ -183,23 +206,20 @@ class _Arrival:
             lengths = (
                 agent_words.lengths_from(reader, first) if may_start and len(first) == TELLING_WORDS else ()
             )
+            phrases = (tuple(stream[position : position + n]) for n in lengths if position + n <= len(stream))
             candidates = [
-                (n, agent_words.key_of(stream[position : position + n]))
-                for n in lengths
-                if position + n <= len(stream)
-            ]
-            candidates = [
-                (n, key) for n, key in candidates if self._may_end(stream, position + n, line_starts)
+                (len(phrase), agent_words.key_of(phrase), phrase)
+                for phrase in phrases
+                if self._may_end(stream, position + len(phrase), line_starts)
             ]
             if line and len(line[1]) < TELLING_WORDS:
                 keys = agent_words.keys_of_line(line[1], self._path, *_neighbours(lines, line[0]))
-                candidates += ((len(line[1]), key) for key in keys)
-            length, key, origin = next(
-                ((n, k, o) for n, k in candidates if (o := self._origin(k))), (1, b"", None)
-            )
+                candidates += ((len(line[1]), key, phrase) for key, phrase in keys.items())
+            known = ((*each, writing) for each in candidates if (writing := self._origin(each[1])))
+            length, key, phrase, origin = next(known, (1, b"", (), None))
             if origin:
                 placed = placed or list(placed_words(lines, indexes))
-                yield _Match(placed[position : position + length], key, origin)
+                yield _Match(placed[position : position + length], key, origin, phrase)
                 matched_until = position + length
             position += length
 
@@ -211,6 +231,18 @@ class _Arrival:
         if end == len(stream) or end in line_starts or (stream[end - 1], stream[end]) in self._seams:
             return True
         return bool(agent_words.lengths_from(self._catalog.reader, tuple(stream[end : end + TELLING_WORDS])))
+
+    def _has_replaced(self, writing: Writing, lines: Sequence[str]) -> bool:
+        """Whether the file that the agent wrote to had these words before it did, and not afterwards."""
+        phrase, change = all_words(lines), reviews.change_at(self._catalog, writing.revision)
+        if change is None or not phrase.strip():
+            return False
+        past = (each for each in self._catalog.history(change.path) if each.seq <= change.seq)
+        has_it = (
+            phrase in all_words(agent_words.lines_at(self._engine, each))
+            for each in islice(past, _MOST_REVISIONS_LOOKED_AT)
+        )
+        return not next(has_it) and any(has_it)
 
     @cached_property
     def _seams(self) -> set[tuple[str, str]]:
@@ -253,10 +285,7 @@ class _Arrival:
                     for each in agent_words.writings(catalog.reader, match.key)
                 )
                 if is_here or (match.key, match.origin.revision) not in _never_the_owners:
-                    (here if is_here else elsewhere)[match.key] = (
-                        tuple(w.text for w in match.words),
-                        origin.seq,
-                    )
+                    (here if is_here else elsewhere)[match.key] = (match.phrase, origin.seq)
         owners |= self._held_by_owner(catalog.history(self._path), here) if here else set()
         owners |= self._held_by_owner(catalog.changes(), elsewhere) if elsewhere else set()
         _never_the_owners.update(
@@ -268,7 +297,7 @@ class _Arrival:
         """Those of the lines, each with the `seq` of an agent's first writing, that the owner had before."""
         import re2
 
-        telling = {key: each for key, each in lines.items() if len(each[0]) >= TELLING_WORDS}
+        telling = {key: each for key, each in lines.items() if each[0]}
         found: set[bytes] = set()
         if not telling:
             return found
@@ -278,16 +307,13 @@ class _Arrival:
             each for each in changes if each.author in TRUSTED and each.seq < last and each.blob not in seen
         ):
             seen.add(change.blob)
-            if longest.search(
-                text := "\n".join(agent_words.lines_at(self._engine, change))
-                .encode(errors="replace")
-                .decode()
-            ):
-                stream = f" {' '.join(word for line in text.split(chr(10)) for word in words_of(line))} "
+            text = agent_words.lines_at(self._engine, change)
+            if longest.search("\n".join(text).encode(errors="replace").decode()):
+                stream = all_words(text)
                 found |= {
                     key
                     for key, (words, seq) in telling.items()
-                    if change.seq < seq and f" {' '.join(words)} " in stream
+                    if change.seq < seq and phrase_of(words) in stream
                 }
         return found
 
@@ -301,22 +327,3 @@ def _neighbours(lines: list[str], index: int) -> tuple[Words, Words]:
         return next(filter(None, (words_of(lines[each]) for each in indexes)), ())
 
     return nearest(range(index - 1, -1, -1)), nearest(range(index + 1, len(lines)))
-
-
-def _cut_out(line: str, starts: set[int]) -> str:
-    """The line without the words that start there, nor the signs that cling to them.
-
-    Empty if none is left.
-    """
-    words = list(placed_words([line], [0]))
-    if starts.issuperset(word.start for word in words):
-        return ""
-    bare, kept = line.rstrip("\r\n"), []
-    for piece in re.finditer(r"\s*\S+", bare):
-        inside = [word for word in words if piece.start() <= word.start < piece.end()]
-        cut = [word for word in inside if word.start in starts]
-        if len(cut) < len(inside) or not inside:
-            gone = {place for word in cut for place in range(word.start, word.end)}
-            kept.append("".join(bare[place] for place in range(*piece.span()) if place not in gone))
-    indent = bare[: len(bare) - len(bare.lstrip())]
-    return indent + "".join(kept).lstrip() + line[len(bare) :]

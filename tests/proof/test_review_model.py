@@ -1,6 +1,6 @@
 """A model of who wrote each sentence, beside two agents, the owner's decisions and an outside actor.
 
-The outside actor does what git, a sync client and a formatter do. Every sentence is unique and names its writer.
+The outside actor does what git, a sync client and a formatter do. Each sentence names its writer.
 """
 
 import itertools
@@ -28,6 +28,8 @@ class Model:
         self.serial, self.began = itertools.count(), desk.store.now_ms()
         #: The numbers of the agents' sentences that each decision which stands has accepted.
         self.accepted = {}
+        #: What the owner's tools do with a sentence while it is accepted is the owner's for good.
+        self.settled = set()
         self.branches, self.steps = [], []
         for _ in range(3):
             desk.owner.create(f"Wiki/{next(self.serial)}.md", self.sentence("owner") + self.sentence("owner"))
@@ -110,9 +112,9 @@ class Model:
                 self.accepted[change["id"]] = added if verdict == self.desk.accept else set()
 
     def reopens(self):
-        if self.accepted:
+        if reopenable := [each for each in self.accepted if each not in self.settled]:
             with suppress(Conflict, NotFound):
-                review.reopen(self.desk.store, change_id := self.dice.choice(list(self.accepted)))
+                review.reopen(self.desk.store, change_id := self.dice.choice(reopenable))
                 del self.accepted[change_id]
 
     def undoes(self):
@@ -129,6 +131,8 @@ class Model:
         step()
         self.steps.append(step.__name__)
         self.desk.store.notice_outside_edits()
+        if step in (self.switches, self.copies, self.rewraps):
+            self.settled |= {change_id for change_id, numbers in self.accepted.items() if numbers}
         assert step in outside or self.words_of("owner") == owners
 
     def words_of(self, author):

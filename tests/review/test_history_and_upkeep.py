@@ -27,7 +27,7 @@ def test_a_restore_neither_claims_nor_accepts_old_lines(desk):
     wanted = ["mine owner", "kept a", "refused a?"]
     assert desk.blame(NOTE) == wanted
     assert [line["revision"] for line in review.blame(desk.store, PATH)][:2] == [1, 2]
-    assert [change["author"] for change in desk.changes()] == ["agent:a"]
+    assert desk.only(by="agent:a")["added"] == 1
     maintenance.gc(desk.store, keep_days=0)
     assert desk.blame(NOTE) == wanted
     desk.accept(everything=True)

@@ -114,6 +114,21 @@ def test_a_rejected_line_that_comes_back_waits_again(world, desk, outside, how):
     check_it_is_still_the_agents(desk, NOTE)
 
 
+def test_accepting_a_file_does_not_accept_what_is_stashed(desk, outside):
+    outside("git stash -q")
+    desk.a.append(NOTE, "\n")
+    desk.accept(desk.only())
+    outside("git checkout -q a.md", "git stash pop")
+    check_it_is_still_the_agents(desk, NOTE)
+
+
+def test_rejecting_a_carried_rewrite_brings_the_owners_line_back(desk, outside):
+    desk.a.replace(NOTE, "# Garden\n\nThe fern by the shed wants a little sun.\n")
+    desk.a.replace(NOTE, f"# Garden\n\n{LINE}\n")
+    outside("git stash -q", "git stash pop")
+    check_it_is_still_the_agents(desk, NOTE)
+
+
 def test_what_the_owner_accepts_or_rewords_is_no_longer_marked(desk, outside):
     desk.a.create("Wiki/b.md", "Water the roses on every second day in June.\n")
     desk.accept(paths=[("Wiki", "b.md")])
@@ -171,7 +186,7 @@ class Syncthing:
         off = "globalAnnounceEnabled localAnnounceEnabled relaysEnabled natEnabled crashReportingEnabled"
         (self.home / "config.xml").write_text(
             f"""<configuration version="35">
-            <folder id="f" path="{self.folder}" type="sendreceive" rescanIntervalS="1" fsWatcherEnabled="false">
+            <folder id="f" path="{self.folder}" rescanIntervalS="1" fsWatcherEnabled="false">
                 <device id="{self.id}"/><device id="{other.id}"/><maxConflicts>9</maxConflicts></folder>
             <device id="{other.id}"><address>tcp://127.0.0.1:{other.port}</address></device>
             <gui enabled="false"/>
@@ -210,5 +225,5 @@ def test_after_a_conflict_between_two_syncthings(world, desk):
     with here.paired_with(there), there.paired_with(here):
         (copy,) = eventually(lambda: list(laptop.glob("a.sync-conflict-*.md")))
     world.store.notice_outside_edits()
-    assert "train" in world.read(NOTE) and not any(line.endswith("?") for line in desk.blame(NOTE))
+    assert "train" in world.read(NOTE) and not any(re.match(r"\S.*\?$", line) for line in desk.blame(NOTE))
     check_it_is_still_the_agents(desk, f"Wiki/{copy.name}")

@@ -15,7 +15,7 @@ from sharedosfs.gateway.revert.rewrites import Rewrite, Rewriting
 from sharedosfs.gateway.session.needs import RESTORE
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, show_path
-from sharedosfs.store import reviews
+from sharedosfs.store import agent_words, reviews
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.held import held_files
@@ -44,6 +44,8 @@ class Ruling:
     rest_id: str | None = None
     #: For a held change, where its file has been renamed to since, if anywhere.
     moved_to: Sequence[StorePath] = ()
+    #: The lines of its saves that an acceptance does not cover, by their keys.
+    unshown: Sequence[tuple[bytes, agent_words.Writing]] = ()
 
 
 def until_not_overtaken(attempt: Callable[[], T]) -> T:
@@ -110,6 +112,8 @@ class Recording:
         decision = ruling.decision = ruling.decision._replace(time_ns=transaction.now_ns, applied=applied)
         for key, before, after in decision.statuses:
             _change_status(transaction, decision, key, before, after)
+        for key, writing in ruling.unshown:
+            agent_words.add_writing(transaction.writer, key, writing)
         for file in decision.held_files:
             _check_held(transaction, file, file.number)
             transaction.drop_held(file)

@@ -77,7 +77,8 @@ def flags_of(
     else:
         compare = compare or partial(_compare, change.contents, change.effect)
         found.update(flags_of_content(queue.catalog, change.contents, change.effect, FLAGS, compare))
-    if any(is_loaded_unasked(queue.store, queue.find, path) for path in change.paths):
+    is_folder = isinstance(change, FileChange | HeldChange) and change.is_folder
+    if not is_folder and any(is_loaded_unasked(queue.store, queue.find, path) for path in change.paths):
         found.add("instructions")
     return [flag for flag in get_args(Flag) if flag in found]
 

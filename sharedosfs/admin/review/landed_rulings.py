@@ -20,6 +20,7 @@ from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
 from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import folders_above, format_path, show_path
+from sharedosfs.store.agent_words import unshown
 from sharedosfs.store.records import FILE, Operation
 from sharedosfs.store.reviews import Decision, Effect, StatusChange, Verdict, key_of
 from sharedosfs.text.changes.merge import Clash
@@ -107,6 +108,8 @@ class LandedRulings:
         if reverted:
             operation = Operation.RESTORE if terms.content is None else None
             self._carry_out(change.track, ruling, reverted, operation)
+        if terms.verdict == Verdict.ACCEPTED:
+            ruling.unshown = list(unshown(self._session.store.engine, self._landed.catalog, change.revisions))
         if is_shown or ruling.effects:
             self._rulings[change] = ruling
 

@@ -107,6 +107,9 @@ def opened(folder: Path) -> Iterator[Store]:
         closing(open_engine(folder, settings)) as engine,
         closing((backup := Store(folder, settings, engine)).drafts),
     ):
+        # Taking the lock finishes the commit of an update that was killed.
+        with engine.tree.locked():
+            pass
         yield backup
 
 

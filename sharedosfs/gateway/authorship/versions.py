@@ -12,7 +12,8 @@ from sharedosfs.store.engine import Engine
 from sharedosfs.store.records import FILE, FOLDER, Change, Operation
 from sharedosfs.store.reviews import Effect, Version
 from sharedosfs.text.changes.hunks import Comparison
-from sharedosfs.text.changes.merge import Clash, merge
+from sharedosfs.text.changes.merge import Clash, Merged, merge
+from sharedosfs.text.changes.word_revert import revert_by_words
 from sharedosfs.text.lines import MAX_DIFF_BYTES, emptied
 
 _MOST_CACHED = 4
@@ -166,6 +167,8 @@ class Contents:
         written, now = self.read(after), self.read(current)
         original = self.read(before) if before else emptied(written)
         merged = merge(written, now, original, theirs_first=self._brings_back)
+        if merged.clashes and (by_words := revert_by_words(original, written, now)) is not None:
+            merged = Merged(by_words, overlapped=by_words == now)
         if merged.clashes:
             return Reverted(current, "the same lines have been changed since", merged.clashes)
         if merged.conflict:

@@ -227,8 +227,14 @@ def _spare_from_collection(writer: Writer, digest: bytes, *, has_parts: bool) ->
 
 
 def last_bytes(reader: Reader, blob: bytes, length: int) -> bytes:
-    """The end of a blob that has at least so much in its own object."""
-    return _own_bytes(blob, _load(reader, blob))[-length:]
+    """Without reading the rest. It may be less than `length`, but not less than the last append."""
+    end = b""
+    while len(end) < length and (encoded := _load(reader, blob))[:1] != _LIST:
+        end = _own_bytes(blob, encoded) + end
+        if encoded[:1] != _APPEND:
+            break
+        blob = _parse_append(encoded)[0]
+    return end[-length:]
 
 
 def references(reader: Reader, digest: bytes) -> list[bytes]:
