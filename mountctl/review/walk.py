@@ -54,12 +54,13 @@ def accept_edited(store: Store, change_id: str) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="edit-", dir=store.state) as folder:
         suffix = Path(change["path"]).suffix
         file = Path(folder, "change" + (suffix if suffix[1:].isalnum() else ""))
-        file.write_bytes(review.content_of(store, change_id))
+        content, merged_into = review.to_edit(store, change_id)
+        file.write_bytes(content)
         if status := subprocess.call(f"{editor} {shlex.quote(str(file))}", shell=True):
             raise SharedOSError(f"the editor, {editor}, ended with status {status}, so nothing was changed")
         edited = file.read_bytes()
     try:
-        return review.accept(store, [change_id], content=edited)
+        return review.accept(store, [change_id], content=edited, merged_into=merged_into)
     except SharedOSError:
         descriptor, kept = tempfile.mkstemp(prefix="edited-", suffix=file.suffix, dir=store.state)
         with open(descriptor, "wb") as copy:

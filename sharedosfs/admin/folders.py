@@ -4,17 +4,18 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from sharedosfs.admin.access.inspection import Inspection, describe_reason
+from sharedosfs.admin.access.rules import can_unhide
 from sharedosfs.errors import NotAFolder, NotFound
 from sharedosfs.policy.access import Access
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, show_path
 from sharedosfs.policy.rules import Rule
 from sharedosfs.policy.selectors import SelectorKind
-from sharedosfs.store.hiding.marks import GUESSES
-from sharedosfs.store.records import FOLDER, Entry
+from sharedosfs.store.records import FOLDER, Change, Entry
 from sharedosfs.store.store import Store
 
 PAGE_SIZE = 150
+_MOST_CHANGES_READ = 20_000
 
 
 class FolderPage(NamedTuple):
@@ -34,6 +35,8 @@ class Standing(NamedTuple):
     reason: str = ""
     #: Whether it is hidden only by a guess, which `unhide` overrules.
     is_guess: bool = False
+    #: For a tag or property, the line that has it.
+    line: str = ""
 
 
 def entry_at(store: Store, path: StorePath) -> Entry | None:
@@ -53,6 +56,22 @@ def folder_page(store: Store, path: StorePath, first_name: str = "") -> FolderPa
         entries = catalog.children_from(path, first_name, PAGE_SIZE + 1)
     served = [entry for entry in entries[:PAGE_SIZE] if entry.path[0] in store.roots]
     return FolderPage(served, entries[-1].path[-1] if len(entries) > PAGE_SIZE else None)
+
+
+def has_past(store: Store, path: StorePath) -> bool:
+    with store.read() as catalog:
+        return bool(catalog.last_revision(path))
+
+
+def last_contents(store: Store, path: StorePath) -> tuple[Change, list[Change]] | None:
+    """For a folder that is gone: the change that ended it, and those that ended what was in it."""
+    with store.read() as catalog:
+        ending = next(catalog.history(path, 1), None)
+        if ending is None or ending.kind != FOLDER:
+            return None
+        earlier = catalog.changes(max(0, ending.seq - _MOST_CHANGES_READ), limit=_MOST_CHANGES_READ)
+        gone = {each.path: each for each in earlier if each.path[:-1] == path and each.ends_path}
+        return ending, [gone[each] for each in sorted(gone)]
 
 
 def standings(store: Store, actor: Address, purpose: str, entries: Iterable[Entry]) -> list[Standing]:
@@ -79,7 +98,11 @@ def standings(store: Store, actor: Address, purpose: str, entries: Iterable[Entr
         limit, part, reason, origin = next((c for c in causes if c[2] in set(SelectorKind)), causes[0])
         source = f"the rule {limit.selector}" if limit.rule else f"its grant's exclusion {limit.selector}"
         because = "" if reason in set(SelectorKind) else f": {describe_reason(reason, part, origin)}"
-        return Standing(entry, "hidden", reason=source + because, is_guess=reason in (*GUESSES, "copy name"))
+        number, text = limit.line_of(store, entry) if limit.selector.kind == reason else (None, None)
+        is_guess = all(each[1] == entry.path for each in causes) and can_unhide(store, entry.path)
+        return Standing(
+            entry, "hidden", (), source + because, is_guess, f"line {number}: {text}" if number else ""
+        )
 
     def of_seen(entry: Entry) -> Standing:
         actions = tuple(access.at(entry.path).grants)

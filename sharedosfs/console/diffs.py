@@ -17,11 +17,14 @@ _KINDS = {" ": "same", "-": "removed", "+": "added"}
 _MOST_WORDS_COMPARED = 20_000
 #: With less of their text in common, lines were replaced and not edited.
 _LEAST_IN_COMMON = 0.3
+#: How many characters stay on each side of what is left out.
+_CONTEXT = 120
+_STEM = 5
 
 
 class Piece(NamedTuple):
     text: str
-    #: Empty, "changed" or "invisible".
+    #: Empty, "changed", "invisible" or "found".
     mark: str = ""
 
 
@@ -57,18 +60,32 @@ ON_ITS_OWN = Room(lines=5_000, characters=1_000_000)
 
 
 def lay_out(hunks: Sequence[str], room: Room) -> Diff:
-    """As much of the hunks as there is room for."""
+    """As much of the hunks as there is room for. Long stretches that have not changed are cut short."""
     shown: list[Hunk] = []
     for n, text in enumerate(hunks, 1):
-        lines = text[: room.characters].removesuffix("\n").split("\n")
-        is_whole = len(text) <= room.characters and len(lines) <= room.lines
-        if shown and not is_whole and len(lines) > 1 and room.lines < 10:
+        lines = text[: ON_ITS_OWN.characters].removesuffix("\n").split("\n")
+        if shown and len(lines) > room.lines and room.lines < 10:
             return Diff(shown, is_whole=False)
-        shown.append(Hunk(n, _rows(lines[: room.lines]), is_whole))
-        if not is_whole:
+        is_whole = len(text) <= ON_ITS_OWN.characters and len(lines) <= room.lines
+        rows, left = _rows(lines[: room.lines]), room.characters
+        for row in rows:
+            for index, piece in enumerate(row.pieces):
+                row.pieces[index] = piece._replace(text=piece.text[: max(left, 0)])
+                left -= len(piece.text)
+        shown.append(
+            Hunk(n, [row for row in rows if not row.pieces or row.pieces[0].text], is_whole and left >= 0)
+        )
+        if not shown[-1].is_whole:
             return Diff(shown, is_whole=False)
-        room = Room(room.lines - len(lines), room.characters - len(text))
+        room = Room(room.lines - len(lines), left)
     return Diff(shown, is_whole=True)
+
+
+def with_words_marked(text: str, query: str) -> list[Piece]:
+    """A search's snippet. A word is marked if it starts like one of the query's."""
+    starts = {word[:_STEM] for word in re.findall(r"\w{3,}", query.casefold())}
+    parts = re.split(r"(\w+)", text)
+    return [Piece(part, "found" if part.casefold()[:_STEM] in starts else "") for part in parts if part]
 
 
 def hunks_in(patch: str) -> list[str]:
@@ -90,12 +107,16 @@ def _rows(lines: Iterable[str]) -> list[Row]:
             old += 0 if kind == "added" else 1
             new += 0 if kind == "removed" else 1
     for row in rows:
-        row.pieces = pieces_of(row.text)
+        row.pieces = pieces_of(_shortened(row.text) if row.kind == "same" else row.text)
     for is_same, group in groupby(rows, lambda row: row.kind == "same"):
         if not is_same:
             run = list(group)
             _mark_words([r for r in run if r.kind == "removed"], [r for r in run if r.kind == "added"])
     return rows
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 3 * _CONTEXT else f"{text[:_CONTEXT]} […] {text[-_CONTEXT:]}"
 
 
 def pieces_of(text: str, mark: str = "") -> list[Piece]:
@@ -106,7 +127,7 @@ def pieces_of(text: str, mark: str = "") -> list[Piece]:
 
 def _mark_words(removed: list[Row], added: list[Row]) -> None:
     old, new = (_WORD.findall("\n".join(row.text for row in side)) for side in (removed, added))
-    if not (old and new) or len(old) + len(new) > _MOST_WORDS_COMPARED:
+    if not (old and new) or (len(old) + len(new) > _MOST_WORDS_COMPARED and len(removed) + len(added) > 2):
         return
     edits = diff(old, new)
     gone = {index for edit in edits for index in range(edit.old_start, edit.old_stop)}
@@ -129,7 +150,8 @@ def _marked_lines(words: list[str], changed: set[int]) -> Iterator[list[Piece]]:
     line: list[Piece] = []
     for mark, indexes in groupby(range(len(words)), mark_of):
         if mark != "\n":
-            line += pieces_of("".join(words[index] for index in indexes), mark)
+            text = "".join(words[index] for index in indexes)
+            line += pieces_of(text if mark else _shortened(text), mark)
             continue
         for _ in indexes:
             yield line

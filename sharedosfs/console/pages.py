@@ -63,7 +63,7 @@ def _when(instant: str | int, precise: bool = False) -> Markup:
         return Markup("at an impossible time")
     day = {0: "today", 1: "yesterday"}.get((today - moment.date()).days, f"{moment.day} {moment:%b}")
     clock = f"{moment:%H:%M:%S}" if precise else f"{moment:%H:%M}"
-    text = f"{day} {clock}" if moment.year == today.year else f"{day} {moment.year}"
+    text = f"{day} {clock} {moment:%Z}" if moment.year == today.year else f"{day} {moment.year}"
     return Markup('<time title="{}">{}</time>').format(f"{moment:%Y-%m-%d %H:%M:%S %Z}", text)
 
 

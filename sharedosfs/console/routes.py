@@ -108,14 +108,21 @@ class Screen:
 
 
 def done(
-    message: str, *, details: str = "", undo_ids: Iterable[str] = (), rest: str = "", then: str = ""
+    message: str,
+    *,
+    details: str = "",
+    decided: Iterable[str] = (),
+    verdict: str = "",
+    rest: str = "",
+    then: str = "",
 ) -> Response:
     """An action's answer, after which the page is drawn again, or gives way to the address `then`.
 
-    `details` is HTML that must be read. `rest` is the id of what is left of a change.
+    `details` is HTML that must be read. With a `verdict`, the page stays, and only marks the changes that are
+    `decided`. `rest` is the id of what is left of one.
     """
-    undo = " ".join(undo_ids)
-    return JSONResponse({"message": message, "details": details, "undo": undo, "rest": rest, "then": then})
+    decision = {"decided": list(decided), "verdict": verdict, "rest": rest}
+    return JSONResponse({"message": message, "details": details, "next": then, **decision})
 
 
 def routes_of(desk: Desk, screens: Iterable[Screen]) -> list[Route]:

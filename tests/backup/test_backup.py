@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import multiprocessing
 import os
 import random
 import shutil
+import subprocess
+import sys
 import threading
-import time
 from contextlib import suppress
 
 import pytest
@@ -161,31 +161,38 @@ def test_each_update_restores_as_the_store_was(world):
         assert restored_files(world.folder / "backup", world.folder / "restored") == files_of(world.owner)
 
 
-def update(folder, started):
-    with Store.open(folder) as store:
-        started.set()
-        backup.back_up(store, None)
+#: For each line of seconds, starts an update, kills it after so long, and prints whether it was still
+#: running.
+KILLER = """
+import os, sys, time
+from sharedosfs.admin.upkeep import backup
+from sharedosfs.store.local import engine
+for line in sys.stdin:
+    if (child := os.fork()) == 0:
+        backup.back_up(backup.Store.open(sys.argv[1]), None)
+        os._exit(0)
+    time.sleep(float(line))
+    os.kill(child, 9)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
 
 
 def test_a_hundred_kills_each_leave_a_backup_that_restores(local_world):
-    world, dice, processes = local_world, random.Random(SEED), multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["sharedosfs.admin.upkeep.backup"])
+    world, dice = local_world, random.Random(SEED)
     backup.back_up(world.store, world.folder / "backup")
-    last, kills, longest = files_of(world.owner), 0, 0.02
-    while kills < 100:
-        change_at_random(world, dice)
-        process = processes.Process(target=update, args=(world.store.folder, started := processes.Event()))
-        process.start()
-        assert started.wait(30)
-        time.sleep(dice.uniform(0, longest))
-        process.kill()
-        process.join()
-        assert process.exitcode in (0, -9)
-        # So the kills spread over a whole update, however fast the machine is.
-        kills, longest = (kills + 1, longest * 1.03) if process.exitcode else (kills, longest * 0.8)
-        found = restored_files(world.folder / "backup", world.folder / "restored")
-        assert found == files_of(world.owner) or (process.exitcode and found == last)
-        last = found
+    last, kills, longest = files_of(world.owner), 0, 0.05
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", KILLER, world.store.folder], text=True, **pipes) as killer:
+        while kills < 100:
+            change_at_random(world, dice)
+            print(dice.uniform(0, longest), file=killer.stdin, flush=True)
+            status = int(killer.stdout.readline())
+            assert status in (0, -9)
+            # So the kills spread over a whole update, however fast the machine is.
+            kills, longest = (kills + 1, longest * 1.03) if status else (kills, longest * 0.85)
+            found = restored_files(world.folder / "backup", world.folder / "restored")
+            assert found == files_of(world.owner) or (status and found == last)
+            last = found
 
 
 def test_purge_reaches_the_backup(world):

@@ -5,10 +5,7 @@ import os
 
 import pytest
 
-from sharedosfs.admin.access import overview
 from sharedosfs.admin.access import rules as ruling
-from sharedosfs.policy.addresses import parse_address
-from sharedosfs.store.store import Store
 
 SCOUT = ("--as", "agent:scout")
 
@@ -61,12 +58,6 @@ def test_access_hidden_check_and_who(cli):
     assert [each["actor"] for each in cli.json("who", "Wiki/copy.md")] == ["agent:other", "human:owner"]
     cli("unhide", "Wiki/copy.md")
     assert f"agent:scout  reader   {grant}" in cli("who", "Wiki/copy.md")
-    with Store.open(cli.store) as store:
-        assert overview.preview_rule(store, ["*.md"])["*.md"][0] == "Wiki/Diary/secret.md"
-        assert overview.preview_grant(store, parse_address("agent:scout"), ("Wiki",), exclude=["a.m?"]) == {
-            "files": ["Wiki/b.md", "Wiki/copy.md"],
-            "hidden": ["Wiki/Diary/secret.md", "Wiki/a.md"],
-        }
 
 
 def test_a_second_grant_that_opens_a_path_warns(cli):

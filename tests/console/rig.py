@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -188,10 +187,8 @@ class Browser:
             self.find("main")
             webdriver.ActionChains(self.driver).send_keys(key).perform()
 
-    def read_changes(self, count):
-        """The page ignores decisions for a moment after its changes have moved by themselves."""
-        self.until(lambda: len(self.texts(".change")) == count, f"{count} changes")
-        time.sleep(0.8)
+    def double_click(self, selector, text=""):
+        webdriver.ActionChains(self.driver, duration=0).double_click(self.find(selector, text)).perform()
 
     def fill(self, **fields):
         for name, text in fields.items():

@@ -123,7 +123,9 @@ def test_hunks(held):
 def test_what_the_owner_edits_out_reaches_no_revision(held):
     held.a.append(NOTE, "fine\npoison\n")
     change = held.only()
-    held.accept(change, content=review.content_of(held.store, change["id"]).replace(b"poison", b"mended"))
+    held.accept(
+        change, content=review.to_edit(held.store, change["id"]).content.replace(b"poison", b"mended")
+    )
     assert held.blame(NOTE)[-2:] == ["fine a", "mended owner"] and held.changes() == []
     assert not any(b"poison" in held.b.read(NOTE, revision=event.revision) for event in held.b.log(NOTE))
 

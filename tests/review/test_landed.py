@@ -201,7 +201,7 @@ def test_accepting_with_an_edit(desk):
     desk.a.append(NOTE, "two\nthre\n")
     desk.b.replace(NOTE, "zero\none\ntwo\nthre\n")
     change = desk.only(by="agent:a")
-    desk.accept(change, content=review.content_of(desk.store, change["id"]).replace(b"thre", b"three"))
+    desk.accept(change, content=review.to_edit(desk.store, change["id"]).content.replace(b"thre", b"three"))
     assert desk.blame(NOTE) == ["zero b?", "one owner", "two a", "three owner"]
     desk.reopen(change)
     assert desk.blame(NOTE) == ["zero b?", "one owner", "two a?", "thre a?"]

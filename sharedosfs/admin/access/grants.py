@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sharedosfs.admin.access.changing import changing_access
 from sharedosfs.errors import Denied, InvalidInput, NotFound, SharedOSError, TooLarge
 from sharedosfs.gateway.commit.claims import wait_for_closed_saves
 from sharedosfs.gateway.session.audit_buffer import AuditBuffer
@@ -82,7 +83,7 @@ def issue(
     capability = _capability(path, actions, exact, exclusions)
     constraints = _constraints(expires_ms, purposes, max_uses, delegable)
     survey = survey_exclusions(store, exclusions)
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         now = format_instant(transaction.now_ns // 10**6)
         grant = Grant(new_id(), NAMESPACE_ID, actor, OWNER, (capability,), constraints, now)
         grant = _storable(with_exclusions(grant, exclusions))
@@ -136,7 +137,7 @@ def delegate(
 def revoke(store: Store, grant_id: str) -> list[Peer]:
     """End a grant and all derived from it. Returns the mounts that did not confirm in time."""
     wait_for_closed_saves(store, LAST_SAVES_WAIT)
-    with using_reserve(store.state), store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with using_reserve(store.state), changing_access(store) as transaction:
         stored = _find({each.grant.id: each for each in load_grants(transaction.reader)}, grant_id)
         if not (stored.ended and stored.grant.revoked_at):
             _end(store, transaction, stored)
@@ -148,7 +149,7 @@ def revoke_actor(store: Store, actor: Address) -> Revoked:
     if actor == OWNER:
         raise InvalidInput(f"that would lock {OWNER} out; if you mean it, revoke its grants by their ids")
     wait_for_closed_saves(store, LAST_SAVES_WAIT)
-    with using_reserve(store.state), store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with using_reserve(store.state), changing_access(store) as transaction:
         own = [each for each in load_grants(transaction.reader) if each.grant.subject == actor]
         if not own:
             raise NotFound(f"{actor} has never had a grant; `mountctl grants` lists the actors")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cache
 
-from sharedosfs.admin.access.grants import list_grants
+from sharedosfs.admin.access.grants import list_grants, state_of
 from sharedosfs.policy.access import Access, Permissions, granted_dots, hiding_of, lineage
 from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.exclusions import selectors_of
@@ -14,7 +14,8 @@ from sharedosfs.policy.paths import StorePath, fold_path, show_path
 from sharedosfs.policy.rules import Rule, RuleKind
 from sharedosfs.policy.selectors import Selector, SelectorKind
 from sharedosfs.store.catalog import Catalog
-from sharedosfs.store.hiding.book import read_book
+from sharedosfs.store.grants import StoredGrant
+from sharedosfs.store.hiding.book import RuleBook, read_book
 from sharedosfs.store.records import FOLDER, Entry
 from sharedosfs.store.roots import unserved_roots
 from sharedosfs.store.store import Store
@@ -85,6 +86,7 @@ class Inspection:
 
     def __init__(self, store: Store, *, scan: bool = True) -> None:
         """A process that watches for outside edits need not `scan` every folder for them."""
+        self._store = store
         store.follow_settings()
         if scan:
             store.notice_outside_edits()
@@ -117,13 +119,12 @@ class Inspection:
         exclusions = dict.fromkeys(selector for link in line for selector in selectors_of(link))
         return [self._limit(each, granted_dots(line)) for each in (*rules, *exclusions)]
 
-    def without_grant(self, grant_id: str) -> "Inspection":
-        """How things would stand once that grant, and so all derived from it, had ended."""
-        other = copy(self)
+    def with_state(self, grants: Sequence[StoredGrant], book: RuleBook) -> "Inspection":
+        """How things would stand with these grants and rules. Only `access` may be asked of it."""
+        other, stored = copy(self), {each.grant.id: each for each in grants}
+        other.now, other.book = self._store.now_ms(), book
         other.grants = {
-            key: grant
-            for key, grant in self.grants.items()
-            if all(link.id != grant_id for link in lineage(grant, self.grants))
+            key: each.grant for key, each in stored.items() if state_of(each, stored, other.now) not in _ENDED
         }
         return other
 

@@ -1,20 +1,13 @@
-"""Knowing where you stand: what is hidden from an actor, who can reach a path, and what a change would do."""
+"""Knowing where you stand: what is hidden from an actor, and who can reach a path."""
 
 import shlex
-from collections.abc import Sequence
 from typing import TypedDict
 
 from sharedosfs.admin.access.inspection import Inspection, describe_reason, walk_with
-from sharedosfs.admin.access.selectors import covered_files, read_exclusions, read_selectors
-from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, Access
-from sharedosfs.policy.actions import NAMESPACE
-from sharedosfs.policy.addresses import OWNER, Address
-from sharedosfs.policy.exclusions import with_exclusions
-from sharedosfs.policy.grants import Capability, Constraints, Grant, Resource
+from sharedosfs.policy.access import DEFAULT_PURPOSE
+from sharedosfs.policy.addresses import Address
 from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.policy.selectors import SelectorKind
-from sharedosfs.policy.times import format_instant
-from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 
 
@@ -45,13 +38,6 @@ class Reacher(TypedDict):
     purposes: list[str]
     #: Whether its changes here wait for the owner, by a rule for a path or a pattern.
     held: bool
-
-
-class Preview(TypedDict):
-    #: The files that the grant would reach.
-    files: list[str]
-    #: Those below its path that a rule or one of its exclusions would keep from it.
-    hidden: list[str]
 
 
 def hidden_from(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) -> list[HiddenFile]:
@@ -112,30 +98,3 @@ def who(store: Store, path: StorePath, *, scan: bool = True) -> list[Reacher]:
                     )
                 )
     return sorted(found, key=lambda each: each["actor"])
-
-
-def preview_rule(store: Store, selectors: Sequence[str]) -> dict[str, list[str]]:
-    """The files that each selector covers now. Changes nothing."""
-    covered = covered_files(store, read_selectors(store, selectors, flags=True))
-    return {str(selector): list(map(format_path, paths)) for selector, paths in covered.items()}
-
-
-def preview_grant(
-    store: Store, actor: Address, path: StorePath, *, exact: bool = False, exclude: Sequence[str] = ()
-) -> Preview:
-    """The files that such a grant would reach. Changes nothing."""
-    inspection, exclusions = Inspection(store), read_exclusions(store, exclude)
-    covered = covered_files(store, [each for each in exclusions if each.reads_content])
-    by_content = {each for paths in covered.values() for each in paths}
-    capability = Capability(Resource(NAMESPACE, path), ("read",), "exact" if exact else "descendants")
-    plain = Grant(
-        "", NAMESPACE_ID, actor, OWNER, (capability,), Constraints(), format_instant(inspection.now)
-    )
-    limited = with_exclusions(plain, (*exclusions, *by_content))
-    accesses: list[Access] = [inspection.access_of(plain, with_limits=False), inspection.access_of(limited)]
-    preview = Preview(files=[], hidden=[])
-    with store.read() as catalog:
-        for entry, (without_limits, with_limits) in walk_with(catalog, [each.top for each in accesses]):
-            if entry.kind != FOLDER and without_limits.grants:
-                preview["files" if with_limits.grants else "hidden"].append(format_path(entry.path))
-    return preview

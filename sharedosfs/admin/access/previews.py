@@ -1,73 +1,76 @@
-"""The files that ending a rule or a grant would affect, and those that a token opens. Nothing is changed."""
+"""What a change to grants or rules would do, found by making it and then not committing it."""
 
-from sharedosfs.admin.access.inspection import Inspection, walk_with
-from sharedosfs.admin.access.selectors import covered_files
-from sharedosfs.errors import NotFound
-from sharedosfs.policy.access import DEFAULT_PURPOSE, Access
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sharedosfs.admin.access.changing import Previewed, is_preview
+from sharedosfs.admin.access.inspection import Inspection
+from sharedosfs.policy.access import DEFAULT_PURPOSE, Access, Permissions
 from sharedosfs.policy.addresses import OWNER, Address
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.policy.rules import RuleKind
-from sharedosfs.policy.selectors import Selector
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.hiding import preparation
 from sharedosfs.store.records import FOLDER
 from sharedosfs.store.store import Store
 
-FilesByActor = dict[Address, list[StorePath]]
+
+class Difference(NamedTuple):
+    """The files on which one actor's standing would change."""
+
+    shown: set[StorePath]
+    hidden: set[StorePath]
+    #: It knows of these before and after, and would gain or lose some action.
+    gaining: set[StorePath]
+    losing: set[StorePath]
+
+
+def preview(store: Store, change: Callable[[], object]) -> dict[Address, Difference]:
+    """`change` calls one of the functions of `grants`, `rules` or `tokens`.
+
+    Whatever that refuses is raised here.
+    """
+    now, previewing = Inspection(store), is_preview.set(True)
+    try:
+        change()
+        raise AssertionError("that is no change of access")
+    except Previewed as outcome:
+        then = now.with_state(outcome.grants, outcome.book)
+    finally:
+        is_preview.reset(previewing)
+        preparation.sample_shown(store.engine)
+    grants = [grant for each in (now, then) for grant in each.grants.values() if grant.subject != OWNER]
+    found: dict[Address, Difference] = {}
+    for actor, purpose in {
+        (g.subject, p) for g in grants for p in g.constraints.purposes or (DEFAULT_PURPOSE,)
+    }:
+        known = found.setdefault(actor, Difference(set(), set(), set(), set()))
+        _add_to(known, store, *(each.access(actor, purpose).without(each.spent) for each in (now, then)))
+    return {actor: found[actor] for actor in sorted(found) if any(found[actor])}
 
 
 def reachable(store: Store, actor: Address, purpose: str = DEFAULT_PURPOSE) -> list[StorePath]:
-    """The files on which the actor may do anything."""
-    inspection = Inspection(store)
-    nothing = Access({}, actor, purpose, inspection.now)
-    return _only_in(store, inspection.access(actor, purpose).without(inspection.spent), nothing)
+    """The files that a token would open."""
+    now, found = Inspection(store), Difference(set(), set(), set(), set())
+    _add_to(found, store, Access({}, actor, purpose, now.now), now.access(actor, purpose).without(now.spent))
+    return sorted(found.shown)
 
 
-def lost_with_grant(store: Store, grant_id: str) -> FilesByActor:
-    """The files on which its holder, and whoever it was delegated to, would lose some action."""
-    now = Inspection(store)
-    if grant_id not in now.grants:
-        raise NotFound(f"grant {grant_id!r} has ended, or never was")
-    then = now.without_grant(grant_id)
-    ending = {grant.subject for key, grant in now.grants.items() if key not in then.grants}
-    found: FilesByActor = {}
-    for actor in sorted(ending):
-        pairs = ((now.access(actor, each), then.access(actor, each)) for each in _purposes(now, actor))
-        found[actor] = sorted({path for pair in pairs for path in _only_in(store, *pair)})
-    return found
-
-
-def freed_from_rule(store: Store, rule_id: str) -> FilesByActor:
-    """The files that each actor would come to see, or would come to change without waiting."""
-    now = Inspection(store)
-    rule = next((each for each in now.book.rules if each.id == rule_id), None)
-    if rule is None:
-        raise NotFound(f"there is no rule {rule_id!r}")
-    others = [each for each in now.book.rules if each is not rule]
-    selectors = [rule.selector, *map(Selector.of_path, rule.renamed_to)]
-    covered = covered_files(store, selectors) if rule.kind == RuleKind.HOLD else {}
-    found: FilesByActor = {}
-    for actor in sorted({grant.subject for grant in now.grants.values()} - {OWNER}):
-        files: set[StorePath] = set()
-        for purpose in _purposes(now, actor):
-            access = now.access(actor, purpose)
-            if rule in access.holds:
-                files.update(path for paths in covered.values() for path in paths if access.at(path).grants)
-            elif rule.kind == RuleKind.HIDE:
-                freed = Access(now.grants, actor, purpose, now.now, others, now.book.marks, now.removed_roots)
-                files.update(_only_in(store, freed, access))
-        if files:
-            found[actor] = sorted(files)
-    return found
-
-
-def _purposes(inspection: Inspection, actor: Address) -> set[str]:
-    own = (grant for grant in inspection.grants.values() if grant.subject == actor)
-    return {purpose for grant in own for purpose in grant.constraints.purposes or (DEFAULT_PURPOSE,)}
-
-
-def _only_in(store: Store, wider: Access, narrower: Access) -> list[StorePath]:
+def _add_to(found: Difference, store: Store, before: Access, after: Access) -> None:
     with store.read() as catalog:
-        return [
-            entry.path
-            for entry, (more, less) in walk_with(catalog, [wider.top, narrower.top])
-            if entry.kind != FOLDER and more.grants.keys() - less.grants.keys()
-        ]
+        for path, old, new in _files(catalog, (), before.top, after.top):
+            if old.visible != new.visible:
+                (found.shown if new.visible else found.hidden).add(path)
+            else:
+                found.gaining.update([path] if new.grants.keys() - old.grants.keys() else ())
+                found.losing.update([path] if old.grants.keys() - new.grants.keys() else ())
+
+
+def _files(
+    catalog: Catalog, folder: StorePath, before: Permissions, after: Permissions
+) -> Iterator[tuple[StorePath, Permissions, Permissions]]:
+    for entry in catalog.children(folder):
+        old, new = before.child(entry.path[-1]), after.child(entry.path[-1])
+        if old.visible or new.visible:
+            yield from (
+                _files(catalog, entry.path, old, new) if entry.kind == FOLDER else [(entry.path, old, new)]
+            )

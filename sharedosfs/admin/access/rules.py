@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypedDict
 
+from sharedosfs.admin.access.changing import changing_access
 from sharedosfs.admin.access.grants import LAST_SAVES_WAIT, log_event
 from sharedosfs.admin.access.inspection import describe_reason
 from sharedosfs.admin.access.selectors import covered_files, files_by_source, read_selectors
@@ -115,7 +116,7 @@ def add_rules(
         look = preparation.prepare if kind == RuleKind.HIDE else preparation.survey
         survey = look(store.engine, list(map(Source.of_rule, rules)))
         wait_for_closed_saves(store, LAST_SAVES_WAIT)
-        with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        with changing_access(store) as transaction:
             transaction.hiding.set_rules((*transaction.hiding.book.sources.rules, *new))
             if kind == RuleKind.HIDE:
                 transaction.hiding.add_survey(survey)
@@ -128,42 +129,60 @@ def add_rules(
 
 def remove_rule(store: Store, rule_id: str) -> list[Peer]:
     """End a rule, and every likeness that it found. Returns the mounts that did not confirm in time."""
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         rules = {rule.id: rule for rule in transaction.hiding.book.sources.rules}
         if rule_id not in rules:
             raise NotFound(f"there is no rule {rule_id!r}; `mountctl rules` lists their ids")
         _log(store, transaction, "rule.removed", rules.pop(rule_id))
         transaction.hiding.set_rules(rules.values())
-    return store.engine.peers.tell_grants()
+    silent = store.engine.peers.tell_grants()
+    preparation.sample_shown(store.engine)
+    return silent
 
 
 def unhide(store: Store, path: StorePath) -> list[StorePath]:
     """Overrule the guesses by which files at or below `path` are hidden. Returns those files."""
     store.notice_outside_edits(path)
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
-        freed = overrule(store, transaction, path)
+    with changing_access(store) as transaction:
+        freed = _overrule(store, transaction, path)
         log_event(store, transaction, path, {"type": "file.unhidden", "files": len(freed)})
     store.engine.peers.tell_grants()
     return freed
 
 
-def overrule(store: Store, transaction: Transaction, path: StorePath) -> list[StorePath]:
+def can_unhide(store: Store, path: StorePath) -> bool:
+    """Whether all that hides this very file or folder is a guess."""
+    with store.read() as catalog:
+        book = BookEditor(read_book(catalog.reader))
+        hiders = book.hiders_of(path)
+        marks = book.marks_at(path)
+        guessed = (
+            place == path and source in marks and _overruled(store, catalog, book, source, marks[source])
+            for source, place in hiders.items()
+        )
+        return all(guessed) if hiders else _is_named_as_copy(book, catalog, path)
+
+
+def _overruled(store: Store, catalog: Catalog, book: BookEditor, source: str, mark: Mark) -> Mark | None:
+    """The mark without its guess. None if it is no guess."""
+    more: Sequence[bytes] = [AS_ATTACHMENT] if mark.reason == Reason.ATTACHMENT else ()
+    if mark.reason == Reason.CONTENT:
+        more = _doubtful_lines(store, catalog, book.sources.by_id[source], mark.path)
+    if not (more or mark.reason in GUESSES):
+        return None
+    return mark._replace(reason=Reason.PAST, origin=None, overruled=(*mark.overruled, *more))
+
+
+def _overrule(store: Store, transaction: Transaction, path: StorePath) -> list[StorePath]:
     book, freed = transaction.hiding.book, set()
     for marked in [each for each in book.marked_paths() if is_within(each, path)]:
         for source, mark in list(book.marks_at(marked).items()):
-            overruled = mark.overruled
-            if mark.reason == Reason.ATTACHMENT:
-                overruled = (*overruled, AS_ATTACHMENT)
-            elif mark.reason == Reason.CONTENT and marked == path:
-                if not (lines := _doubtful_lines(store, transaction, book.sources.by_id[source], marked)):
-                    continue
-                overruled = (*overruled, *lines)
-            elif mark.reason not in GUESSES:
-                continue
-            is_kept = overruled or mark.reason == Reason.EARLIER_SELF
-            shown = mark._replace(reason=Reason.PAST, origin=None, overruled=overruled)
-            book.replace_mark(source, marked, shown if is_kept else None)
-            freed.add(marked)
+            # A tag is overruled only in a note that is named.
+            is_asked = mark.reason != Reason.CONTENT or marked == path
+            if is_asked and (shown := _overruled(store, transaction, book, source, mark)):
+                is_kept = shown.overruled or mark.reason == Reason.EARLIER_SELF
+                book.replace_mark(source, marked, shown if is_kept else None)
+                freed.add(marked)
     if _is_named_as_copy(book, transaction, path):
         book.put_mark(ANY_SOURCE, Mark(path, Reason.NOT_A_COPY))
         freed.add(path)
@@ -219,9 +238,9 @@ def describe_idle(rule: Rule) -> str:
     return f"{rule.kind} {printable(str(rule.selector))} covers no file now; check its spelling"
 
 
-def _is_named_as_copy(book: BookEditor, transaction: Transaction, path: StorePath) -> bool:
-    originals = originals_of(fold_name(path[-1])) if path and transaction.entry(path) else set()
-    beside = {*originals, *(name for name in transaction.names_in(path[:-1]) if fold_name(name) in originals)}
+def _is_named_as_copy(book: BookEditor, catalog: Catalog, path: StorePath) -> bool:
+    originals = originals_of(fold_name(path[-1])) if path and catalog.entry(path) else set()
+    beside = {*originals, *(name for name in catalog.names_in(path[:-1]) if fold_name(name) in originals)}
     beside.update(each[-1] for each in book.marked_paths() if fold_name(each[-1]) in originals)
     places = ((*path[:-1], name) for name in beside)
     return any(place in book.hiders_of(place).values() for place in places)

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from typing import NamedTuple, TypedDict
 
+from sharedosfs.admin.access.changing import changing_access
 from sharedosfs.errors import InvalidInput, NotFound, TooLarge
 from sharedosfs.gateway.session.audit_buffer import AuditBuffer
 from sharedosfs.policy.access import DEFAULT_PURPOSE
@@ -70,7 +71,7 @@ def create(
     if token.has_expired(token.created_ms):
         raise InvalidInput("the token's expiry is not in the future; give a span such as 2h, or a later date")
     secret = PREFIX + secrets.token_hex(_SECRET_BYTES)
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         if sum(1 for _ in transaction.reader.scan(_TABLE)) >= MAX_TOKENS:
             raise TooLarge(f"a store holds at most {MAX_TOKENS:,} tokens, expired ones included; revoke some")
         transaction.writer.put(_TABLE, _key(secret), pack(token._asdict() | {"actor": str(actor)}))
@@ -86,7 +87,7 @@ def list_tokens(store: Store) -> list[Token]:
 
 def revoke(store: Store, token_id: str) -> Token:
     """End a token, from its next request on."""
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         for key, token in _by_key(transaction.reader).items():
             if token.id == token_id:
                 transaction.writer.delete(_TABLE, key)

@@ -9,7 +9,8 @@ from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from sharedosfs.admin.audit.audit_log import Logged, routine_probe
-from sharedosfs.admin.audit.disclosures import disclosures_in
+from sharedosfs.admin.audit.disclosures import WAYS, disclosures_in, names_of
+from sharedosfs.policy.actions import READER
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.store import audit
 from sharedosfs.store.reviews import TRUSTED
@@ -26,7 +27,7 @@ class Deed(StrEnum):
     SEARCH = "searches"
     CHANGE = "changes"
     REFUSAL = "refusals"
-    #: A refusal that tools cause wherever they go.
+    #: Those of the refusals that tools cause wherever they go.
     PROBE = "probes"
 
 
@@ -37,10 +38,16 @@ _DEEDS: dict[str | None, Deed] = {
 }
 
 
-def deed_of(record: audit.Record) -> Deed | None:
+def deeds_of(record: audit.Record) -> list[Deed]:
     if record.outcome == "denied":
-        return Deed.PROBE if routine_probe(record) else Deed.REFUSAL
-    return _DEEDS.get(record.action) if record.outcome == "succeeded" else None
+        return [Deed.REFUSAL, *[Deed.PROBE] * bool(routine_probe(record))]
+    return [_DEEDS[record.action]] if record.outcome == "succeeded" and record.action in _DEEDS else []
+
+
+def _is_owners_look(record: audit.Record) -> bool:
+    return (
+        record.actor in TRUSTED and record.action in (*READER, "snapshot:list") and record.outcome != "denied"
+    )
 
 
 class Count(NamedTuple):
@@ -60,10 +67,14 @@ class Sighting(NamedTuple):
 
     actor: str
     path: StorePath
-    #: read, search, grep or context.
-    how: str
+    #: All of read, search, grep and context by which it ever has.
+    how: tuple[str, ...]
     time_ms: int
     seq: int
+
+
+def _ways(way: str, earlier: Sighting | None) -> tuple[str, ...]:
+    return tuple(each for each in WAYS if each == way or (earlier and each in earlier.how))
 
 
 class ActorActivity(NamedTuple):
@@ -89,13 +100,14 @@ class _ActorTally:
 
     def add(self, seq: int, record: audit.Record) -> None:
         slot = record.time_ms // _SLOT_MS
-        if deed := deed_of(record):
-            before = self.counts.get((slot, deed))
-            self.counts[slot, deed] = Count(before.records + 1 if before else 1, seq)
+        for deed in deeds_of(record):
+            # One record stands for all the repeats of a refused lookup.
+            times = (record.extra or {}).get("count", 1)
+            self.counts[slot, deed] = Count(self.counts.get((slot, deed), Count()).records + times, seq)
         for path, how in disclosures_in(record):
             if earlier := self.seen.pop(path, None):
                 self.last_seen[earlier.time_ms // _SLOT_MS] -= 1
-            self.seen[path] = Sighting(record.actor, path, how, record.time_ms, seq)
+            self.seen[path] = Sighting(record.actor, path, _ways(how, earlier), record.time_ms, seq)
             self.last_seen[slot] += 1
 
     def between(self, slots: range, deed: Deed) -> Count:
@@ -147,9 +159,16 @@ class Tally:
             return list(islice(takewhile(lambda each: each.time_ms >= since_ms, latest), skip, skip + limit))
 
     def readers_of(self, path: StorePath) -> list[Sighting]:
-        """Newest first."""
+        """Under each name that the file has had. Newest first."""
+        with self._store.read() as catalog:
+            names = list(names_of(catalog, path))
         with self._lock:
-            found = [tally.seen[path] for tally in self._actors.values() if path in tally.seen]
+            found = [
+                sighting
+                for tally in self._actors.values()
+                for name in names
+                if (sighting := tally.seen.get(name.path)) and name.was_used_at(sighting.time_ms)
+            ]
         return sorted(found, key=lambda each: -each.seq)
 
 
@@ -162,12 +181,17 @@ def latest_records(
     from_seq: int | None = None,
     limit: int,
 ) -> RecordPage:
-    """Records from `from_seq` backwards. Where matches are rare, a page may be short and not the last."""
+    """Records from `from_seq` backwards. Where matches are rare, a page may be short and not the last.
+
+    What the owner has only looked at is left out, unless the owner is the actor that is wanted.
+    """
 
     def matches(block: list[audit.Link]) -> Iterator[audit.Link]:
         for link in block:
+            if not wanted.actor and _is_owners_look(link.record):
+                continue
             is_in_time = until_ms is None or link.record.time_ms < until_ms
-            if is_in_time and wanted.admits(link.record) and deed in (None, deed_of(link.record)):
+            if is_in_time and wanted.admits(link.record) and deed in (None, *deeds_of(link.record)):
                 yield link
 
     store.store_spooled_audit()

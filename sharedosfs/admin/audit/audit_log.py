@@ -90,6 +90,8 @@ class Logged(NamedTuple):
         extra = self.link.record.extra or {}
         if extra.get("lookup"):
             return "lookup"
+        if "to" in extra and self.link.record.outcome != "allowed":
+            return "rename"
         return self.link.record.action or extra.get("type") or extra.get("tool") or "-"
 
     @property
@@ -98,6 +100,9 @@ class Logged(NamedTuple):
         extra = record.extra or {}
         notes = [
             record.reason,
+            extra.get("held") and "held",
+            self.what == "rename" and f"from {extra['from']}",
+            "host" in extra and f"host {extra['host']}",
             record.revision and f"revision {record.revision}",
             extra.get("count", 1) != 1 and f"{extra['count']} times",
             "subject" in extra and f"grant {record.grant_id} for {extra['subject']}",

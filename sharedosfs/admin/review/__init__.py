@@ -5,13 +5,13 @@ from sharedosfs.admin.review.lists import (
     backlog,
     blame,
     changes,
-    content_of,
     decisions,
     describe_backlog,
     show,
+    to_edit,
     version,
 )
-from sharedosfs.admin.review.reopen import reopen, reopen_all
+from sharedosfs.admin.review.reopen import decided_with, reopen, reopen_all
 from sharedosfs.admin.review.results import (
     Backlog,
     ChangeInfo,
@@ -42,12 +42,13 @@ __all__ = [
     "backlog",
     "blame",
     "changes",
-    "content_of",
+    "decided_with",
     "decisions",
     "describe_backlog",
     "reject",
     "reopen",
     "reopen_all",
     "show",
+    "to_edit",
     "version",
 ]

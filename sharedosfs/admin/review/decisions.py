@@ -31,16 +31,18 @@ def accept(
     *,
     hunks: Sequence[int] = (),
     content: bytes | None = None,
+    merged_into: int | None = None,
     **selectors: Any,
 ) -> Outcome:
     """Accept the changes with these ids, or those that the fields of a `Selection` choose, in one commit.
 
-    `hunks` takes part of one change. `content` is what `content_of` gave, as the owner has edited it.
+    `hunks` takes part of one change. `content` and `merged_into` are from `to_edit`, after the owner's edit.
     With ids, any conflict raises ReviewConflict and nothing is done. Otherwise conflicts are skipped.
     """
     if content is not None and (len(change_ids) != 1 or hunks):
         raise InvalidInput("edit one whole change at a time: give one id, and no hunks")
-    return _decide(store, Selection(change_ids, **selectors), Terms(Verdict.ACCEPTED, hunks, content=content))
+    terms = Terms(Verdict.ACCEPTED, hunks, content=content, merged_into=merged_into)
+    return _decide(store, Selection(change_ids, **selectors), terms)
 
 
 def reject(

@@ -106,6 +106,12 @@ class HeldRulings:
         if terms.content is not None:
             if effect.after is None or effect.after.kind != FILE:
                 raise InvalidInput(f"change {change.id} leaves no file to edit")
+            if terms.merged_into:
+                shared = self._planned.change(terms.merged_into)
+                return Effect(
+                    Version.after(shared),
+                    change.contents.make(effect.after._replace(path=shared.path), terms.content),
+                )
             return Effect(effect.before, change.contents.make(effect.after, terms.content))
         try:
             split = split_by_hunks(change.contents, effect, terms, change.id)

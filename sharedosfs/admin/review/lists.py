@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 from sharedosfs.admin.review.descriptions import describe, describe_decisions, instant
 from sharedosfs.admin.review.landed import FolderWrites
@@ -21,6 +22,7 @@ from sharedosfs.policy.times import describe_span, parse_instant
 from sharedosfs.store import reviews
 from sharedosfs.store.records import FILE
 from sharedosfs.store.store import Store
+from sharedosfs.text.changes.merge import merge
 from sharedosfs.text.lines import MAX_DIFF_BYTES
 
 
@@ -52,9 +54,18 @@ def show(store: Store, change_ids: Sequence[str]) -> list[ChangeInfo]:
         return [describe(queue, each, with_diff=True) for each in found]
 
 
-def content_of(store: Store, change_id: str) -> bytes:
-    """The file as the change left it, to be edited and given to `accept`."""
-    with find(store, [change_id]) as (_, (change,)):
+class ToEdit(NamedTuple):
+    content: bytes
+    #: For a held change that conflicts, the `seq` of the shared version that `content` has been merged into.
+    merged_into: int | None = None
+
+
+def to_edit(store: Store, change_id: str) -> ToEdit:
+    """The file as the change left it, to be edited and given to `accept`.
+
+    Where it clashes, it has both sides.
+    """
+    with find(store, [change_id]) as (queue, (change,)):
         if (
             isinstance(change, FolderWrites | Rename)
             or not (after := change.effect.after)
@@ -65,7 +76,12 @@ def content_of(store: Store, change_id: str) -> bytes:
             raise InvalidInput(
                 f"{show_path(after.path)} is too large to edit (over {MAX_DIFF_BYTES >> 20} MiB)"
             )
-        return change.contents.read(after)
+        read = change.contents.read
+        if isinstance(change, HeldChange) and change.outcome.clashes and (shared := change.shared()):
+            now, before = queue.catalog.change(shared.seq), change.effect.before
+            merged = merge(read(before) if before else b"", read(now), read(after), keep_both=True)
+            return ToEdit(merged.content, shared.seq)
+        return ToEdit(read(after))
 
 
 def decisions(

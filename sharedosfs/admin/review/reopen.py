@@ -33,6 +33,16 @@ def reopen(store: Store, change_id: str) -> DecisionInfo:
     return next(each for each in reopen_all(store, [change_id]) if each["id"] == change_id)
 
 
+def decided_with(store: Store, change_id: str) -> list[str]:
+    """The ids of all that one command decided."""
+    with store.read() as catalog:
+        time_ns = _chosen(catalog, [change_id])[0].time_ns
+        latest = takewhile(
+            lambda each: each.time_ns >= time_ns, reviews.latest_decisions(catalog.reader, None)
+        )
+        return [each.id for each in latest if each.time_ns == time_ns]
+
+
 def reopen_all(store: Store, change_ids: Sequence[str] | None) -> list[DecisionInfo]:
     """In one commit. None stands for all that the last command decided.
 

@@ -3,11 +3,13 @@
 import shlex
 
 from sharedosfs.admin.access import grants
-from sharedosfs.admin.access.inspection import Inspection, walk_with
+from sharedosfs.admin.access.changing import changing_access, is_preview
+from sharedosfs.admin.access.inspection import Inspection
+from sharedosfs.admin.access.previews import preview
 from sharedosfs.admin.review.terms import check_reason
 from sharedosfs.errors import Conflict, InvalidInput, NotFound
 from sharedosfs.gateway.requests import RequestInfo, audit_details, describe_request
-from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, Access, lineage
+from sharedosfs.policy.access import DEFAULT_PURPOSE, NAMESPACE_ID, lineage
 from sharedosfs.policy.actions import EDITOR, NAMESPACE, brief_actions
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.exclusions import selectors_of, with_exclusions
@@ -17,7 +19,6 @@ from sharedosfs.policy.times import format_instant
 from sharedosfs.policy.tool_names import dot_paths_to
 from sharedosfs.policy.wire import grant_from_json, grant_to_json
 from sharedosfs.store.engine import Reader
-from sharedosfs.store.records import FOLDER
 from sharedosfs.store.requests import (
     Request,
     RequestKind,
@@ -47,27 +48,31 @@ def list_requests(store: Store, *, by: str | None = None, decided: bool = False)
     return [describe_request(each) for each in sorted(found, key=lambda each: each.time_ns)]
 
 
-def allow(store: Store, request_id: str, *, expires_ms: int | None = None, dry_run: bool = False) -> Allowed:
+def allow(store: Store, request_id: str, *, expires_ms: int | None = None) -> Allowed:
     """Issue the grant that was asked for, or open the host. A denial can be overruled this way."""
     with store.read() as catalog:
         request = _find(catalog.reader, request_id)
     if request.is_allowed_at(store.now_ms()):
         raise Conflict(f"request {request.id} was allowed already")
-    grant, files = _grant_for(store, request, expires_ms) if request.kind == RequestKind.ACCESS else (None, 0)
+    grant = _grant_for(store, request, expires_ms) if request.kind == RequestKind.ACCESS else None
     exclusions = selectors_of(grant) if grant else ()
     answered = request._replace(state=RequestState.ALLOWED.value, answer="", expires_ms=expires_ms or 0)
-    if not dry_run:
+
+    def commit() -> None:
         survey = grants.survey_exclusions(store, exclusions)
-        with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+        with changing_access(store) as transaction:
             _answer(store, transaction, request, answered)
             if grant:
                 grants.add_grant(store, transaction, [grant])
                 transaction.hiding.add_survey(survey)
-        store.engine.peers.tell_grants()
+
+    opened = preview(store, commit).get(grant.subject) if grant and not is_preview.get() else None
+    commit()
+    store.engine.peers.tell_grants()
     return Allowed(
         **describe_request(answered),
         grant=grant.id if grant else None,
-        files=files,
+        files=len(opened.shown | opened.gaining) if opened else 0,
         exclusions=list(map(str, exclusions)),
     )
 
@@ -75,7 +80,7 @@ def allow(store: Store, request_id: str, *, expires_ms: int | None = None, dry_r
 def deny(store: Store, request_id: str, *, reason: str = "") -> RequestInfo:
     """A host that was allowed is closed again this way."""
     check_reason(reason)
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         request = _find(transaction.reader, request_id)
         if (request.kind, request.state) == (RequestKind.ACCESS, RequestState.ALLOWED):
             raise Conflict(f"request {request.id} was allowed already; `mountctl revoke` ends its grant")
@@ -94,7 +99,7 @@ def allowed_hosts(store: Store, actor: str) -> list[str]:
 
 def forget_host(store: Store, actor: str, host: str) -> bool:
     """Drop the request for a host, whatever its answer was. False if there was none."""
-    with store.transaction(str(OWNER), durable=True, tell=False) as transaction:
+    with changing_access(store) as transaction:
         found = [
             each for each in requests_of(transaction.reader, actor) if host and each.host == host.lower()
         ]
@@ -126,8 +131,8 @@ def _log(store: Store, transaction: Transaction, event: str, request: Request) -
     grants.log_event(store, transaction, request.path or None, extra)
 
 
-def _grant_for(store: Store, request: Request, expires_ms: int | None) -> tuple[Grant, int]:
-    """It carries the exclusions of every grant that the actor has had. With it, how many files it opens."""
+def _grant_for(store: Store, request: Request, expires_ms: int | None) -> Grant:
+    """It carries the exclusions of every grant that the actor has had."""
     actor, now = parse_address(request.actor), Inspection(store)
     purposes = None if request.purpose == DEFAULT_PURPOSE else (request.purpose,)
     constraints = Constraints(purposes, expires_at=format_instant(expires_ms) if expires_ms else None)
@@ -150,25 +155,7 @@ def _grant_for(store: Store, request: Request, expires_ms: int | None) -> tuple[
         )
     if grant_from_json(grant_to_json(grant)) != grant:
         raise InvalidInput("a grant cannot spell a name that starts or ends with white space")
-    return grant, _files_opened(store, now, grant, request.purpose)
-
-
-def _files_opened(store: Store, now: Inspection, grant: Grant, purpose: str) -> int:
-    book = now.book
-    wider = Access(
-        {**now.grants, grant.id: grant},
-        grant.subject,
-        purpose,
-        now.now,
-        book.rules,
-        book.marks,
-        now.removed_roots,
-    )
-    with store.read() as catalog:
-        return sum(
-            entry.kind != FOLDER and bool(more.grants.keys() - less.grants.keys())
-            for entry, (more, less) in walk_with(catalog, [wider.top, now.access(grant.subject, purpose).top])
-        )
+    return grant
 
 
 def _left_to_grant(request: Request, why: str) -> InvalidInput:

@@ -27,6 +27,8 @@ class Terms:
     reason: str = ""
     #: The owner's edit of the change's version.
     content: bytes | None = None
+    #: The `seq` of the shared version that the edit started from, if not the one that the change did.
+    merged_into: int | None = None
 
 
 class ReviewConflict(Conflict):

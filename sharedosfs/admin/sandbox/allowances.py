@@ -90,11 +90,6 @@ def drop(store: Path, actor: Address, unwanted: Allowances) -> None:
     _change(store, actor, without)
 
 
-def describe(store: Path, actor: Address) -> dict[str, Any]:
-    """The part of an actor's sandbox that is the same in every working folder."""
-    return {"actor": str(actor), "home": str(home_folder(store, actor)), "kept": kept(store, actor).to_json()}
-
-
 def _change(store: Path, actor: Address, change: Callable[[Allowances], Allowances]) -> None:
     file = store / STATE_FOLDER / KEPT_FILE
     with changing_settings(store):

@@ -10,7 +10,7 @@ from sharedosfs.store.settings import STATE_FOLDER
 
 #: A folder belongs to one machine, so this is not in the catalog.
 _FILE = Path(STATE_FOLDER, "backup.json")
-OVERDUE_MS = 3 * 86_400_000
+_OVERDUE_MS = 3 * 86_400_000
 
 
 class BackupRecord(NamedTuple):
@@ -24,6 +24,9 @@ class BackupRecord(NamedTuple):
     #: Why the last one failed, if it did.
     failure: str = ""
     failed_ms: int = 0
+
+    def needs_attention(self, now_ms: int) -> bool:
+        return bool(self.failure) or now_ms - self.done_ms > _OVERDUE_MS
 
     def to_json(self) -> dict[str, Any]:
         time = format_instant(self.done_ms) if self.done_ms else None

@@ -114,7 +114,7 @@ def _check_review(store: Store) -> Iterator[tuple[str, str]]:
 
 def _check_backup(store: Store) -> Iterator[tuple[str, str]]:
     record, now_ms = backup_record.load(store.folder), store.now_ms()
-    is_sound = record and not record.failure and now_ms - record.done_ms < backup_record.OVERDUE_MS
+    is_sound = record and not record.needs_attention(now_ms)
     yield OK if is_sound else WARNING, backup_record.describe(record, now_ms)
     with store.read() as catalog:
         if suspended(catalog.reader):

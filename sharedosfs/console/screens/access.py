@@ -1,8 +1,13 @@
 """Access: the tree as an actor finds it, beside the rules, grants and tokens that make it so."""
 
+import zlib
+
 from sharedosfs.admin import folders
 from sharedosfs.admin.access import overview, rules, tokens
 from sharedosfs.admin.access.grants import list_grants
+from sharedosfs.admin.review import requests
+from sharedosfs.admin.sandbox import allowances
+from sharedosfs.admin.sandbox.allowances import Allowances
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import render
 from sharedosfs.console.routes import Fields, Screen
@@ -21,8 +26,17 @@ def folders_first(entry: Entry) -> tuple[bool, str]:
     return entry.kind != FOLDER, fold_name(entry.path[-1])
 
 
+def access_version(desk: Desk) -> str:
+    """Differs once a grant, a rule, what they hide, a token or a sandbox has changed."""
+    with desk.store.read() as catalog:
+        grants = catalog.counters().grants
+    others = ([each.id for each in tokens.list_tokens(desk.store)], allowances.all_kept(desk.store.folder))
+    return f"{grants}.{zlib.crc32(ascii(others).encode())}"
+
+
 @screen.page("/access")
 def access(desk: Desk, fields: Fields) -> str:
+    version = access_version(desk)
     grants = [each for each in list_grants(desk.store) if each.state in ("live", "pending")]
     all_tokens = tokens.list_tokens(desk.store)
     actors = sorted(({each.grant.subject for each in grants} | {each.actor for each in all_tokens}) - {OWNER})
@@ -36,6 +50,8 @@ def access(desk: Desk, fields: Fields) -> str:
         "access.html",
         actors=list(dict.fromkeys([*actors[:_MOST_LISTED], *([actor] if actor else [])])),
         actor=actor,
+        version=version,
+        sandbox=_sandbox(desk, actor) if actor else [],
         purposes=list(dict.fromkeys([DEFAULT_PURPOSE, *purposes])),
         purpose=purpose,
         branch=_branch(desk, actor, purpose, (), opened=first_root) if actor else None,
@@ -46,6 +62,12 @@ def access(desk: Desk, fields: Fields) -> str:
         now_ms=desk.store.now_ms(),
         most=_MOST_LISTED,
     )
+
+
+def _sandbox(desk: Desk, actor: Address) -> list[tuple[str, str]]:
+    """What the owner has added to it, as options of `mountctl sandbox`."""
+    answered = Allowances(allow_host=tuple(requests.allowed_hosts(desk.store, str(actor))))
+    return allowances.kept(desk.store.folder, actor).plus(answered).options()
 
 
 @screen.part("/access/folder")

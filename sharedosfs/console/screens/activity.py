@@ -106,6 +106,7 @@ def overview(desk: Desk, fields: Fields) -> str:
             "actor": done.actor,
             "rows": [_row(done, deed, edges) for deed in _CHARTED],
             "probes": _row(done, Deed.PROBE, edges),
+            "held": sum(c["author"] == done.actor and c["state"] == "held" for c in desk.waiting()),
             "files_seen": done.files_seen,
             "seen": desk.tally.seen_by(done.actor, since_ms, limit=_FIRST_NOTES),
         }

@@ -1,72 +1,70 @@
-"""Review: what waits, by agent, and the owner's decisions on it."""
+"""Review: what waits, run by run, and the owner's decisions on it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from starlette.responses import JSONResponse, Response
 
 from sharedosfs.admin import review
-from sharedosfs.admin.access import grants
-from sharedosfs.admin.review import ChangeInfo, Outcome
+from sharedosfs.admin.access import grants, rules
+from sharedosfs.admin.review import ChangeInfo, Outcome, requests
+from sharedosfs.admin.review.runs import runs_of
+from sharedosfs.admin.upkeep import backup_record
 from sharedosfs.console import diffs
 from sharedosfs.console.desk import Desk
 from sharedosfs.console.pages import counted, render, shown_name
 from sharedosfs.console.routes import Fields, Screen, done
-from sharedosfs.errors import Conflict, InvalidInput, SharedOSError, TooLarge
+from sharedosfs.console.screens.access import access_version
+from sharedosfs.errors import Conflict, InvalidInput, NotFound, TooLarge
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.text.changes.editable import Editable
 
 MAX_EDITED_BYTES = 1 << 20
 _PAGE_SIZE = 25
-_DECISIONS_SHOWN = 100
+_DECISIONS_A_PAGE = 100
+#: How many files of one commit are shown in the list, and on its own page.
+_FILES_IN_A_LIST, _FILES_ON_ITS_OWN = 5, 200
 _ATTEMPTS = 3
 
 screen = Screen()
 
 
-class Night(NamedTuple):
-    """All of one agent's undecided changes, with those that most need a look first."""
-
-    author: str
-    changes: list[ChangeInfo]
-
-    @property
-    def ids(self) -> str:
-        return " ".join(change["id"] for change in self.changes)
-
-    @property
-    def deletions(self) -> int:
-        return sum(1 for change in self.changes if _deletes(change))
-
-    @property
-    def held(self) -> int:
-        return sum(1 for change in self.changes if change["state"] == "held")
-
-
 class Card(NamedTuple):
-    change: ChangeInfo
-    diff: diffs.Diff
+    """What is decided as one: a change, or the held changes that one commit made."""
 
-    @classmethod
-    def of(cls, change: ChangeInfo, room: diffs.Room) -> "Card":
-        return cls(change, diffs.lay_out([hunk["diff"] for hunk in change.get("hunks", ())], room))
+    files: list[tuple[ChangeInfo, diffs.Diff]]
+    #: Including those that there is no room for.
+    members: list[ChangeInfo]
+
+    @property
+    def first(self) -> ChangeInfo:
+        return self.members[0]
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.files) == len(self.members) and all(diff.is_whole for _, diff in self.files)
 
 
-def _deletes(change: ChangeInfo) -> bool:
-    return change["kind"] == "delete" or "deletes" in change["flags"]
+def _units(changes: Sequence[ChangeInfo]) -> list[list[ChangeInfo]]:
+    """The members of each card. Deletions come first, and then the other flagged ones."""
+    units: dict[str, list[ChangeInfo]] = {}
+    for change in sorted(changes, key=lambda c: (not c["flags"], "deletes" not in c["flags"], c["path"])):
+        units.setdefault(change.get("group", change["id"]), []).append(change)
+    return list(units.values())
 
 
-def _is_routine(change: ChangeInfo) -> bool:
-    return not (change["flags"] or _deletes(change))
+def _cards(desk: Desk, units: Sequence[list[ChangeInfo]], *, is_alone: bool = False) -> list[Card]:
+    most, room = (_FILES_ON_ITS_OWN, diffs.ON_ITS_OWN) if is_alone else (_FILES_IN_A_LIST, diffs.IN_A_LIST)
+    shown = desk.details([change["id"] for unit in units for change in unit[:most]])
+    laid_out = {c["id"]: (c, diffs.lay_out([hunk["diff"] for hunk in c["hunks"]], room)) for c in shown}
+    return [Card([laid_out[change["id"]] for change in unit[:most]], unit) for unit in units]
 
 
-def _nights(changes: Sequence[ChangeInfo]) -> list[Night]:
-    by_author: dict[str, list[ChangeInfo]] = {}
-    for change in sorted(changes, key=lambda each: (_is_routine(each), not _deletes(each), each["path"])):
-        by_author.setdefault(change["author"], []).append(change)
-    # Agents keep their places while the owner works through one's changes.
-    return [Night(author, by_author[author]) for author in sorted(by_author)]
+def _newest(desk: Desk) -> str:
+    """Whatever has a later time is news to the page that is being drawn."""
+    return max((each["time"] for each in (*desk.waiting(), *requests.list_requests(desk.store))), default="0")
 
 
 @screen.page("/")
@@ -79,127 +77,153 @@ def waiting(desk: Desk, fields: Fields) -> str:
 
 
 def _waiting(desk: Desk, fields: Fields) -> str:
-    version, everything = review.version(desk.store), desk.waiting()
-    nights = _nights(everything)
-    chosen = [night for night in nights if night.author == fields.text("by")] or nights
-    # No agent's routine edits push another's flagged changes on to a later page.
-    queue = sorted((change for night in chosen for change in night.changes), key=_is_routine)
-    page_count = max(1, -(-len(queue) // _PAGE_SIZE))
+    newest, everything, store = _newest(desk), desk.waiting(), desk.store
+    runs = sorted(runs_of(everything), key=lambda run: (run["author"], run["since"]))
+    by = fields.text("by") if any(run["author"] == fields.text("by") for run in runs) else ""
+    places = {run["id"]: place for place, run in enumerate(runs)}
+    units = _units([change for change in everything if by in ("", change["author"])])
+    # Every run's flagged changes come before any run's routine ones.
+    units.sort(key=lambda unit: (not unit[0]["flags"], places[unit[0]["run"]]))
+    page_count = max(1, -(-len(units) // _PAGE_SIZE))
     page = min(fields.number("page") or 1, page_count)
-    shown = desk.details([change["id"] for change in queue[(page - 1) * _PAGE_SIZE : page * _PAGE_SIZE]])
-    sections = [
-        (night, [Card.of(change, diffs.IN_A_LIST) for change in shown if change["author"] == night.author])
-        for night in chosen
-    ]
+    cards = _cards(desk, units[(page - 1) * _PAGE_SIZE : page * _PAGE_SIZE])
+    sections = [(runs[places[run]], list(own)) for run, own in groupby(cards, lambda card: card.first["run"])]
+    backup = backup_record.load(store.folder)
     return render(
         "review.html",
-        version=version,
+        newest=newest,
         total=len(everything),
-        nights=nights,
-        by=chosen[0].author if chosen is not nights else "",
-        sections=sorted(
-            ((night, cards) for night, cards in sections if cards),
-            key=lambda section: _is_routine(section[1][0].change),
-        ),
+        authors={
+            author: sum(run["changes"] for run in own) for author, own in groupby(runs, lambda r: r["author"])
+        },
+        by=by,
+        sections=sections,
         page=page,
         page_count=page_count,
-        has_agents=bool(everything)
-        or any(each.grant.subject != OWNER for each in grants.list_grants(desk.store)),
+        requests=requests.list_requests(store),
+        kept_hidden=rules.kept_hidden(store),
+        backup=backup_record.describe(backup, store.now_ms()),
+        is_backup_bad=backup is not None and backup.needs_attention(store.now_ms()),
+        has_agents=bool(everything) or any(each.grant.subject != OWNER for each in grants.list_grants(store)),
     )
+
+
+def _one_card(desk: Desk, fields: Fields, *, is_alone: bool) -> Card:
+    """By its id, or else whatever that author has waiting at that path now."""
+    change_id, place = fields.text("id"), (fields.text("by"), fields.text("path"))
+    for unit in _units(desk.waiting()):
+        if any(each["id"] == change_id or (each["author"], each["path"]) == place for each in unit):
+            return _cards(desk, [unit], is_alone=is_alone)[0]
+    if change_id:
+        # This says why.
+        review.show(desk.store, [change_id])
+    raise NotFound("that change no longer waits")
 
 
 @screen.page("/review/change")
 def one_change(desk: Desk, fields: Fields) -> str:
-    (change,) = review.show(desk.store, [fields.text("id")])
-    return render("change.html", card=Card.of(change, diffs.ON_ITS_OWN))
+    return render("change.html", card=_one_card(desk, fields, is_alone=True))
+
+
+@screen.part("/review/card")
+def card(desk: Desk, fields: Fields) -> str:
+    is_alone = bool(fields.text("alone"))
+    return render("card.html", card=_one_card(desk, fields, is_alone=is_alone), is_alone=is_alone)
 
 
 @screen.page("/review/decided")
 def decided(desk: Desk, fields: Fields) -> str:
+    version, skip = review.version(desk.store), fields.number("skip") or 0
+    found = review.decisions(desk.store, limit=skip + _DECISIONS_A_PAGE + 1)[skip:]
     return render(
         "decided.html",
-        version=review.version(desk.store),
-        decisions=review.decisions(desk.store, limit=_DECISIONS_SHOWN),
-        total=len(desk.waiting()),
+        version=version,
+        commands=[list(own) for _, own in groupby(found[:_DECISIONS_A_PAGE], lambda each: each["time"])],
+        older=len(found) > _DECISIONS_A_PAGE and skip + _DECISIONS_A_PAGE,
     )
 
 
 @screen.part("/review/pulse")
 def pulse(desk: Desk, fields: Fields) -> Response:
-    """Every open page asks for this, to learn that something has changed."""
-    return JSONResponse({"version": review.version(desk.store), "waiting": len(desk.waiting())})
+    """Every open page asks for this, to learn what it would show if it were drawn again."""
+    changes, newest = desk.waiting(), fields.text("newest")
+    later = (each for each in (*changes, *requests.list_requests(desk.store)) if each["time"] > newest)
+    version = access_version(desk) if fields.text("screen") == "access" else review.version(desk.store)
+    return JSONResponse(
+        {
+            "waiting": len(changes),
+            "later": sum(1 for _ in later) if newest else 0,
+            "stale": sorted(set(fields.text("shown").split()) - {change["id"] for change in changes}),
+            "version": version,
+        }
+    )
 
 
 @screen.part("/review/editor")
 def editor(desk: Desk, fields: Fields) -> str:
     (change,) = review.show(desk.store, [fields.text("id")])
-    return render("editor.html", change=change, text=_editable(desk, change["id"]).text)
+    file, merged_into = _editable(desk, change["id"])
+    return render("editor.html", change=change, text=file.text, merged_into=merged_into)
 
 
-def _editable(desk: Desk, change_id: str) -> Editable:
-    content = review.content_of(desk.store, change_id)
+def _editable(desk: Desk, change_id: str) -> tuple[Editable, int | None]:
+    content, merged_into = review.to_edit(desk.store, change_id)
     if len(content) > MAX_EDITED_BYTES:
         raise TooLarge(
             f"this page edits files of up to {MAX_EDITED_BYTES >> 20} MiB; "
             f"use `mountctl accept {change_id} --edit`"
         )
-    return Editable(content)
+    return Editable(content), merged_into
 
 
 @screen.action("/review/accept")
 def accept(desk: Desk, fields: Fields) -> Response:
-    return _report("Accepted", review.accept(desk.store, **_choice(fields)), fields)
+    return _report("Accepted", review.accept(desk.store, **_choice(fields)))
 
 
 @screen.action("/review/accept-edited")
 def accept_edited(desk: Desk, fields: Fields) -> Response:
-    content = _editable(desk, fields.text("id")).saved(fields.text("text"))
-    return _report(
-        "Accepted your edit of", review.accept(desk.store, [fields.text("id")], content=content), fields
+    change_id = fields.text("id")
+    content = _editable(desk, change_id)[0].saved(fields.text("text"))
+    outcome = review.accept(
+        desk.store, [change_id], content=content, merged_into=fields.number("merged_into")
     )
+    return _report("Accepted", outcome, "your edit of ")
 
 
 @screen.action("/review/reject")
 def reject(desk: Desk, fields: Fields) -> Response:
     outcome = review.reject(desk.store, **_choice(fields), reason=fields.text("reason").strip())
-    return _report("Rejected", outcome, fields)
+    return _report("Rejected", outcome)
 
 
 def _choice(fields: Fields) -> dict[str, Any]:
-    ids, hunk = fields.text("id").split(), fields.number("hunk")
-    if by := fields.text("by"):
-        # What the agent has done since the page was drawn goes on waiting.
-        return {"by": by, "among": set(ids)}
-    return {"change_ids": ids, "hunks": [] if hunk is None else [hunk]}
+    """An id names the content that was shown, and a run's id the saves that it had by then."""
+    if run := fields.text("run"):
+        return {"run": run, "unflagged": bool(fields.text("unflagged"))}
+    hunk = fields.number("hunk")
+    return {"change_ids": fields.text("id").split(), "hunks": [] if hunk is None else [hunk]}
 
 
-def _report(verb: str, outcome: Outcome, fields: Fields) -> Response:
-    decisions, skipped = outcome["decided"], outcome["skipped"]
-    if len(decisions) == 1:
-        what = ("part of " if decisions[0]["hunks"] else "") + shown_name(decisions[0]["path"])
-    else:
-        what = counted(len(decisions), "change")
-    overtaken = len(fields.text("id").split()) - len(decisions) - len(skipped)
-    remark = f" {overtaken:,} had changed since the page showed them." if overtaken > 0 else ""
+def _named(decisions: Sequence[review.DecisionInfo]) -> str:
+    if len(decisions) != 1:
+        return counted(len(decisions), "change")
+    return ("part of " if decisions[0]["hunks"] else "") + shown_name(decisions[0]["path"])
+
+
+def _report(verdict: str, outcome: Outcome, part: str = "") -> Response:
     return done(
-        f"{verb} {what}.{remark}",
-        undo_ids=dict.fromkeys(decision["id"] for decision in decisions),
-        details=render("skipped.html", skipped=skipped) if skipped else "",
+        f"{verdict} {part}{_named(outcome['decided'])}.",
+        verdict=verdict,
+        decided=(decision["id"] for decision in outcome["decided"]),
+        details=render("skipped.html", skipped=outcome["skipped"]) if outcome["skipped"] else "",
         rest=outcome["rest"] or "",
     )
 
 
 @screen.action("/review/reopen")
 def reopen(desk: Desk, fields: Fields) -> Response:
-    ids, failures = fields.text("id").split(), []
-    if not ids:
+    if not (ids := fields.text("id").split()):
         raise InvalidInput("say which decision to take back")
-    for change_id in reversed(ids):
-        try:
-            review.reopen(desk.store, change_id)
-        except SharedOSError as error:
-            if len(ids) == 1:
-                raise
-            failures.append(error)
-    details = render("report.html", heading="Some decisions stand", warnings=failures) if failures else ""
-    return done(f"Took back {counted(len(ids) - len(failures), 'decision')}.", details=details)
+    ids = review.decided_with(desk.store, ids[0]) if fields.text("whole") else ids
+    return done(f"Took back the decision on {_named(review.reopen_all(desk.store, ids))}.")

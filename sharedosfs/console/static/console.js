@@ -1,27 +1,32 @@
 // The server draws every screen. This holds the session, fetches screens into the page, and works the keys.
 //
+// What is on the screen changes only when the owner asks. News is announced beside it.
+//
 // Templates ask for behaviour with attributes:
 //   data-post, data-get  a button that sends a request; HTML in answer opens in the dialog
 //   data-opens           a button that opens the <template> after it in the dialog
 //   data-load            its last child is fetched, at once or when it is opened
+//   data-card            a button that fetches another card in place of its own
+//   data-draft           a textarea whose text is kept until it has been accepted
 //   data-key             the key that presses it
 
 const PULSE_MS = 1500;
 const RECOUNT_MS = 400;
 const TOAST_MS = 6000;
-// A change that has only just appeared cannot be what a click or a key was meant for.
-const UNSEEN_MS = 700;
 const STOPPED = "The console does not answer. Start mountctl console again, and open the address that it prints.";
 
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const [main, dialog, toast, trouble] = ["main", "dialog", "#toast", "#trouble"].map((each) => one(each));
+const [main, dialog, toast, trouble, news] = ["main", "dialog", "#toast", "#trouble", "#news"].map((each) => one(each));
+const CARDS = ".change, .request";
+const OPEN_CARDS = `:is(${CARDS}):not(.settled)`;
 const here = () => location.pathname + location.search;
 
 let drawings = 0;
 let toastTimer;
-let unseenUntil = 0;
-const undoable = [];
+let usesKeys = false;
+/** The decision that was made last on this page: its ids, and how to show its changes as they were. */
+let lastDecision = null;
 
 // Requests
 
@@ -58,7 +63,7 @@ async function signIn() {
 
 function showSignedOut() {
   dialog.close();
-  toast.hidden = one("#waiting").hidden = true;
+  toast.hidden = news.hidden = one("#waiting").hidden = true;
   main.replaceChildren(one("#signed-out").content.cloneNode(true));
 }
 
@@ -69,13 +74,14 @@ function warn(message) {
 
 // Drawing
 
-async function draw(address, { isWanted = () => true, before = () => {} } = {}) {
+async function draw(address, before = () => {}) {
   const drawing = ++drawings;
   const response = await request(address);
   const content = await contentOf(response);
-  if (drawing !== drawings || !isWanted(response)) return false;
+  if (drawing !== drawings) return false;
   before(response);
   main.replaceChildren(content);
+  news.hidden = true;
   const { screen, title } = main.firstElementChild?.dataset ?? {};
   document.title = `${title ?? "Console"} · sharedosfs`;
   for (const link of all("#top nav a")) link.ariaCurrent = link.dataset.screen === screen ? "page" : null;
@@ -88,27 +94,18 @@ async function visit(address, { isNew = true } = {}) {
     const { pathname, search } = new URL(response.url);
     history[isNew && pathname + search !== here() ? "pushState" : "replaceState"](null, "", pathname + search);
   };
-  if (!(await draw(address, { before }))) return;
+  if (!(await draw(address, before))) return;
   dialog.close();
   scrollTo(0, 0);
-  select(one(".change"), { scroll: false });
+  select(one(OPEN_CARDS), { scroll: false });
   fillIn(main);
 }
 
-/** Draw the same screen again, with what was open still open and what was in view still there. */
-async function redraw(isWanted) {
+/** Draw the same screen again, with what was open still open. */
+async function redraw() {
   const isOpen = new Map(all("details[data-load]", main).map((each) => [each.dataset.load, each.open]));
-  let anchor, top, current;
-  const before = () => {
-    current = currentPlace();
-    anchor = all(".change").find((each) => each.getBoundingClientRect().bottom > 0);
-    top = anchor?.getBoundingClientRect().top;
-  };
-  if (!(await draw(here(), { isWanted, before }))) return;
-  const anchorNow = anchor && changeWithId(anchor.dataset.id);
-  if (anchorNow) scrollBy(0, anchorNow.getBoundingClientRect().top - top);
-  const change = changeWithId(current.id);
-  select(change && (all(".part", change)[current.part] ?? change), { scroll: false });
+  if (!(await draw(here()))) return;
+  select(one(OPEN_CARDS), { scroll: false });
   fillIn(main, isOpen);
 }
 
@@ -139,11 +136,15 @@ function openDialog(content) {
   dialog.replaceChildren(content);
   dialog.open || dialog.showModal();
   one("[autofocus]", dialog)?.focus();
+  const editor = one("[data-draft]", dialog);
+  if (!editor || !(editor.dataset.draft in sessionStorage)) return;
+  editor.value = sessionStorage[editor.dataset.draft];
+  editor.previousElementSibling.hidden = false;
 }
 
 function say(message) {
   one("span", toast).textContent = message;
-  one("button", toast).hidden = !undoable.length;
+  one("button", toast).hidden = !lastDecision;
   toast.hidden = false;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (toast.hidden = true), TOAST_MS);
@@ -151,57 +152,89 @@ function say(message) {
 
 // Acting
 
-async function act(address, body = "", form = null) {
-  if (main.ariaBusy || performance.now() < unseenUntil) return;
+/** One at a time: what is asked for meanwhile is dropped, since it was aimed at a page that may change. */
+async function whileBusy(work) {
+  if (main.ariaBusy) return;
   main.ariaBusy = "true";
   try {
-    const headers = { "Content-Type": "application/x-www-form-urlencoded" };
-    const response = await request(address, { method: "POST", headers, body });
-    if (response.headers.get("content-type") === "application/json") return await finish(await response.json());
-    const content = await contentOf(response);
-    if (response.ok || !form) openDialog(content);
-    else {
-      // What was typed stays, under the reason why it was not taken.
-      one(".problem", form)?.remove();
-      form.lastElementChild.before(content);
-    }
-    if (response.status === 409 && !one("[data-one-change]")) await redraw();
+    await work();
   } finally {
     main.ariaBusy = null;
   }
-}
-
-async function finish({ message, details, undo, rest, then }) {
-  const { index, part } = currentPlace();
-  dialog.close();
-  if (undo) undoable.push(undo);
-  if (one("[data-one-change]")) then = rest ? `/review/change?id=${rest}` : "/";
-  await (then ? visit(then) : redraw());
-  const left = changeWithId(rest);
-  const next = left ? (all(".part", left)[part] ?? left) : (all(".change")[index] ?? all(".change").at(-1));
-  if (!then && !one(".current")) select(next);
-  say(message);
-  one("button", toast).hidden = !undo;
-  if (details) openDialog(await contentOf(new Response(details, { headers: { "content-type": "text/html" } })));
   pulse();
 }
 
+/** Returns the answer of an action that was carried out. A preview or a refusal is shown instead. */
+async function post(address, body, form) {
+  const headers = { "Content-Type": "application/x-www-form-urlencoded" };
+  const response = await request(address, { method: "POST", headers, body });
+  if (response.headers.get("content-type") === "application/json") return response.json();
+  const content = await contentOf(response);
+  if (response.ok || !form) return openDialog(content);
+  // What was typed stays, under the reason why it was not taken.
+  one(".problem", form)?.remove();
+  form.lastElementChild.before(content);
+}
+
+function act(address, body = "", form = null) {
+  return whileBusy(async () => {
+    lastDecision = null;
+    const answer = await post(address, body, form);
+    if (!answer) return;
+    sessionStorage.removeItem(one("[data-draft]", dialog)?.dataset.draft);
+    dialog.close();
+    await (answer.verdict ? settle(answer) : answer.next ? visit(answer.next) : redraw());
+    say(answer.message);
+    if (answer.details) openDialog(await contentOf(new Response(answer.details, { headers: { "content-type": "text/html" } })));
+  });
+}
+
+function mark(card, verdict) {
+  card.classList.toggle("settled", Boolean(verdict));
+  one(".buttons", card).dataset.verdict = verdict;
+}
+
+async function swap(card, address) {
+  const response = await request(address);
+  if (!response.ok) return null;
+  const next = (await contentOf(response)).firstElementChild;
+  card.replaceWith(next);
+  return next;
+}
+
+/** Decided cards stay where they are, and the outline goes on to the next that is open. */
+async function settle({ decided, verdict, rest }) {
+  const cards = all(CARDS).filter((each) => decided.includes(each.dataset.id));
+  const part = cards[0] && all(".part", cards[0]).indexOf(one(".current"));
+  const left = rest && cards[0] && (await swap(cards[0], `/review/card?id=${rest}&alone=1`));
+  if (["Accepted", "Rejected"].includes(verdict) && decided.length) lastDecision = { decided, cards, left };
+  if (left) return select(all(".part", left)[part] ?? left);
+  for (const card of cards) mark(card, verdict);
+  const places = all(CARDS);
+  const after = places.slice(Math.max(0, places.indexOf(one(".current")?.closest(CARDS))));
+  const next = after.find((each) => each.matches(OPEN_CARDS));
+  // The mouse scrolls for itself, and a click must find the page as the last one left it.
+  select(next ?? one(OPEN_CARDS), { scroll: usesKeys });
+}
+
 function undo() {
-  if (undoable.length && !main.ariaBusy) act("/review/reopen", new URLSearchParams({ id: undoable.pop() }));
+  return whileBusy(async () => {
+    if (!lastDecision) return;
+    const { decided, cards, left } = lastDecision;
+    lastDecision = null;
+    const answer = await post("/review/reopen", new URLSearchParams({ id: decided.join(" ") }));
+    if (!answer) return;
+    if (left?.isConnected) left.replaceWith(cards[0]);
+    for (const card of cards) mark(card, "");
+    await (cards[0]?.isConnected ? select(cards[0]) : redraw());
+    say(answer.message);
+  });
 }
 
-// The change or hunk that the keys work on
-
-const changeWithId = (id) => all(".change").find((each) => each.dataset.id === id);
-
-function currentPlace() {
-  const change = one(".current")?.closest(".change");
-  const part = change ? all(".part", change).indexOf(one(".current")) : -1;
-  return { id: change?.dataset.id, index: all(".change").indexOf(change), part };
-}
+// The card or hunk that the keys work on
 
 function select(element, { scroll = true } = {}) {
-  one(".current")?.classList.remove("current");
+  for (const each of all(".current")) each.classList.remove("current");
   if (!element) return;
   element.classList.add("current");
   if (!scroll) return;
@@ -219,17 +252,19 @@ function pressKey(key) {
   const current = one(".current");
   const wanted = `[data-key="${CSS.escape(key)}"]`;
   // A key for a hunk must never fall through to its whole file, or to a neighbour.
-  const own = [current, current?.closest(".change"), current?.closest(".night")].map((each) => each && one("header", each));
+  const own = [current, current?.closest(CARDS), current?.closest(".run")].map((each) => each && one("header", each));
   const places = [...own, one("#top"), one(".heading")];
-  places.map((place) => place && one(wanted, place)).find(Boolean)?.click();
+  const button = places.map((place) => place && one(wanted, place)).find(Boolean);
+  if (button && getComputedStyle(button).visibility === "visible") button.click();
 }
 
 const KEYS = {
-  j: () => move(".change", 1),
-  k: () => move(".change", -1),
+  j: () => move(CARDS, 1),
+  k: () => move(CARDS, -1),
   n: () => move(".part", 1),
   p: () => move(".part", -1),
   u: undo,
+  g: showNews,
   "/": async () => {
     if (!one("[type=search]")) await visit("/notes");
     one("[type=search]").focus();
@@ -239,20 +274,33 @@ const KEYS = {
 // Keeping up
 
 async function pulse() {
+  const page = main.firstElementChild;
   if (!one("[data-screen], .problem", main)) return;
-  const response = await request("/review/pulse");
+  const { screen = "", newest = "", version } = page.dataset;
+  const shown = all(".change:not(.settled)");
+  const asked = new URLSearchParams({ screen, newest, shown: shown.map((each) => each.dataset.id).join(" ") });
+  const response = await request(`/review/pulse?${asked}`);
   if (!response.ok) return warn((await contentOf(response)).querySelector("p")?.textContent ?? STOPPED);
   const hadTrouble = !trouble.hidden;
   warn("");
-  const { version, waiting } = await response.json();
-  Object.assign(one("#waiting"), { textContent: waiting.toLocaleString("en"), hidden: !waiting });
-  const shown = main.firstElementChild.dataset.version;
-  const isIdle = () => !dialog.open && !main.ariaBusy && !getSelection().toString();
-  if (!isIdle() || !(shown ? shown !== version : hadTrouble)) return;
-  const ids = () => all(".change").map((each) => each.dataset.id).join();
-  const before = ids();
-  await redraw((answer) => answer.ok && isIdle());
-  if (ids() !== before) unseenUntil = performance.now() + UNSEEN_MS;
+  const now = await response.json();
+  Object.assign(one("#waiting"), { textContent: now.waiting.toLocaleString("en"), hidden: !now.waiting });
+  if (page !== main.firstElementChild || main.ariaBusy) return;
+  if (hadTrouble && page.matches(".problem")) return redraw();
+  for (const card of shown.filter((each) => now.stale.includes(each.dataset.id) && each.matches(OPEN_CARDS))) {
+    card.classList.add("stale");
+    mark(card, "Out of date");
+  }
+  const isDone = one(CARDS) && !one(OPEN_CARDS);
+  const isOutdated = one(".stale") || (version && version !== now.version);
+  const more = now.waiting ? `${now.waiting.toLocaleString("en")} more to review` : "All is decided";
+  one("span", news).textContent = now.later ? `${now.later.toLocaleString("en")} new` : isOutdated ? "This has changed" : more;
+  news.hidden = !(now.later || isOutdated || isDone);
+}
+
+function showNews() {
+  const { fresh } = main.firstElementChild.dataset;
+  if (!news.hidden) whileBusy(() => visit(one(".stale") && fresh ? fresh : fresh ? "/" : here()));
 }
 
 async function keepUp() {
@@ -263,16 +311,21 @@ async function keepUp() {
 // Events
 
 document.addEventListener("click", async (event) => {
-  const place = event.target.closest(".part, .change");
-  if (place) select(place, { scroll: false });
   const target = event.target.closest("a[href], button");
+  // The second click of a double click lands on whatever the first has put there.
+  if (target && event.detail > 1) return event.preventDefault();
+  if (event.detail) usesKeys = false;
+  const place = event.target.closest(`.part, ${CARDS}`);
+  if (place) select(place, { scroll: false });
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  const { post, get, opens, closes, more } = target.dataset;
+  const { post, get, opens, closes, more, card } = target.dataset;
   if (target.form && closes === undefined) return;
   event.preventDefault();
   if (target.matches("a")) visit(target.getAttribute("href"));
   else if (target.id === "undo") undo();
+  else if (target.id === "show-news") showNews();
   else if (post) act(post);
+  else if (card) whileBusy(async () => select(await swap(place, card), { scroll: false }));
   else if (get) openDialog(await contentOf(await request(get)));
   else if (more) target.parentElement.replaceWith(await contentOf(await request(more)));
   else if (opens !== undefined) openDialog(target.nextElementSibling.content.cloneNode(true));
@@ -280,6 +333,7 @@ document.addEventListener("click", async (event) => {
   else if (target.id === "sign-out") {
     await request("/session/end", { method: "POST" });
     delete localStorage.session;
+    sessionStorage.clear();
     showSignedOut();
   }
 });
@@ -292,7 +346,19 @@ document.addEventListener("submit", (event) => {
   else visit(`${address}?${typed}`);
 });
 
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.draft) sessionStorage[target.dataset.draft] = target.value;
+});
+
+document.addEventListener("reset", ({ target }) => {
+  sessionStorage.removeItem(one("[data-draft]", target).dataset.draft);
+  one(".notice", target).hidden = true;
+});
+
 document.addEventListener("keydown", (event) => {
+  usesKeys = true;
+  // Held down, Enter would press whatever it has just opened.
+  if (event.repeat && event.key === "Enter" && !event.target.matches("textarea")) return event.preventDefault();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
   const isTyping = dialog.open || event.target.matches("input, textarea, select");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || event.key.length > 1 || event.key === " ") return;

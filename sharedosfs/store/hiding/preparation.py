@@ -32,6 +32,7 @@ def prepare(engine: Engine, sources: Sequence[Source], *, anew: bool = False) ->
 
     With `anew`, the sources have been judged before, by an earlier release.
     """
+    sample_shown(engine)
     found = survey(engine, sources)
     found.only_adds = anew
     with engine.read() as reader:
@@ -48,6 +49,16 @@ def prepare(engine: Engine, sources: Sequence[Source], *, anew: bool = False) ->
     with engine.read() as reader:
         add_look_alikes(found, Catalog(reader), Contents(reader, engine.tree))
     return found
+
+
+def sample_shown(engine: Engine) -> None:
+    """Files sampled as hidden, for a rule that has ended or never came, are public text again."""
+    with engine.read() as reader:
+        catalog, book = Catalog(reader), BookEditor(read_book(reader))
+        sampled = (each.path for each in sketches.all_sketches(reader, sketches.HIDDEN))
+        shown = iter([path for path in sampled if not book.hiders_of(path) and catalog.entry(path)])
+    while batch := list(islice(shown, _FILES_A_COMMIT)):
+        _sample(engine, batch, set())
 
 
 def _sample(engine: Engine, paths: Sequence[StorePath], covered: set[StorePath]) -> None:

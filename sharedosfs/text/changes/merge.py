@@ -35,10 +35,13 @@ class Merged:
     overlapped: bool = False
 
 
-def merge(base: bytes, ours: bytes, theirs: bytes, *, theirs_first: bool = False) -> Merged:
+def merge(
+    base: bytes, ours: bytes, theirs: bytes, *, theirs_first: bool = False, keep_both: bool = False
+) -> Merged:
     """Apply to `ours` what turned `base` into `theirs`.
 
     Where both insert at one place, ours comes first. `theirs_first` is for putting older lines back.
+    With `keep_both`, a clash has their lines after ours, for a person to edit.
     """
     if theirs in (base, ours):
         return Merged(ours, overlapped=theirs != base)
@@ -49,7 +52,7 @@ def merge(base: bytes, ours: bytes, theirs: bytes, *, theirs_first: bool = False
     base_lines, our_lines, their_lines = split_lines(base), split_lines(ours), split_lines(theirs)
     if base_lines is None or our_lines is None or their_lines is None:
         return Merged(ours, conflict=True)
-    merging = _Merging(base_lines, our_lines, their_lines, theirs_first)
+    merging = _Merging(base_lines, our_lines, their_lines, theirs_first, keep_both)
     marked_as = _changed_one(base_lines.marked_as, our_lines.marked_as, their_lines.marked_as)
     lines = merging.lines()
     if _mixes_encodings(b"".join(lines), base_lines, our_lines, their_lines):
@@ -118,7 +121,8 @@ class _Line(NamedTuple):
 
 
 class _Merging:
-    def __init__(self, base: Lines, ours: Lines, theirs: Lines, theirs_first: bool) -> None:
+    def __init__(self, base: Lines, ours: Lines, theirs: Lines, theirs_first: bool, keep_both: bool) -> None:
+        self._keep_both = keep_both
         self.base = base
         self.ours, self.theirs = _Side(base, ours), _Side(base, theirs)
         self.clashes: list[Clash] = []
@@ -189,7 +193,7 @@ class _Merging:
                 theirs=b"".join(self.theirs.lines.whole[theirs.edit.new_start : theirs.edit.new_stop]),
             )
         )
-        return self._added_lines(ours)
+        return self._added_lines(ours) + self._added_lines(theirs) * self._keep_both
 
     def _line_by_line(self, ours: _SideEdit, theirs: _SideEdit) -> list[_Line] | None:
         """Where both rewrote lines one for one, they may agree on those that both touched."""
