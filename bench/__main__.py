@@ -25,7 +25,11 @@ GROUPS = (
     "held",
     "rules",
     "console",
+    "sandbox",
+    "backup",
 )
+#: These run only when they are named.
+LONG_GROUPS = ("million",)
 
 
 def amount(value, unit):
@@ -69,11 +73,13 @@ def plot(rows, file):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__.partition("\n")[0])
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument(
+        "groups", nargs="*", help=f"any of {', '.join(GROUPS)}, which is the default; or {LONG_GROUPS[0]}"
+    )
     parser.add_argument("--plot", type=Path, help="where to draw the timings of files and searching")
     parser.add_argument("--folder", help="a folder on the disk to measure; it needs 6 GB")
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - set(GROUPS):
+    if unknown := set(arguments.groups) - {*GROUPS, *LONG_GROUPS}:
         parser.error(f"there is no group {min(unknown)!r}")
     processor = (
         re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or platform.machine()

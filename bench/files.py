@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import sys
 from contextlib import ExitStack
 
@@ -15,6 +16,7 @@ from bench.rig import (
     note,
     race,
     race_command,
+    released,
     run,
     store_of,
     timed,
@@ -22,6 +24,7 @@ from bench.rig import (
 )
 
 NOTES, SAVES, REPOSITORY_FILES, LINES = 10_000, 300, 2_000, 10_000
+FIRST_RELEASE = "f9753dc"
 GIT = "git -c user.name=a -c user.email=a@b -c gc.auto=0 -c safe.directory='*'"
 
 
@@ -30,7 +33,7 @@ def measure(folder):
     write_notes(plain / "Wiki", NOTES)
     (plain / "Workspace").mkdir()
     with ExitStack() as stack:
-        world = stack.enter_context(store_of(folder / "ours", plain / "Wiki"))
+        world = stack.enter_context(store_of(folder / "ours", plain / "Wiki", guarded=True))
         mounted = world.mount("agent:scout")
         places = {
             "ours": mounted.path,
@@ -50,10 +53,11 @@ def measure(folder):
 
 
 def reading(places):
-    for tool in ("grep -r", "rg"):
-        took = race_command(f"{tool} {RARE_WORD} Wiki", places, 7, per=NOTES)
+    """In the folders that are not hidden."""
+    for tool, limit in (("grep -r", 1.2), ("rg", 2)):
+        took = race_command(f"{tool} {RARE_WORD} Wiki/00[1-9]?", places, 7, per=NOTES * 0.9)
         yield Row(f"warm {tool}, a file", took["ours"], "gocryptfs", took["gocryptfs"], 1)
-        yield Row(f"warm {tool}, a file", took["ours"], "bindfs", took["bindfs"], 2)
+        yield Row(f"warm {tool}, a file", took["ours"], "bindfs", took["bindfs"], limit)
     took = race_command("ls -lR Wiki", places, per=NOTES)
     yield Row("ls -lR, a file", took["ours"], "bindfs", took["bindfs"], 1)
 
@@ -73,6 +77,23 @@ def starting(world, folder):
     )
     yield Row("mounting an unchanged store", took["mount"], "the imports", took["import"], 3)
     yield Row("mountctl stat", took["stat"], "the imports", took["import"], 1.5)
+    first = first_release(folder)
+    run(f"{first} init; {first} grant agent:scout Wiki reader; echo a | {first} create Wiki/a.md")
+    ours = shlex.join(map(str, [sys.executable, "-m", "mountctl", *stat[1:]]))
+    took = race(
+        {
+            "ours": lambda _: timed(run, ours),
+            "first": lambda _: timed(run, f"{first} stat --as agent:scout Wiki/a.md"),
+        },
+        15,
+    )
+    yield Row("mountctl stat", took["ours"], f"{FIRST_RELEASE}'s", took["first"], 1)
+
+
+def first_release(folder):
+    """The command line of that release's `mountctl`, with a store of its own."""
+    code = released(FIRST_RELEASE, folder)
+    return f"PYTHONPATH='{code}' '{sys.executable}' -P -m mountctl --store '{folder}/first-store'"
 
 
 def save_notes(folder, number, count=SAVES):
@@ -101,7 +122,7 @@ def saving(places, folder):
         contenders[f"{name} alone"] = lambda n, place=place: save_and_read(place / "Workspace", n)
     contenders["git"] = lambda n: timed(run, commit.replace("ROUND", str(n)), folder / "notes") / 30
     took = race(contenders)
-    yield Row("saving small notes, each", took["ours"], "bindfs", took["bindfs"], 12)
+    yield Row("saving small notes, each", took["ours"], "bindfs", took["bindfs"], 5)
     yield Row("saving small notes, each", took["ours"], "git add and commit", took["git"], 1 / 3)
     yield Row("saving one and reading it back", took["ours alone"], "bindfs", took["bindfs alone"], 12)
     yield Row("saving one and reading it back", took["ours alone"], "git add and commit", took["git"], 1 / 3)
@@ -111,7 +132,7 @@ def git(places, folder):
     write_notes(folder / "origin", REPOSITORY_FILES)
     run(f"{GIT} init -q; {GIT} add .; {GIT} commit -qm notes; {GIT} gc -q", folder / "origin")
     took = race_command(f"{GIT} clone -q '{folder}/origin' Workspace/cloneROUND", places, 3, warm=False)
-    yield Row("git clone of 2,000 files", took["ours"], "bindfs", took["bindfs"], 8)
+    yield Row("git clone of 2,000 files", took["ours"], "bindfs", took["bindfs"], 6)
     took = race_command(f"{GIT} -C Workspace/clone1 status", places, 7)
     yield Row("git status in it", took["ours"], "bindfs", took["bindfs"], 2)
 

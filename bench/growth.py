@@ -52,7 +52,11 @@ def stores(folder, stack, counts, *, per_folder=100, size=2048, grants=(20, 20),
     for number, count in enumerate(counts):
         write_notes(folder / f"notes{number}", count, per_folder, size)
         made = store_of(
-            folder / str(number), folder / f"notes{number}", grants=grants[number], indexed=indexed
+            folder / str(number),
+            folder / f"notes{number}",
+            grants=grants[number],
+            indexed=indexed,
+            guarded=True,
         )
         yield stack.enter_context(made)
 
@@ -69,7 +73,7 @@ def many_notes(folder, stack):
     )
     rg = ["rg", RARE_WORD, folder / "notes1"]
     took = race({"ours": lambda _: time_searches(mounts[1].path), "rg": lambda _: timed(run, rg)})
-    yield Row("searching 100,000 notes", took["ours"], "plain rg", took["rg"], 1 / 10)
+    yield Row("searching 100,000 notes", took["ours"], "plain rg", took["rg"], 0.03)
     further = worlds[1].mount("agent:scout")
     time_searches(further.path)
     index = mapped_megabytes(further.process.pid, worlds[1].store.state / "documents")

@@ -1,6 +1,6 @@
 """Retrieval quality through the product itself, beside plain BM25.
 
-    python bench/quality.py FOLDER [--store FOLDER] [--only NAME]... [--model NAME] [--typos] [--across]
+    python bench/quality.py FOLDER [--store FOLDER] [--only NAME]... [--model NAME] [OPTION]...
 
 Each folder inside FOLDER is one collection: `corpus.jsonl.gz` with lines {"path", "text"}, and
 `queries.jsonl.gz` with lines {"query", "scope", "relevant"}. Embedding takes some minutes; with --store
@@ -29,6 +29,7 @@ from sharedosfs.gateway.ops import searches
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.policy.paths import parse_path
+from sharedosfs.store.settings import DEFAULT_LARGE_SCOPE, load_settings
 from sharedosfs.store.store import Store
 
 ROOT = "Memory"
@@ -135,8 +136,13 @@ def report(collection: Path, folder: Path, arguments: argparse.Namespace) -> Non
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(text, encoding="utf-8")
         indexes.set_model(store, arguments.model, **arguments.model_settings)
+        large_scope = 1 if arguments.graphs else DEFAULT_LARGE_SCOPE
+        store.update_settings(load_settings(folder)._replace(large_scope=large_scope))
         indexes.update(store, wait=True)
         with Session(store, OWNER) as session:
+            for scope in sorted({query["scope"] for query in queries}) if arguments.graphs else ():
+                through_the_gateway(session, "semantic", "This orders a graph.", scope)
+                indexes.update(store, wait=True)
             rankers = {"plain BM25": plain_bm25(texts)}
             rankers |= {
                 mode: partial(through_the_gateway, session, mode) for mode in reversed(searches.MODES)
@@ -161,6 +167,7 @@ def main() -> None:
     parser.add_argument(
         "--model-settings", type=json.loads, default={}, metavar="JSON", help="as in settings"
     )
+    parser.add_argument("--graphs", action="store_true", help="search every scope as if it were large")
     parser.add_argument("--typos", action="store_true", help="also with a typo in each longest word")
     parser.add_argument("--across", action="store_true", help="also ask in another language's folder")
     arguments = parser.parse_args()

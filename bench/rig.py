@@ -1,20 +1,32 @@
 """What the measurements share: notes, contenders, interleaved timing and result rows."""
 
+import compileall
+import hashlib
 import itertools
 import random
 import re
+import struct
 import subprocess
 import sys
 import time
-import zlib
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from pydoc_data.topics import topics
 from statistics import median
 from typing import NamedTuple
 from unittest import mock
 
+import numpy as np
+
+from sharedosfs.admin.access import rules
 from sharedosfs.admin.upkeep import indexes
+from sharedosfs.gateway.ops import searches
+from sharedosfs.policy.rules import RuleKind
+from sharedosfs.search.embedding.embedder import Embedder
+from sharedosfs.search.embedding.model import Model
 from sharedosfs.search.index.directory import wait_for_lock
+from sharedosfs.search.index.vectors import quantize, unit
 from sharedosfs.search.indexer.launcher import WORKER_LOCK
 from sharedosfs.store.settings import Patterns
 from tests.world import World
@@ -60,12 +72,16 @@ def write_notes(folder, count, per_folder=100, size=2048):
         if number % per_folder == 0:
             file.parent.mkdir(parents=True)
         text = note(rng, size)
-        file.write_text(f"{text[:-10]} {RARE_WORD}\n" if number % (count // 5) == 7 else text)
+        ending = {7: RARE_WORD, 8: "#secluded"}.get(number % (count // 5))
+        file.write_text(f"{text[:-11]} {ending}\n" if ending else text)
 
 
 @contextmanager
-def store_of(folder, notes, *, grants=GRANTS, indexed=False):
-    """A store that adopts `notes` as Wiki, with an agent under so many grants."""
+def store_of(folder, notes, *, grants=GRANTS, indexed=False, guarded=False):
+    """A store that adopts `notes` as Wiki, with an agent under so many grants.
+
+    `guarded` adds the rules of an owner's first day: a hidden folder and tag, and the holds of `connect`.
+    """
     folder.mkdir()
     with World.on("local", folder, {"Wiki": notes}) as world:
         # The benchmark writes gigabytes, which fsck would read again.
@@ -77,6 +93,9 @@ def store_of(folder, notes, *, grants=GRANTS, indexed=False):
             world.grant("agent:scout", f"Wiki/{number:04}", "read,append,stat")
         for root in ("Wiki", "Workspace", "Memory"):
             world.grant("agent:scout", root, "editor,snapshot:list")
+        if guarded:
+            rules.add_rules(world.store, RuleKind.HIDE, ["Wiki/0002", "tag:secluded"])
+            rules.add_rules(world.store, RuleKind.HOLD, ["flag:instructions", "flag:secret"])
         yield world
         indexes.stop(world.store)
     # The worker outlives its mount for a moment, and would write into a folder that is being removed.
@@ -84,18 +103,51 @@ def store_of(folder, notes, *, grants=GRANTS, indexed=False):
         pass
 
 
+@cache
+def real_passages():
+    """Two thousand paragraphs of Python's and this project's manuals, shuffled."""
+    manuals = [*topics.values(), *map(Path.read_text, sorted(Path(__file__).parents[1].glob("docs/*.md")))]
+    paragraphs = sorted({each.strip() for text in manuals for each in text.split("\n\n") if len(each) > 120})
+    return random.Random(0).sample(paragraphs, min(len(paragraphs), 2_000))
+
+
+@cache
+def real_vectors():
+    model = Embedder(Model.from_settings({}), "")
+    return np.array([unit(model.passage(text[:600]).astype(np.float32)) for text in real_passages()[100:]])
+
+
 def index_with_generated_vectors(world):
-    """Passages get random vectors, since the model would take hours. Queries still go through the model."""
-    import numpy as np
+    """Each passage gets a mix of three real passages' vectors, since the model would take hours.
 
-    from sharedosfs.search.embedding.embedder import Embedder
-    from sharedosfs.search.index.vectors import quantize
+    Queries still go through the model.
+    """
+    pool = real_vectors()
 
-    pool = [quantize(vector) for vector in np.random.default_rng(0).normal(size=(4096, 384))]
-    with mock.patch.object(Embedder, "passage", lambda _, text: pool[zlib.crc32(text.encode()) % len(pool)]):
+    def generated(_, text):
+        first, second, third, share = struct.unpack(
+            "4H", hashlib.blake2b(text.encode(), digest_size=8).digest()
+        )
+        share /= 2**16
+        return quantize(
+            pool[first % len(pool)] + share * pool[second % len(pool)] + pool[third % len(pool)] / 3
+        )
+
+    with mock.patch.object(Embedder, "passage", generated):
         status = indexes.update(world.store, wait=True)
-    indexes.stop(world.store)
     assert not status["model"]["problem"], status["model"]["problem"]
+    with world.session("agent:scout") as agent:
+        searches.search(agent, (), "This orders the graphs of a large scope.")
+    indexes.update(world.store, wait=True)
+    indexes.stop(world.store)
+
+
+def released(commit, folder):
+    """The compiled source of an earlier release, from this repository's history."""
+    (code := folder / commit).mkdir()
+    run(f"git archive {commit} sharedosfs mountctl | tar -x -C '{code}'", Path(__file__).parents[1])
+    compileall.compile_dir(code, quiet=1)
+    return code
 
 
 @contextmanager

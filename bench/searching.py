@@ -34,22 +34,25 @@ def ask(folder, question):
     return answer
 
 
-def time_searches(folder, count=9):
-    """The median of new questions, each with common and rarer words."""
+def questions(count):
+    """New ones, each with common and rarer words."""
+    return [
+        " ".join(_QUESTIONS.sample(WORDS[:50], 3) + _QUESTIONS.sample(WORDS[50:2000], 3))
+        for _ in range(count)
+    ]
 
+
+def time_searches(folder, count=9):
     def hybrid(question):
         assert ask(folder, question)["mode"] == "hybrid"
 
-    questions = (
-        _QUESTIONS.sample(WORDS[:50], 3) + _QUESTIONS.sample(WORDS[50:2000], 3) for _ in range(count)
-    )
-    return median(timed(hybrid, " ".join(words)) for words in questions)
+    return median(timed(hybrid, question) for question in questions(count))
 
 
 def measure(folder):
     write_notes(folder / "notes", NOTES)
     yield from first_keywords(folder)
-    with store_of(folder / "ours", folder / "notes", indexed=True) as world:
+    with store_of(folder / "ours", folder / "notes", indexed=True, guarded=True) as world:
         world.put("Memory/log.md", "a start\n")
         index_with_generated_vectors(world)
         yield from answers(world.mount("agent:scout"), folder / "notes")
@@ -99,7 +102,7 @@ def answers(mounted, notes):
     }
     took = race(contenders, 9)
     yield Row("cat .grep/WORD", took[".grep"], "plain grep -r", took["grep"], 1)
-    yield Row("hybrid search", took[".search"], "plain rg", took["rg"], 1 / 5)
+    yield Row("hybrid search", took[".search"], "plain rg", took["rg"], 0.12)
     yield Row("saving a memory, then finding it", took["save"], "plain rg", took["rg"], 1)
     yield Row("memory after a hybrid search", megabytes(mounted.process.pid), "250 MB", 250, 1, "MB")
 

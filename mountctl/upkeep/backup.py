@@ -75,9 +75,7 @@ def update(store: "Store", folder: Path | None, then: str | None, allow_empty: b
     else:
         click.echo(safe(f"{done.folder} is up to date, after changes to {counted(done.paths, 'path')}."))
     if folder:
-        note(
-            "To run daily: mountctl install --user && systemctl --user enable --now sharedosfs-backup.timer"
-        )
+        note("To run daily: mountctl install --user && systemctl --user enable --now sharedosfs-backup.timer")
 
 
 @backup.command()

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from sharedosfs.admin.upkeep import fsck as checking
 from sharedosfs.admin.upkeep.doctor import OK, PROBLEM, SUSPENDED, WARNING, Finding, examine
 from sharedosfs.fuse.process.kernel import missing_requirements
 from sharedosfs.policy.paths import StorePath, printable, show_path
+from sharedosfs.store.audit import FLUSH_SECONDS
 from sharedosfs.store.reviews import TRUSTED
 from sharedosfs.store.store import Store
 
@@ -157,7 +159,9 @@ def purge(store: Store, path: StorePath, revision: int | None, yes: bool, as_jso
     if sys.stdin.isatty() and not yes:
         what = f"revision {revision}" if revision else "all old content"
         click.confirm(f"Erase {what} of {show_path(path)} for good?", abort=True, err=True)
+    logged_by = time.monotonic() + 1.5 * FLUSH_SECONDS
     purged = maintenance.purge(store, path, revision)
+    time.sleep(max(logged_by - time.monotonic(), 0))
     # A client keeps what it read or wrote in its transcripts.
     with store.read() as catalog:
         writers = {change.author for change in catalog.history(path)}

@@ -130,7 +130,7 @@ class LinksAnswer(NamedTuple):
 class GrepAnswer(NamedTuple):
     pattern: str
     matches: list[GrepMatch]
-    #: There are more matches than these.
+    #: There are more matches, or more incomplete files, than these.
     truncated: bool
     #: Files that could not be read, or not to their end.
     incomplete: list[str]

@@ -16,7 +16,7 @@ from sharedosfs.gateway.session.calls import Call
 from sharedosfs.gateway.session.permits import Need
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path, is_within
-from sharedosfs.search.index.scope import Selection
+from sharedosfs.search.index.selection import Selection
 from sharedosfs.search.service import Service
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.transaction import Transaction

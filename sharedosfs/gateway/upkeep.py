@@ -6,8 +6,8 @@ from collections.abc import Container
 
 from sharedosfs.gateway.commit import recovery
 from sharedosfs.gateway.session.session import Session
+from sharedosfs.store.audit import FLUSH_SECONDS
 
-_FLUSH_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +46,7 @@ class Upkeep:
             return list(self._sessions)
 
     def _run(self) -> None:
-        while not self._stopping.wait(_FLUSH_SECONDS):
+        while not self._stopping.wait(FLUSH_SECONDS):
             for session in self._all():
                 try:
                     session.flush()

@@ -98,6 +98,11 @@ class Permissions:
         return _by_action(whole).get(action, ())
 
     @property
+    def is_uniform(self) -> bool:
+        """Whether all below here stands as this does."""
+        return self._shared.is_uniform
+
+    @property
     def may_hide_below(self) -> bool:
         return any(reach.hiding for reach in self._shared.reaches)
 

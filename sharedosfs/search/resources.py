@@ -1,5 +1,6 @@
 """What one process's searching and indexing of a store share: settings, index folders and the model."""
 
+import hashlib
 import json
 import os
 import threading
@@ -111,6 +112,10 @@ class Resources:
         """A token that each purge changes, so that other machines' indexes erase what it removed."""
         with self.store.read() as catalog:
             return catalog.reader.get("meta", b"index_erasure") or b""
+
+    def graph_generation(self) -> str:
+        """What the graphs that may still serve have in common: no purge and no other model has come since."""
+        return hashlib.sha256(self.model_identity().encode() + self.last_erasure()).hexdigest()[:16]
 
     def announce_erasure(self) -> None:
         with self.store.engine.write(durable=True) as writer:

@@ -15,15 +15,18 @@ from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError
 from sharedosfs.search.index.entry_records import read_links_record, read_record
+from sharedosfs.search.index.hnsw import GraphFolder
 from sharedosfs.search.index.published import IndexReader
 from sharedosfs.search.index.record import LabelKind, Record, label, note_name
-from sharedosfs.search.index.scope import MEMORY_BIT, Scope, Selection
+from sharedosfs.search.index.scope import Scope
 from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.selection import MEMORY_BIT, Selection
 from sharedosfs.search.query import matcher
 from sharedosfs.search.query.example import Example
 from sharedosfs.search.query.graph import Edge, Graph
 from sharedosfs.search.query.link_targets import Vault, vault_around
 from sharedosfs.search.query.moves import BrokenLink, PlannedMove
+from sharedosfs.search.query.nearest import ScopeGraphs
 from sharedosfs.search.query.parser import chunks_of, parse_query
 from sharedosfs.search.query.ranker import Found, Parts, Ranker
 from sharedosfs.search.resources import Resources
@@ -57,7 +60,7 @@ class Breakage(NamedTuple):
 
 
 class Extracted(NamedTuple):
-    """What the index has read of a PDF or docx."""
+    """What the index has read of a PDF or an office document."""
 
     key: int
     text: bytes
@@ -67,14 +70,15 @@ class Extracted(NamedTuple):
 class _Covered:
     """One scope with the corpus that answers for it."""
 
-    def __init__(self, resources: Resources, selection: Selection) -> None:
+    def __init__(self, resources: Resources, selection: Selection, graphs: GraphFolder) -> None:
         self.scope = Scope(resources.store, selection)
+        self.graphs = ScopeGraphs(graphs, selection.access)
         self.segments: list[Segment] | None = None
         self.unpublished: Segment | None = None  # Files that this process read for itself.
         self.ranker = Ranker(resources, Corpus(np.empty(0, np.uint64), ()))
 
     def file_at(self, path: StorePath) -> int | None:
-        if (key := self.scope.files.get("/".join(path))) is None:
+        if (key := self.scope.key_at(path)) is None:
             return None
         files = np.flatnonzero(self.ranker.corpus.keys == np.uint64(key))
         return int(files[0]) if len(files) else None
@@ -88,6 +92,7 @@ class Searcher:
         self.is_behind = False
         self._resources = resources
         self._readers = [IndexReader(directory) for directory in resources.directories.values()]
+        self._graphs = GraphFolder(resources.store.state)
         self._covered: dict[Selection, _Covered] = {}
         self._commits: CommitSearch | None = None
         self._lock = threading.Lock()
@@ -128,16 +133,14 @@ class Searcher:
             corpus = covered.ranker.corpus
             unread = (
                 read_links_record(self._resources.store, key, entry)
-                for key, entry in covered.scope.entries(set(corpus.missing.tolist()))
+                for key, entry in covered.scope.entries(corpus.missing)
                 if read_all or not may_hold_links(entry.path[-1])
             )
             segments = [share.segment for share in corpus.shares]
             while records := list(islice(unread, _CATCH_UP_FILES_OF_MANY)):
                 segments.append(Segment.build(records))
-            corpus = Corpus(_keys_of(covered.scope), segments) if len(corpus.missing) else corpus
-            prefix = "/".join(source) + "/"
-            keys = [key for path, key in covered.scope.files.items() if f"{path}/".startswith(prefix)]
-            files = np.flatnonzero(np.isin(corpus.keys, np.array(keys, np.uint64))).tolist()
+            corpus = Corpus(covered.scope.keys(), segments) if len(corpus.missing) else corpus
+            files = np.flatnonzero(np.isin(corpus.keys, covered.scope.keys_within(source))).tolist()
             move = PlannedMove(Graph(corpus, self._vault_around), set(files), source, target)
             return Breakage(move.broken_links(), pending=len(corpus.missing))
 
@@ -148,9 +151,8 @@ class Searcher:
 
         def answer(covered: _Covered, _: object) -> list[StorePath]:
             corpus = covered.ranker.corpus
-            keys = {*corpus.missing.tolist(), *matcher.candidates(corpus, pattern)}
-            files = covered.scope.files.items() if keys else ()
-            return sorted(tuple(path.split("/")) for path, key in files if key in keys)
+            matching = np.fromiter(matcher.candidates(corpus, pattern), np.uint64)
+            return sorted(covered.scope.paths(np.union1d(corpus.missing, matching)))
 
         return self._answer(selection, answer)
 
@@ -231,30 +233,38 @@ class Searcher:
                     reader.release_pages()
 
     def _catch_up(self, selection: Selection) -> tuple[_Covered, Callable[[str], Parts]]:
-        covered = self._covered.pop(selection, None) or _Covered(self._resources, selection)
-        while (
-            len(self._covered) >= _CACHED_SCOPES
-            or sum(len(each.scope.files) for each in self._covered.values()) > _CACHED_FILES
-        ):
-            del self._covered[next(iter(self._covered))]
+        covered = self._covered.pop(selection, None) or _Covered(self._resources, selection, self._graphs)
         published_indexes = [reader.published() for reader in self._readers]
         segments = [segment for published in published_indexes for segment in published.parts]
         if covered.scope.refresh() or segments != covered.segments:
-            keys = _keys_of(covered.scope)
-            corpus = Corpus(keys, segments)
+            keys = covered.scope.keys()
+            corpus = Corpus(keys, segments, covered.ranker.corpus)
             if selection.action != "grep" or covered.scope.overlay.files:
                 covered.unpublished = self._read_ahead(covered, corpus.missing)
             self.is_behind |= len(corpus.missing) > 0
             if covered.unpublished:
-                corpus = Corpus(keys, [*segments, covered.unpublished])
-            covered.segments, covered.ranker = segments, Ranker(self._resources, corpus)
+                corpus = Corpus(keys, [*segments, covered.unpublished], corpus)
+            covered.segments, covered.ranker = segments, Ranker(self._resources, corpus, covered.graphs)
         self._covered[selection] = covered
+        self._forget_old_scopes()
 
         def parts_of(identity: str) -> Parts:
             usable = (published for published in published_indexes if published.model == identity)
             return {segment: parts for published in usable for segment, parts in published.parts.items()}
 
         return covered, parts_of
+
+    def _forget_old_scopes(self) -> None:
+        """The latest scope that is over the limit by itself is kept too: it is the dearest to gather."""
+        room, has_giant = _CACHED_FILES, False
+        for age, (selection, covered) in enumerate(reversed([*self._covered.items()])):
+            count = covered.ranker.corpus.file_count + len(covered.ranker.corpus.missing)
+            if count > _CACHED_FILES and not has_giant:
+                has_giant = True
+            elif count > room or age >= _CACHED_SCOPES:
+                del self._covered[selection]
+            else:
+                room -= count
 
     def _read_ahead(self, covered: _Covered, missing: Array) -> Segment | None:
         """Index the newest of the files that no published segment holds, memory first."""
@@ -267,7 +277,9 @@ class Searcher:
             wanted = set((keys if len(keys) <= _CATCH_UP_FILES else keys[-_CATCH_UP_FILES_OF_MANY:]).tolist())
             if earlier:
                 records += (earlier.record(have[key]) for key in wanted & have.keys())
-            for key, entry in sorted(covered.scope.entries(wanted - have.keys()), reverse=True):
+            for key, entry in sorted(
+                covered.scope.entries(np.array(sorted(wanted - have.keys()), np.uint64)), reverse=True
+            ):
                 if room < 0 or time.monotonic() > deadline:
                     break
                 if key & MEMORY_BIT or not is_slow_to_read(entry.path[-1], entry.size):
@@ -275,7 +287,3 @@ class Searcher:
                         records.append(read_record(self._resources.store, key, entry))
                         room -= len(records[-1].text)
         return Segment.build(records) if records else None
-
-
-def _keys_of(scope: Scope) -> Array:
-    return np.sort(np.fromiter(scope.files.values(), np.uint64))

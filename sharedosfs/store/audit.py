@@ -18,6 +18,8 @@ _COMPRESS_FROM = 4
 _DENIED = "denied"
 #: A key of a record's `extra`: a list of paths, as text.
 DISCLOSED = "disclosed"
+#: How long a process may keep the records of reads before it stores them.
+FLUSH_SECONDS = 0.5
 
 
 class Record(NamedTuple):

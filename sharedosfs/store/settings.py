@@ -34,6 +34,9 @@ MAX_FILE_SIZE = 64 << 30
 DEFAULT_NO_HISTORY = (*(f"{name}/" for name in GENERATED_FOLDERS), *DATABASES, *EDITOR_STATE)
 DEFAULT_NO_INDEX = (*DEFAULT_NO_HISTORY, ".obsidian/", ".trash/")
 
+#: From so many passages on, search scores only the promising files, and builds graphs to find them.
+DEFAULT_LARGE_SCOPE = 50_000
+
 _JSON_KINDS: dict[type, str] = {int: "a number", str: "text in quotes", list: "a list", dict: "an object"}
 
 
@@ -71,6 +74,7 @@ class Settings(NamedTuple):
     model: Mapping[str, Any]
     #: What the file said. The catalog has the last word.
     format: int = FORMAT
+    large_scope: int = DEFAULT_LARGE_SCOPE
 
     def keeps_history(self, path: StorePath, size: int, over: Entry | None = None) -> bool:
         """Whether new content gets a history. It always does when it replaces a file that has one."""
@@ -167,7 +171,8 @@ def _settings_from(data: object, store: Path) -> Settings:
         if not all(isinstance(pattern, str) for pattern in _field(data, key, list)):
             raise ValueError(f'"{key}" must be a list of texts in quotes')
     no_history, no_index = Patterns(data["no_history"]), Patterns(data["no_index"])
-    return Settings(engine, roots, no_history, no_index, _field(data, "model", dict), found)
+    large_scope = _field({"large_scope": DEFAULT_LARGE_SCOPE} | data, "large_scope", int)
+    return Settings(engine, roots, no_history, no_index, _field(data, "model", dict), found, large_scope)
 
 
 def _field(data: Mapping[str, object], key: str, kind: type[T], within: str = "") -> T:
@@ -204,6 +209,8 @@ def save_settings(store: Path, settings: Settings) -> None:
         "no_index": settings.no_index.patterns,
         "model": dict(settings.model),
     }
+    if settings.large_scope != DEFAULT_LARGE_SCOPE:
+        data["large_scope"] = settings.large_scope
     save_json(settings_file(store), data)
 
 

@@ -37,7 +37,9 @@ _PARTIAL_DATES = _compiled(
     rf"\b(?:in|of|during) {_YEAR}",
 )
 _DAYS_AGO = {"today": (0, 0), "yesterday": (1, 1), "this week": (6, 0), "last week": (13, 1)}
-_RELATIVE = re.compile(rf"\b(?:{'|'.join(_DAYS_AGO)})\b", re.IGNORECASE | re.ASCII)
+_RELATIVE = re.compile(
+    rf"\b(?:{'|'.join(_DAYS_AGO)}|(?:this|last) (?:month|year))\b", re.IGNORECASE | re.ASCII
+)
 _CLOCK_AND_WEEKDAY = re.compile(
     r"\d\d?:\d\d(?::\d\d)?|\b(?:[ap]m|on|at|(?:mon|tues|wednes|thurs|fri|satur|sun)day)\b|\W", re.IGNORECASE
 )
@@ -86,10 +88,20 @@ def periods_in(question: str, today: date) -> list[Period]:
         periods += map(_period, pattern.finditer(question))
         question = pattern.sub(" ", question)
     for words in _RELATIVE.findall(question):
-        earliest, latest = _DAYS_AGO[words.lower()]
-        days = (date.fromordinal(today.toordinal() - ago) for ago in range(latest, earliest + 1))
-        periods += (Period(day.year, day.month, day.day) for day in days)
+        periods += _relative_periods(words.lower(), today)
     return list(dict.fromkeys(periods))[:16]
+
+
+def _relative_periods(words: str, today: date) -> list[Period]:
+    back = words.startswith("last")
+    if words.endswith("year"):
+        return [Period(today.year - back, None, None)]
+    if words.endswith("month"):
+        year, month = divmod(today.year * 12 + today.month - 1 - back, 12)
+        return [Period(year, month + 1, None)]
+    earliest, latest = _DAYS_AGO[words]
+    days = (date.fromordinal(today.toordinal() - ago) for ago in range(latest, earliest + 1))
+    return [Period(day.year, day.month, day.day) for day in days]
 
 
 def _period(match: re.Match[str]) -> Period:

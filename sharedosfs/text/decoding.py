@@ -3,9 +3,12 @@
 import codecs
 from contextlib import suppress
 
-_MEDIA_SUFFIXES = frozenset(
-    """7z avi avif bmp bz2 dmg exe flac gif gz heic ico iso jar jpeg jpg m4a mkv mov mp3 mp4 o ogg
-    onnx otf png pyc so tar tif tiff ttf wasm wav webm webp woff woff2 xz zip zst""".split()  # noqa: SIM905
+_TEXTLESS_SUFFIXES = frozenset(
+    """avi avif bmp flac gif heic ico jpeg jpg m4a mkv mov mp3 mp4 ogg otf png tif tiff ttf wav webm webp
+    woff woff2""".split()  # noqa: SIM905
+)
+_MEDIA_SUFFIXES = _TEXTLESS_SUFFIXES | frozenset(
+    "7z bz2 dmg exe gz iso jar o onnx pyc so tar wasm xz zip zst".split()  # noqa: SIM905
 )
 
 # These codecs keep the order of bytes, which chardet does not report. UTF-32's mark starts with UTF-16's.
@@ -31,6 +34,11 @@ def suffix_of(name: str) -> str:
 
 def is_media(name: str) -> bool:
     return suffix_of(name) in _MEDIA_SUFFIXES
+
+
+def is_textless(name: str) -> bool:
+    """Whether it is a picture, sound, film or font, in which nobody would look for lines."""
+    return suffix_of(name) in _TEXTLESS_SUFFIXES
 
 
 def decode(content: bytes) -> str:

@@ -218,7 +218,7 @@ def test_threads_take_turns(ours):
 
 WRITER = """
 import sys
-from sharedosfs.gateway.ops import writing
+from sharedosfs.gateway.ops import writes
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
 from sharedosfs.store.store import Store

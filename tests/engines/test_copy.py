@@ -157,13 +157,13 @@ def test_a_store_with_an_exclusion_is_copied_and_still_hides(world, revoked):
 def test_every_table_is_copied(local_world):
     with local_world.store.engine.write() as writer:
         writer.put("tokens", b"key", b"value")
-    assert set(TABLES) - set(copy._COPIED_AS_THEY_ARE) == {"meta", "entries", "claims"}
+    assert set(TABLES) - set(copy.COPIED_AS_THEY_ARE) == {"meta", "entries", "claims"}
     store_copy.copy(local_world.store, local_world.folder / "backup")
     with Store.open(local_world.folder / "backup") as backup, backup.engine.read() as reader:
         assert reader.get("tokens", b"key") == b"value"
 
 
-@pytest.mark.parametrize("stage", ["_copy_tables", "_copy_objects", "_verify", "_finish"])
+@pytest.mark.parametrize("stage", ["_copy_tables", "copy_objects", "_verify", "_finish"])
 def test_a_failed_copy_into_plain_folders_can_be_tried_again(source, tmp_path, monkeypatch, stage):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(copy, stage, Mock(side_effect=KeyboardInterrupt))

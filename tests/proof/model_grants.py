@@ -75,9 +75,9 @@ class Grant:
 
     def may_hide_in(self, folder):
         """A tag could hide a note anywhere."""
-        return self.has_exclusion_in(folder) or any(
-            rule.is_of_tag or any(within(each.lower(), folder.lower()) for each in rule.paths)
-            for rule in self.binding_rules
+        paths = [*self.excluded, *(each for rule in self.binding_rules for each in rule.paths)]
+        return any(rule.is_of_tag for rule in self.binding_rules) or any(
+            parent(each).lower() == folder.lower() for each in paths
         )
 
     def covers(self, path):
@@ -134,7 +134,6 @@ class Grants(dict):
         return {path[len(folder) + 1 :].split("/")[0] for path in below if within(path, folder)}
 
     def lists_everything(self, actor, folder):
-        """An exclusion at any depth hides a name here: its own, or `.git`."""
         return any(not grant.may_hide_in(folder) for grant in self.allowing(actor, "list", folder))
 
     def follow(self, source, target):

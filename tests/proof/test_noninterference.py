@@ -12,6 +12,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from sharedosfs.admin.upkeep import indexes
 from sharedosfs.gateway import barriers
 from sharedosfs.store.engine import EVERYTHING
+from sharedosfs.store.settings import load_settings
 from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent
 from tests.proof.observer import Observer
@@ -148,27 +149,29 @@ class Pair:
         return observer.comparable(outcome(getattr(doer, call), *arguments))
 
 
-def make_pair(cleanup, engine, folder, with_model):
+def make_pair(cleanup, engine, folder, with_model, with_graphs=False):
     portal, observers = cleanup.enter_context(start_blocking_portal("trio")), []
     for busy in (False, True):
         world = cleanup.enter_context(World.on(engine, folder / ("busy" if busy else "quiet")))
         cleanup.callback(indexes.stop, world.store)
         if not with_model:
             indexes.set_model(world.store, "none")
+        if with_graphs:
+            world.store.update_settings(load_settings(world.store.folder)._replace(large_scope=1))
         client = cleanup.enter_context(portal.wrap_async_context_manager(mcp_client(world, SCOUT)))
         observers.append(Observer(Twin(world, busy), world.mount(SCOUT), portal, client))
     return Pair(observers, world.mount())
 
 
-@pytest.fixture
-def pair(engine, tmp_path, monkeypatch):
-    """Search is the same code on both engines, so the short run loads the embedding model on one."""
+@pytest.fixture(params=[True, False] if LONG else [True], ids=lambda is_forced: "graphs" if is_forced else "")
+def pair(request, engine, tmp_path, monkeypatch):
+    """Search is the same code on both engines, so the short run has the model and its graphs on one."""
     if with_model := LONG or engine == "local":
         require_model()
         # The MCP servers get homes of their own.
         monkeypatch.setenv("HF_HUB_CACHE", HF_HUB_CACHE)
     with ExitStack() as cleanup:
-        yield make_pair(cleanup, engine, tmp_path, with_model)
+        yield make_pair(cleanup, engine, tmp_path, with_model, with_model and request.param)
 
 
 @untimed_if_long

@@ -67,6 +67,35 @@ class Codex:
         return self.shell(f"apply_patch <<'END'\n*** Begin Patch\n{body}\n*** End Patch\nEND")
 
 
+class Opencode:
+    name, program = "opencode", ("opencode",)
+    without_launch = ()
+    headless = ("run", PROMPT)
+
+    def point_at(self, url, home):
+        file = home / ".config/opencode/opencode.json"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        provider = {
+            "npm": "@ai-sdk/anthropic",
+            "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"},
+            "models": {"scripted": {}},
+        }
+        file.write_text(json.dumps({"model": "local/scripted", "provider": {"local": provider}}))
+        return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_fetch_retries": "0"}
+
+    def shell(self, command):
+        return Call("bash", {"command": command, "description": "Runs it."})
+
+    def read(self, path):
+        return Call("read", {"filePath": path})
+
+    def edit(self, path, old, new):
+        return Call("edit", {"filePath": path, "oldString": old, "newString": new})
+
+    def write(self, path, text):
+        return Call("write", {"filePath": path, "content": text})
+
+
 class Gemini:
     name, program = "gemini", ("gemini",)
     without_launch = ("--skip-trust", "--allowed-mcp-server-names=sharedosfs")

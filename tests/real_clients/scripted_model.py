@@ -35,7 +35,7 @@ def only(names, ending):
 
 
 class Messages:
-    """Anthropic's, for Claude Code."""
+    """Anthropic's, for Claude Code and opencode."""
 
     def result(self, request, call_id):
         contents = (message["content"] for message in request["messages"])
@@ -124,6 +124,8 @@ PROTOCOLS = {
 class Model:
     def __init__(self, script):
         self.url = None
+        #: Every request so far, as text.
+        self.requests = []
         self.start(script)
 
     def start(self, script):
@@ -141,6 +143,7 @@ class Model:
 
     def answer(self, protocol, request, headers):
         """A request without tools is one of the client's own, as for a title."""
+        self.requests.append(text_of(request))
         if request.get("tools") and not (self.is_finished or self.failure):
             try:
                 if self.prompt is None:

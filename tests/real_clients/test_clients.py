@@ -1,4 +1,4 @@
-"""Claude Code, Codex and Gemini CLI themselves, from `connect` to `disconnect`."""
+"""Claude Code, Codex, opencode and Gemini CLI themselves, from `connect` to `disconnect`."""
 
 import json
 import re
@@ -6,12 +6,14 @@ import re
 import pytest
 
 from tests.agents.clients import http_server, mountctl, new_token
-from tests.real_clients.drivers import ClaudeCode, Codex, Gemini
+from tests.real_clients.drivers import ClaudeCode, Codex, Gemini, Opencode
 from tests.real_clients.scripted_model import serving
 from tests.real_clients.user import LONG, NOTES, SECRET, as_user, play, printed_line, tool
 
 MOUNT = "/run/sharedosfs/files"
-each_client = pytest.mark.parametrize("client", [ClaudeCode(), Codex(), Gemini()], ids=lambda each: each.name)
+each_client = pytest.mark.parametrize(
+    "client", [ClaudeCode(), Codex(), Opencode(), Gemini()], ids=lambda each: each.name
+)
 
 
 def by_mcp():
@@ -68,16 +70,11 @@ def held_diff(world, actor):
 @pytest.mark.parametrize("started_in", ["work", "vault"])
 def test_connect_launch_and_disconnect(world, client, started_in):
     cwd, actor = world.folder / started_in, f"agent:{client.name}"
-    remembered = {}
 
     def script():
         yield from by_mcp()
         yield from by_own_tools(client)
         assert SECRET not in (yield client.shell(f"cat {world.plain('V/diary.md')}"))
-        if client.name == "claude-code":
-            assert f"{MOUNT}/Memory/claude-code" in model.prompt
-            remembered.update({"claude-code": False, "claude-code/MEMORY.md": "Marmots dig.\n"})
-            yield client.write(f"{MOUNT}/Memory/claude-code/MEMORY.md", "Marmots dig.\n")
 
     with serving(script()) as model:
         env = client.point_at(model.url, world.folder / "home")
@@ -91,13 +88,37 @@ def test_connect_launch_and_disconnect(world, client, started_in):
         "long.md": "Summed up.\n",
         "Rules": False,
     }
-    assert files_in(world.plain("Memory")) == {"learnt.md": "Roses like loam.\n", **remembered}
+    assert files_in(world.plain("Memory")) == {"learnt.md": "Roses like loam.\n"}
     assert files_in(world.folder / "work") == {}
     assert world.stat("V/garden.md").author == actor
     assert "+Shoes on." in (diff := held_diff(world, actor)) and "+Bins on Friday." in diff
 
     mountctl(world, "disconnect", client.name)
     assert "has no grant" in mountctl(world, "launch", client.name, status=3).stderr
+
+
+@each_client
+def test_it_commits_in_a_worktree_and_is_refused_a_host(world, client):
+    home, main, tree = world.folder / "home", world.folder / "work", world.folder / "tree"
+    (home / ".gitconfig").write_text(
+        "[user]\nname = Ann\nemail = ann@example.org\n[commit]\ngpgsign = true\n"
+    )
+    first = "git init -q && git commit -q --allow-empty --no-gpg-sign -m first && git worktree add -q ../tree"
+    as_user(world, ["sh", "-c", first], main)
+    (tree / "src").mkdir()
+
+    def script():
+        yield client.shell("echo 1 > a.txt && git add a.txt && git commit -m second")
+        refusal = yield client.shell("curl -s http://refused.test/")
+        assert "mountctl requests allow" in refusal or "--allow-host refused.test" in refusal, refusal
+
+    with serving(script()) as model:
+        env = client.point_at(model.url, home)
+        line = printed_line(mountctl(world, "connect", client.name, "V").stdout)
+        play(world, [*line, "--", *client.headless], tree / "src", env, model)
+    assert as_user(world, ["git", "log", "-1", "--format=%an %s", "tree"], main).stdout == "Ann second\n"
+    asked = json.loads(mountctl(world, "requests", "--json").stdout)
+    assert [(each["kind"], each["host"]) for each in asked] == [("host", "refused.test")]
 
 
 @each_client

@@ -1,4 +1,4 @@
-"""Small PDF and docx files, made to order."""
+"""Small PDF, docx, odt and epub files, made to order."""
 
 import io
 import zipfile
@@ -66,4 +66,45 @@ def docx_holding(body="<w:p/>", *, strict=False, **parts):
         for kind, content in parts.items():
             top = "w:hdr" if kind == "header" else f"w:{kind}"
             archive.writestr(f"word/{kind}.xml", f"<{top} {names}>{content}</{top}>")
+    return output.getvalue()
+
+
+def rewritten(archive, change):
+    """The same archive, with each member's text changed."""
+    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(output := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change(old.read(name).decode()))
+    return output.getvalue()
+
+
+def odt_saying(heading, text, cell, note):
+    import odfdo
+
+    document, paragraph, table = odfdo.Document("text"), odfdo.Paragraph(text), odfdo.Table("t")
+    paragraph.insert_note(after=text.split()[0], note_id="n", citation="1", body=note)
+    table.set_values([[cell]])
+    document.body.clear()
+    document.body.extend([odfdo.Header(1, heading), paragraph, table])
+    document.save(output := io.BytesIO())
+    return output.getvalue()
+
+
+def epub_saying(*chapters):
+    numbers = range(len(chapters))
+    items = "".join(
+        f'<item id="c{n}" href="c{n}.xhtml" media-type="application/xhtml+xml"/>' for n in numbers
+    )
+    spine = "".join(f'<itemref idref="c{n}"/>' for n in numbers)
+    members = {
+        "mimetype": "application/epub+zip",
+        "META-INF/container.xml": '<container xmlns="urn:oasis:names:tc:opendocument:xmlns:container">'
+        '<rootfiles><rootfile full-path="book/a.opf" media-type="application/oebps-package+xml"/></rootfiles>'
+        "</container>",
+        "book/a.opf": '<package xmlns="http://www.idpf.org/2007/opf" version="3.0"><metadata/>'
+        f"<manifest>{items}</manifest><spine>{spine}</spine></package>",
+        **{f"book/c{n}.xhtml": f"<html><body>{chapters[n]}</body></html>" for n in numbers},
+    }
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
     return output.getvalue()

@@ -8,6 +8,7 @@ from sharedosfs.policy.actions import READER
 from sharedosfs.policy.addresses import OWNER, parse_address
 from sharedosfs.policy.paths import parse_path
 from sharedosfs.search.embedding.model import Model, ModelError
+from sharedosfs.store.settings import load_settings
 from sharedosfs.store.store import Store
 from tests.world import require
 
@@ -35,6 +36,9 @@ class Notebook:
 
     def index(self, **options):
         return indexes.update(self.store, wait=True, **options)
+
+    def count_as_large(self, passages=1):
+        self.store.update_settings(load_settings(self.folder)._replace(large_scope=passages))
 
     def agent(self, *paths, name="agent:scout", actions=READER, exclude=(), **options):
         actor = parse_address(name)

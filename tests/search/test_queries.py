@@ -229,3 +229,22 @@ def test_any_query_gets_an_answer(hybrid):
     answers()
     for long in ('"' * 8192, "-a " * 2730, "仓库" * 4096, '"fern 1" ' * 900, "1-" * 4096):
         assert hybrid.search(long).pending == 0
+
+
+def test_until_includes_the_day_month_or_year_that_it_names(notes):
+    days = ["2021-12-31", "2022-01-31", "2022-02-01"]
+    notes.put({f"Wiki/{day}.md": "a walk\n" for day in days} | {"Wiki/now.md": "a walk\n"})
+    for limit, count in (("2021", 1), ("2022-01", 2), ("2022-01-31", 2), ("2022-02-01", 3), ("2d", 3)):
+        assert sorted(notes.paths(f"walk until:{limit}")) == [f"Wiki/{day}.md" for day in days[:count]], limit
+    assert notes.paths("since:2022 until:2022-01") == ["Wiki/2022-01-31.md"]
+    assert len(notes.paths("walk until:today")) == 4
+
+
+def test_last_month_and_last_year_in_a_question(notes):
+    today = date.today()
+    last_month = today.replace(day=1) - timedelta(15)
+    days = [today, last_month, last_month - timedelta(45), date(today.year - 1, 6, 1)]
+    notes.put({f"Wiki/{day}.md": f"I took a walk to place{number}.\n" for number, day in enumerate(days)})
+    assert notes.paths("where did I walk last month")[0] == f"Wiki/{last_month}.md"
+    assert notes.paths("where did I walk this month")[0] == f"Wiki/{today}.md"
+    assert notes.paths("where did I walk last year")[0].startswith(f"Wiki/{today.year - 1}")

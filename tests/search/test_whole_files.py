@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import textwrap
 from email.message import EmailMessage
 
@@ -12,7 +13,7 @@ from sharedosfs.admin.upkeep import indexes
 from sharedosfs.errors import InvalidInput
 from sharedosfs.search.embedding.model import Model
 from sharedosfs.text.document import read_document
-from tests.search.documents import docx_holding, pdf_saying
+from tests.search.documents import docx_holding, epub_saying, odt_saying, pdf_saying, rewritten
 
 
 def encoded(size):
@@ -56,6 +57,54 @@ def test_every_part_of_a_docx(notes, strict):
     assert notes.skipped() == {}
     found = {hit["path"]: hit["snippet"] for hit in notes.search("marmot").results}
     assert found == {f"Raw/{name}.docx": "marmot" for name in documents}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda xml: re.sub(r' xmlns:r="[^"]*"', "", xml), lambda xml: re.sub(r"\bw(?=[:=])", "main", xml)],
+    ids=["no r", "no w"],
+)
+def test_a_docx_may_name_its_namespaces_as_it_likes(change):
+    assert read("a.docx", rewritten(docx_holding(PARAGRAPH), change)).text == "marmot\n"
+
+
+def test_odt_and_epub_are_searched_and_grepped(notes):
+    book = epub_saying(
+        "<h1>One</h1><p>An otter &amp; a caf&#233;.</p>", "<h1>Two</h1><p>A mar<b>mot</b>.</p>"
+    )
+    notes.put({"Raw/a.odt": odt_saying("Alps", "Where marmots sleep", "ibex", "chamois"), "Raw/b.epub": book})
+    notes.put({"Raw/cut.odt": b"PK\3\4", "Raw/cut.epub": book[:-40]})
+    assert set(notes.skipped()) == {"Raw/cut.odt", "Raw/cut.epub"}
+    for word in ("marmots", "ibex", "chamois"):
+        assert ("Raw/a.odt", "Alps") in [(hit["path"], hit["heading"]) for hit in notes.search(word).results]
+    assert [(hit["path"], hit["heading"]) for hit in notes.search("otter").results] == [("Raw/b.epub", "One")]
+    answer = notes.grep("otter & a café")
+    assert [match["path"] for match in answer.matches] == ["Raw/b.epub"]
+    assert answer.incomplete == ["Raw/cut.epub", "Raw/cut.odt"]
+
+
+def test_grep_names_every_file_that_could_hold_text_and_that_it_cannot_read(notes):
+    noise = random.Random(0).randbytes(3000)
+    unread = ["Raw/a.xlsx", "Raw/b.zip", "Raw/c.md", "Raw/d"]
+    notes.put(dict.fromkeys([*unread, "Raw/photo.jpg"], noise) | {"Raw/e.md": "words"})
+    assert notes.grep("marmot").incomplete == unread
+    notes.index()
+    assert notes.grep("marmot").incomplete == unread
+
+
+@pytest.mark.parametrize(
+    ("first", "sign", "second"),
+    [
+        ("בית", "\u05be", "ספר"),
+        ("בית", "\u05c3", "ספר"),
+        ("Մեծ", "\u058a", "Հայք"),
+        ("well", "\u2011", "trodden"),
+    ],
+)
+def test_words_joined_by_a_scripts_own_sign_are_found_by_their_parts(notes, first, sign, second):
+    notes.put({"Wiki/a.md": f"{first}{sign}{second}\n"})
+    for query in (first, second, f"{first}{sign}{second}", f"{first}-{second}"):
+        assert notes.paths(query) == ["Wiki/a.md"], query
 
 
 def test_words_broken_over_the_lines_of_a_pdf(notes):

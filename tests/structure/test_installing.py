@@ -55,7 +55,8 @@ def test_every_library_that_is_imported_is_declared():
 
 def test_a_store_works_under_a_limit_on_address_space(tmp_path):
     script = """set -e; ulimit -v 4000000; mountctl=("$1" -m mountctl --store store)
-        "${mountctl[@]}" init; echo one | "${mountctl[@]}" create Wiki/a.md; "${mountctl[@]}" read Wiki/a.md"""
+        "${mountctl[@]}" init; echo one | "${mountctl[@]}" create Wiki/a.md
+        "${mountctl[@]}" read Wiki/a.md"""
     assert sh(script, sys.executable, cwd=tmp_path).stdout.endswith("one\n")
 
 

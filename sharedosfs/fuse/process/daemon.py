@@ -25,6 +25,7 @@ from sharedosfs.fuse.state.mount import Mount
 from sharedosfs.gateway import upkeep
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import RUN_VARIABLE
+from sharedosfs.store.audit import FLUSH_SECONDS
 from sharedosfs.store.engine import Message, Peer
 from sharedosfs.store.store import Store
 
@@ -33,7 +34,6 @@ log = logging.getLogger(__name__)
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CHORE_SECONDS = 0.25
 # Reads may wait a second for the audit log; this leaves room for a slow commit.
-_FLUSH_SECONDS = 0.5
 _CHORES_A_SWEEP = 8
 
 
@@ -113,7 +113,7 @@ class Daemon:
                 if lifeline is not None:
                     self._nursery.start_soon(self._end_after, partial(_end_of_pipe, lifeline))
                 self._nursery.start_soon(self._do_chores)
-                self._nursery.start_soon(self._repeat, self._session.flush, _FLUSH_SECONDS)
+                self._nursery.start_soon(self._repeat, self._session.flush, FLUSH_SECONDS)
                 finish_dead_saves = partial(upkeep.finish_dead_saves, self._session)
                 self._nursery.start_soon(self._repeat, finish_dead_saves, _CHORE_SECONDS * _CHORES_A_SWEEP)
                 if self._watch:

@@ -1,6 +1,7 @@
 """Finding lines by a literal or a regular expression, under the `grep` action."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Conflict, Damaged, InvalidInput
@@ -11,10 +12,10 @@ from sharedosfs.gateway.ops.searches import check_length, looking_below
 from sharedosfs.gateway.session.permits import Permit
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, format_path
-from sharedosfs.search.index.scope import Selection, key_of
+from sharedosfs.search.index.selection import Selection, key_of
 from sharedosfs.store.records import FILE, Entry
 from sharedosfs.store.settings import Patterns
-from sharedosfs.text.decoding import UnreadableError, decode, is_media
+from sharedosfs.text.decoding import UnreadableError, decode, is_media, is_textless
 from sharedosfs.text.formats.office import is_office
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ MAX_OUTPUT_CHARACTERS = 2**20
 MAX_CONTEXT_LINES = 100
 MAX_LINE_BYTES = 1_000
 MAX_FILE_BYTES = 64 * 2**20
-_MAX_INCOMPLETE = 100
+_MAX_INCOMPLETE = 1_000
 
 
 def grep(
@@ -66,7 +67,9 @@ def grep(
             if truncated:
                 break
         call.disclose(match["path"] for match in matches)
-    return GrepAnswer(pattern, matches, truncated, incomplete[:_MAX_INCOMPLETE])
+    return GrepAnswer(
+        pattern, matches, truncated or len(incomplete) > _MAX_INCOMPLETE, incomplete[:_MAX_INCOMPLETE]
+    )
 
 
 def _matches_in(
@@ -80,19 +83,16 @@ def _matches_in(
     incomplete: list[str],
 ) -> Iterator[GrepMatch]:
     session.refresh()
-    entry = None if is_media(path[-1]) else barriers.find(session, path)
+    entry = None if is_textless(path[-1]) else barriers.find(session, path)
     if not entry or entry.kind != FILE or not session.access.at(path).allows("grep"):
         return
     text, is_whole = b"", False
-    if not is_office(path[-1]):
-        try:
+    if is_office(path[-1]):  # Too slow to read for each grep.
+        if extracted and extracted.key == key_of(session.store, entry):
+            text, is_whole = extracted.text, extracted.is_whole
+    elif not is_media(path[-1]):
+        with suppress(UnreadableError, Conflict, Damaged, OSError):
             text, is_whole = _text_of(session, permit, entry), entry.size <= MAX_FILE_BYTES
-        except UnreadableError:
-            return
-        except (Conflict, Damaged, OSError):
-            pass
-    elif extracted and extracted.key == key_of(session.store, entry):  # Too slow to read for each grep.
-        text, is_whole = extracted.text, extracted.is_whole
     if not is_whole:
         incomplete.append(format_path(path))
     for line in pattern.lines(text, before, after):

@@ -21,7 +21,7 @@ from sharedosfs.policy.access import Access
 from sharedosfs.policy.actions import Action
 from sharedosfs.policy.paths import StorePath, format_path
 from sharedosfs.policy.times import format_instant
-from sharedosfs.search.index.scope import Selection, key_of
+from sharedosfs.search.index.selection import Selection, key_of
 from sharedosfs.search.service import Service
 from sharedosfs.store.records import FILE, Entry
 

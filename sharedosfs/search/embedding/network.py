@@ -1,6 +1,5 @@
 """Running a model's ONNX network: in this process, or in a helper where that would crash."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -12,19 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from sharedosfs.search.index.arrays import Array
-
-# onnxruntime reports to Microsoft unless this is set before it loads.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+from sharedosfs.search.index.runtime import is_too_late
 
 #: From token ids to a row for each token, or to a single row from a model that does its own pooling.
 Network = Callable[[list[int]], Array]
 
 
 def load_network(weights: Path) -> Network:
-    # usearch exports part of a C++ library of its own, and onnxruntime crashes if it is loaded after that.
-    if "usearch.compiled" in sys.modules and "onnxruntime" not in sys.modules:
-        return _Helper(weights).run
-    return _load(weights)
+    return _Helper(weights).run if is_too_late() else _load(weights)
 
 
 def _load(weights: Path) -> Network:

@@ -61,6 +61,17 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
             stream.write(bytes(_aligned(len(content)) - len(content)))
 
 
+def replace_arrays(path: Path, arrays: Arrays) -> None:
+    """For the one writer of `path`. Readers see the old file or the new one."""
+    draft = path.with_suffix(".next")
+    draft.unlink(missing_ok=True)
+    try:
+        write_arrays(draft, arrays)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class ArrayFile(Mapping[str, Array]):
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -106,9 +117,54 @@ class ArrayFile(Mapping[str, Array]):
             self._descriptor, len(self[name][start:end]), self._start + self._layout[name].offset + start
         )
 
+    def is_intact(self) -> bool:
+        """Touching a mapped file that was cut short would kill the process."""
+        return os.fstat(self._descriptor).st_size == len(self._map)
+
     def release_pages(self) -> None:
         """After one pass over a large array, stop counting it as this process's memory."""
         self._map.madvise(mmap.MADV_DONTNEED)
+
+
+class PackedTexts:
+    """Many short byte strings, end to end."""
+
+    def __init__(self, content: Array, starts: Array) -> None:
+        self._content, self._starts = content, starts
+        self._view = content.data
+
+    @classmethod
+    def of(cls, texts: Sequence[bytes]) -> "PackedTexts":
+        return cls(np.frombuffer(b"".join(texts), "u1"), offsets(list(map(len, texts))))
+
+    @classmethod
+    def within(cls, arrays: Arrays, name: str) -> "PackedTexts":
+        return cls(arrays[name], arrays[f"{name}.starts"])
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {name: self._content, f"{name}.starts": self._starts}
+
+    def part(self, span: slice) -> "PackedTexts":
+        return PackedTexts(self._content, self._starts[span.start : span.stop + 1])
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, place: int) -> bytes:
+        return bytes(self._view[self._starts.item(place) : self._starts.item(place + 1)])
+
+
+def run_starts(ordered: Array) -> Array:
+    """Where each run of equal values starts."""
+    is_first = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    return np.flatnonzero(is_first)
+
+
+def among_best(scores: Array, count: int) -> Array:
+    """The indexes of the best scores. All that tie for the last place are in, so order does not matter."""
+    least = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
+    return np.flatnonzero(scores >= least)
 
 
 def spans(starts: Array, lengths: Array) -> Array:

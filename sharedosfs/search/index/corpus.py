@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.search.index.arrays import Array, locate, offsets, spans
+from sharedosfs.search.index.arrays import Array, locate, offsets, run_starts, spans
 from sharedosfs.search.index.record import FILE_ROW, Facts
 from sharedosfs.search.index.segment import Postings, Segment
 from sharedosfs.search.index.vectors import VectorPart
@@ -24,6 +24,8 @@ Forms = tuple[int, ...]
 Phrase = tuple[Forms, ...]
 
 _CACHED_FREQUENCIES = 10_000
+_COMMON = 20_000
+_KEPT_POSTINGS = 4_000_000
 
 
 class Placement(NamedTuple):
@@ -105,14 +107,21 @@ class Share:
 
 
 class Corpus:
-    def __init__(self, keys: Array, segments: Iterable[Segment]) -> None:
-        """Gather the files with some sorted keys. Those that no segment holds end up in `missing`."""
+    def __init__(self, keys: Array, segments: Iterable[Segment], earlier: "Corpus | None" = None) -> None:
+        """Gather the files with some sorted keys. Those that no segment holds end up in `missing`.
+
+        What an `earlier` corpus has worked out about a segment is used again if that gives the same files.
+        """
         self.shares: list[Share] = []
+        known = {share.segment: share for share in earlier.shares} if earlier else {}
         unclaimed = np.ones(len(keys), bool)
         for segment in segments:
             files, places = locate(keys, segment.keys)
-            if (new := unclaimed[places]).any():
-                self.shares.append(Share(segment, files[new]))
+            if len(files := files[unclaimed[places]]):
+                share = known.get(segment)
+                self.shares.append(
+                    share if share and np.array_equal(share.files, files) else Share(segment, files)
+                )
                 unclaimed[places] = False
         self.missing = keys[unclaimed]
         self._first_files: list[int] = offsets([len(share.files) for share in self.shares]).tolist()
@@ -120,6 +129,7 @@ class Corpus:
         self.file_count, self.passage_count = self._first_files[-1], self._first_passages[-1]
         self.first_passage = offsets(_join(share.passage_counts for share in self.shares))
         self._frequencies: dict[int, int] = {}
+        self._common: dict[Phrase, tuple[Postings, int]] = {}
         self._paths: dict[int, StorePath] = {}
         self._placed: dict[VectorPart, Placement] = {}
 
@@ -161,13 +171,6 @@ class Corpus:
         return _join(share.segment.keyword["vector_keys"][share.passages] for share in self.shares)
 
     @cached_property
-    def _edges(self) -> tuple[Array, Array]:
-        """Each file's first and last passage, and the one neighbour of each: itself, if it stands alone."""
-        firsts, lasts = self.first_passage[:-1], self.first_passage[1:] - 1
-        inner = (np.minimum(firsts + 1, lasts), np.maximum(lasts - 1, firsts))
-        return np.concatenate((firsts, lasts)), np.concatenate(inner)
-
-    @cached_property
     def days(self) -> tuple[Array, Array]:
         """The files' own dates, sorted, with 0 for none; and which of them each file has."""
         return np.unique(self.rows["day"], return_inverse=True)
@@ -201,13 +204,12 @@ class Corpus:
         indexed = _join(locate(share.segment.keyword["terms"], terms).among_wanted for share in self.shares)
         return [term for term in terms[np.unique(indexed)].tolist() if self.frequency(term)]
 
-    def best_neighbours(self, scores: Array) -> Array:
-        """For each passage, the better of the scores before and after it in its file."""
-        best = np.empty_like(scores)
-        np.maximum(scores[:-2], scores[2:], out=best[1:-1])
-        edges, inner = self._edges
-        best[edges] = scores.take(inner)
-        return best
+    def files_with(self, keys: Array) -> Array:
+        """The number of the file with each of some sorted keys, or -1."""
+        files = np.full(len(keys), -1, np.int32)
+        found, places = locate(keys, self.keys)
+        files[places] = found
+        return files
 
     def file(self, file: int) -> tuple[Segment, int]:
         index = bisect_right(self._first_files, file) - 1
@@ -236,6 +238,17 @@ class Corpus:
         return Postings(
             _join(each.passages + first for each, first in found), _join(each.counts for each, _ in found)
         )
+
+    def occurrences(self, phrase: Phrase) -> tuple[Postings, int]:
+        """Where a phrase stands, and in how many files. Common words are dear to gather, so they are kept."""
+        if (found := self._common.pop(phrase, None)) is None:
+            postings = self.postings(phrase)
+            found = postings, len(run_starts(self.file_of.take(postings.passages)))
+        if len(found[0].passages) > _COMMON:
+            self._common[phrase] = found
+            while sum(len(each.passages) for each, _ in self._common.values()) > _KEPT_POSTINGS:
+                del self._common[next(iter(self._common))]
+        return found
 
     def files_holding(self, phrase: Phrase) -> Array:
         """A file is named once for each passage that holds the phrase."""

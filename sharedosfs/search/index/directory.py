@@ -19,9 +19,10 @@ from typing import NamedTuple
 
 from sharedosfs.errors import Busy
 
-FORMAT = 2  # Raise it when the files, the terms or the passages change: the index is then rebuilt.
+FORMAT = 3  # Raise it when the files, the terms or the passages change: the index is then rebuilt.
 MEMORY = "memory"
 DOCUMENTS = "documents"
+GRAPH_ORDER = "hnsw/order"
 _KINDS = ("vector", "keyword", "graph")
 _MANIFEST = "manifest.json"
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgpack
 import numpy as np
 
-from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets
+from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets, run_starts
 from sharedosfs.search.index.record import FILE_ROW, PASSAGE_ROW, Facts, PassageRow, Record
 from sharedosfs.text.document import text_to_embed
 from sharedosfs.text.links import Link, LinkKind
@@ -45,7 +45,7 @@ class Segment:
             **_column("facts", "u1", [record.facts for record in records]),
         }
         graph = {
-            **_column("labels", "<u8", [record.labels for record in records]),
+            **_labels([record.labels for record in records]),
             **_column("links", "u1", [record.links for record in records]),
             **_column("properties", "u1", [record.properties for record in records]),
         }
@@ -98,8 +98,10 @@ class Segment:
         return dict(msgpack.unpackb(_cell(self.graph, "properties", file).tobytes()))
 
     def files_labelled(self, label: int) -> Array:
-        places = np.flatnonzero(self.graph["labels"] == np.uint64(label))
-        return np.searchsorted(self.graph["labels.starts"], places, "right") - 1
+        ordered, sought = self.graph["sorted_labels"], np.uint64(label)
+        return self.graph["labelled_files"][
+            ordered.searchsorted(sought) : ordered.searchsorted(sought, "right")
+        ]
 
     def passage_text(self, file: int, passage: int) -> str:
         start, row = self.keyword["text.starts"].item(file), self.passage_row(passage)
@@ -136,14 +138,14 @@ class Segment:
 
 def _postings(stream: Array, lengths: Array) -> dict[str, Array]:
     ordered = np.sort(stream)
-    terms = ordered[_run_starts(ordered)]
+    terms = ordered[run_starts(ordered)]
     del ordered
     tokens = _places(terms, stream)
     pairs = tokens.astype("<u8")
     pairs <<= 32
     pairs |= np.repeat(np.arange(len(lengths), dtype="<u4"), lengths)
     pairs.sort()
-    starts = _run_starts(pairs)
+    starts = run_starts(pairs)
     counts = np.diff(starts, append=len(pairs)).clip(max=255).astype("u1")
     pairs = pairs[starts]
     return {
@@ -166,8 +168,12 @@ def _places(terms: Array, stream: Array) -> Array:
     return places
 
 
-def _run_starts(ordered: Array) -> Array:
-    return np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))
+def _labels(cells: list[bytes]) -> dict[str, Array]:
+    """Each file's labels, and each label's files."""
+    arrays = _column("labels", "<u8", cells)
+    order = np.argsort(arrays["labels"], kind="stable")
+    files = np.repeat(np.arange(len(cells), dtype="<i4"), np.diff(arrays["labels.starts"]))
+    return arrays | {"sorted_labels": arrays["labels"][order], "labelled_files": files[order]}
 
 
 def _column(name: str, kind: str, cells: list[bytes]) -> dict[str, Array]:

@@ -50,7 +50,9 @@ UNSPACED_RUN = re.compile(f"([{_UNSPACED}]+)")
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}])+(?:(?:\+\+|#)(?![a-z]))?")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # In logs.
 _NOT = re.compile(r"(?:\b(?:wo|ca))?n['’]t\b")
-_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad\u200b-\u200d]")
+# Hebrew's hyphen and punctuation stand among its points.
+_HEBREW_POINTS = "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
+_ACCENTS = re.compile(f"[\u0300-\u036f{_HEBREW_POINTS}\u064b-\u065f\u00ad\u200b-\u200d]")
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i"})
 _CASE_CHANGE = re.compile(r"[A-Z](?:(?<=[a-z0-9][A-Z])|(?<=[A-Z][A-Z])(?=[a-z]{2}))")
 _PART_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\u00ad")

@@ -27,12 +27,13 @@ class VectorPart:
         )
 
     def products(self, query: Array, rows: Array) -> Array:
-        """The query's dot product with each of some sorted rows."""
-        matrix, first, end = self.arrays["matrix"], rows.item(0), rows.item(-1) + 1
+        """The query's dot product with each of some sorted rows, over that row's length."""
+        matrix, scales = self.arrays["matrix"], self.arrays["scales"]
+        first, end = rows.item(0), rows.item(-1) + 1
         if len(rows) * 3 < end - first:
-            chosen: Array = dots(query[None], matrix[rows])[0]
+            chosen: Array = dots(query[None], matrix[rows])[0].astype(np.float32) * scales[rows]
             return chosen
-        every: Array = dots(query[None], matrix[first:end])[0]
+        every: Array = dots(query[None], matrix[first:end])[0].astype(np.float32) * scales[first:end]
         return every if len(rows) == end - first else every[rows - first]
 
 

@@ -21,11 +21,14 @@ from sharedosfs.search.index.arrays import Array, Arrays, locate, write_arrays
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, DamagedIndexError, Manifest
 from sharedosfs.search.index.entry_records import read_record
+from sharedosfs.search.index.hnsw import GraphFolder
+from sharedosfs.search.index.listing import LISTING_FILE
 from sharedosfs.search.index.obsidian import VaultFilter
 from sharedosfs.search.index.published import IndexReader, PublishedIndex
 from sharedosfs.search.index.record import Facts, Record
-from sharedosfs.search.index.scope import Scope, Selection
+from sharedosfs.search.index.scope import Scope
 from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.selection import Selection
 from sharedosfs.search.index.vectors import VectorPart, known_vectors
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.search.resources import Resources
@@ -40,6 +43,7 @@ _LARGEST_STEP = 750_000
 # An eighth of the index, within these bounds. Memory is merged inside a mount, which must stay small.
 _LARGEST_SEGMENT = {MEMORY: (750_000, 3_200_000), DOCUMENTS: (3_200_000, 6_400_000)}
 _LEAST_LIVE_SHARE = 0.6
+_PASSAGES_PER_FILE = 5
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class Builder:
                 self.purge()
                 return True
             self._look()
+            self._list_files()
             has_added = self._add_files()
             if has_added and len(self._corpus.missing):
                 self._merge(keep_dead=True)
@@ -110,9 +115,11 @@ class Builder:
             self._replace([segment], spare=0)  # The owner must be able to erase on a full disk.
         if self.directory.top.exists():
             self._publish(self._published.manifest())
+        self._drop_shortcuts()
         self._erased.write_bytes(erasure)
 
     def clear(self) -> None:
+        self._drop_shortcuts()
         self._publish(Manifest())
 
     def progress(self) -> Progress:
@@ -124,7 +131,7 @@ class Builder:
         english = np.bincount(corpus.file_of, corpus.is_english, corpus.file_count)
         return Progress(
             role=self.role,
-            files=len(self._scope.files),
+            files=self._scope.count,
             files_indexed=corpus.file_count,
             passages=passages,
             passages_embedded=passages - len(lacking),
@@ -146,21 +153,35 @@ class Builder:
             self._scope = Scope(self._resources.store, Selection(ignored=ignored, role=self.role))
         self._scope.refresh(self._pause)
         self._published = self.reader.published()
-        self._corpus = Corpus(
-            np.sort(np.fromiter(self._scope.files.values(), np.uint64)), self._published.parts
-        )
+        self._corpus = Corpus(self._scope.keys(), self._published.parts, self._corpus)
 
     def _publish(self, manifest: Manifest) -> None:
         self.directory.publish(manifest)
         self._look()
 
+    def _list_files(self) -> None:
+        """Keep a large store's listing recent enough that catching up from it is quick."""
+        many = self._resources.settings.large_scope // _PASSAGES_PER_FILE
+        if self.role != DOCUMENTS or self._scope.count <= many:
+            return
+        if self._scope.changes_since_listing() > many:
+            require_room(self._resources.store.state, SPARE_BYTES)
+            self._scope.publish_listing()
+            self._look()
+
+    def _drop_shortcuts(self) -> None:
+        """The listing and the graphs are made again from what is current."""
+        if self.role == DOCUMENTS:
+            (self._resources.store.state / LISTING_FILE).unlink(missing_ok=True)
+            GraphFolder(self._resources.store.state).clear()
+
     def _add_files(self) -> bool:
         records: list[Record] = []
         slow = []
         deadline, terms = time.monotonic() + _STEP_SECONDS, 0
-        room = max(_STEP_TERMS, min(len(self._scope.files) * 10, _LARGEST_STEP))
+        room = max(_STEP_TERMS, min(self._scope.count * 10, _LARGEST_STEP))
         # In the order of their paths, so that a search of one folder touches few segments.
-        for key, entry in self._scope.entries(set(self._corpus.missing.tolist())):
+        for key, entry in self._scope.entries(self._corpus.missing):
             if is_slow_to_read(entry.path[-1], entry.size):
                 slow.append((key, entry))
                 continue

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from sharedosfs.search.embedding.model import ModelError, ModelMissingError
-from sharedosfs.search.index.directory import DOCUMENTS, MEMORY, try_lock
-from sharedosfs.search.index.scope import role_of
+from sharedosfs.search.index.directory import DOCUMENTS, GRAPH_ORDER, MEMORY, try_lock
+from sharedosfs.search.index.selection import role_of
 from sharedosfs.search.indexer.launcher import Launcher
 from sharedosfs.search.resources import Resources
 from sharedosfs.store.records import FILE, Operation
@@ -92,7 +92,8 @@ class Sidecar:
 
     def _look(self) -> bool:
         """Do a step of whatever work waits. Returns whether there is more to do at once."""
-        if not self._launcher.is_running() and self._backlog.exists(DOCUMENTS):
+        is_graph_wanted = (self._resources.store.state / GRAPH_ORDER).exists()
+        if not self._launcher.is_running() and (is_graph_wanted or self._backlog.exists(DOCUMENTS)):
             self._launcher.launch(linger=True)
         if not self._backlog.exists(MEMORY):
             return False

@@ -11,6 +11,7 @@ from sharedosfs.search.embedding.model import DEFAULT_NAME, NO_MODEL, ModelError
 from sharedosfs.search.git.commits import CommitIndexer, count_commits
 from sharedosfs.search.index.directory import DOCUMENTS, wait_for_lock
 from sharedosfs.search.indexer.builder import Builder, Progress
+from sharedosfs.search.indexer.graphs import GraphBuilder
 from sharedosfs.search.indexer.launcher import WORKER_LOG
 from sharedosfs.search.indexer.worker import THREADS, step_documents
 from sharedosfs.search.resources import Resources
@@ -46,7 +47,11 @@ def update(resources: Resources, *, vectors: bool, rebuild: bool, report: Callab
                 report(builder.progress())
                 if has_more:
                     time.sleep(0.01)  # Lets `purge` take the lock.
-    if vectors:  # Whatever the worker last complained of has now been done, or is in `status`.
+    if vectors:
+        graphs = GraphBuilder(resources)
+        while graphs.step():
+            pass
+        # Whatever the worker last complained of has now been done, or is in `status`.
         (resources.store.state / WORKER_LOG).unlink(missing_ok=True)
 
 

@@ -13,6 +13,7 @@ from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.git.commits import CommitIndexer
 from sharedosfs.search.index.directory import DOCUMENTS, try_lock, wait_for_lock
 from sharedosfs.search.indexer.builder import Builder
+from sharedosfs.search.indexer.graphs import GraphBuilder
 from sharedosfs.search.indexer.launcher import WORKER_LOCK
 from sharedosfs.search.resources import Resources
 from sharedosfs.store.store import Store
@@ -35,8 +36,13 @@ def step_documents(builder: Builder, commits: CommitIndexer, *, vectors: bool = 
     return builder.step(vectors=vectors, may_finish=not has_more) or has_more
 
 
-def serve(resources: Resources, is_wanted: Callable[[float], bool], *, watch: bool = False) -> None:
-    """Work until the store is deleted or `is_wanted(seconds spent idle)` is false."""
+def serve(
+    resources: Resources, is_wanted: Callable[[float], bool], *, watch: bool = False, stays: bool = True
+) -> None:
+    """Work until the store is deleted or `is_wanted(seconds spent idle)` is false.
+
+    Graphs take minutes, so only a worker that `stays` starts on one.
+    """
     store = resources.store
     lock_path = store.state / WORKER_LOCK
 
@@ -51,6 +57,7 @@ def serve(resources: Resources, is_wanted: Callable[[float], bool], *, watch: bo
         download = threading.Thread(target=_fetch_missing_model, args=(resources,), daemon=True)
         download.start()
         builder, commits = Builder(resources, DOCUMENTS, check, THREADS), CommitIndexer(resources, check)
+        graphs = GraphBuilder(resources)
         builder.reader.verify()
         watcher = store.engine.tree.watch() if watch else None
         busy_at, seen = time.monotonic(), None
@@ -68,6 +75,10 @@ def serve(resources: Resources, is_wanted: Callable[[float], bool], *, watch: bo
                     time.sleep(0.01)  # Lets `purge` or `index` take the lock.
                     continue
                 seen = now if is_ours else None
+            if stays and graphs.step():
+                busy_at = time.monotonic()
+                check()
+                continue
             check(0.0 if download.is_alive() else time.monotonic() - busy_at + _POLL_SECONDS)
             time.sleep(_POLL_SECONDS)
 
@@ -101,7 +112,7 @@ def main(folder: str, patron: int) -> int:
 
     try:
         with Store.open(folder) as store, suppress(Busy):
-            serve(Resources(store), is_wanted)
+            serve(Resources(store), is_wanted, stays=bool(patron))
     except (SharedOSError, OSError) as error:
         print(error, file=sys.stderr)
         return 1

@@ -41,11 +41,12 @@ def passing(corpus: Corpus, query: Query, wording: Wording) -> Array:
         passes &= is_among
     for files in barred:
         passes[files] = False
-    if query.since:
-        days, modified = corpus.rows["day"], corpus.rows["modified"]
-        passes &= np.where(
-            days > 0, days >= query.since.toordinal(), modified >= int(query.since.timestamp())
-        )
+    for moment, is_within in ((query.since, np.greater_equal), (query.until, np.less_equal)):
+        if moment:
+            days, modified = corpus.rows["day"], corpus.rows["modified"]
+            passes &= np.where(
+                days > 0, is_within(days, moment.toordinal()), is_within(modified, int(moment.timestamp()))
+            )
     return passes
 
 

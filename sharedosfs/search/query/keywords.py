@@ -3,49 +3,93 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from sharedosfs.search.index.arrays import Array, locate_few
+from sharedosfs.search.index.arrays import Array, among_best, locate, locate_few, run_starts
 from sharedosfs.search.index.corpus import Corpus, Phrase
+from sharedosfs.search.index.segment import Postings
 from sharedosfs.search.index.terms import is_stop_term, terms_of
+from sharedosfs.search.query.field import Field
 
 _SATURATION = 1.2  # BM25's k1 and b.
 _LENGTH_EFFECT = 0.75
 _FILE_SHARE = 0.4  # The rest is the passage's own score.
 _NEAR = 5
 _FEEDBACK_TERMS = 10
+# In a large corpus: the passages that are scored, and the files that go on from them.
+_LEAST_SCORED, _MOST_SCORED = 1_000, 10_000
+_BEST_FILES = 300
 _TIME_WORDS = """yesterday today tonight tomorrow ago last next recently week weekend month year
     monday tuesday wednesday thursday friday saturday sunday january february march april june july
     august september october november december"""
 _TIME_TERMS = np.array(sorted(terms_of(_TIME_WORDS)), np.uint64)
 
 
+class _Word(NamedTuple):
+    postings: Postings
+    rarity: float  # Among passages.
+    file_rarity: float
+
+
 class Keywords:
-    """One query's words, scored over every passage of a corpus."""
+    """One query's words, with what each is worth in a corpus."""
 
     def __init__(self, corpus: Corpus, words: Mapping[Phrase, float]) -> None:
         """`words` gives each word with how much it counts."""
         self._corpus = corpus
+        self._present: list[_Word] = []
         self._rarities: dict[Phrase, float] = {}  # Of the words that some passage has.
         self._absent: dict[Phrase, float] = {}
         self._greatest_rarity = rarity(0, corpus.passage_count)
-        self.in_passage = np.zeros(corpus.passage_count, np.float32)
-        self.in_file = np.zeros(corpus.file_count, np.float32)
         for word, weight in words.items():
-            postings = corpus.postings(word)
-            if len(postings.passages):
-                self._add(word, weight, postings.passages, postings.counts.astype(np.float32))
+            postings, files = corpus.occurrences(word)
+            if files:
+                self._rarities[word] = weight * rarity(len(postings.passages), corpus.passage_count)
+                self._present.append(
+                    _Word(postings, self._rarities[word], weight * rarity(files, corpus.file_count))
+                )
             else:
                 self._absent[word] = weight * self._greatest_rarity
 
-    def scores(self) -> Array:
-        """For each passage, from 0 to 1: how much of the query it has, the rare words counting most."""
+    def scores(self, field: Field) -> tuple[Array, Array]:
+        """For each passage: how much of the query it has, from 0 to 1, and whether it has any."""
+        in_passage = np.zeros(len(field.passages), np.float32)
+        in_file = np.zeros(len(field.files), np.float32)
+        passage_lengths = field.of_passages(self._corpus.passage_lengths)
+        file_lengths = field.of_files(self._corpus.file_lengths)
+        for word in self._present:
+            passages, counts = field.narrow(word.postings)
+            counts = counts.astype(np.float32)
+            in_passage[passages] += word.rarity * _saturate(counts, passage_lengths.take(passages))
+            starts = run_starts(files := field.file_of.take(passages))
+            files = files.take(starts)
+            in_file[files] += word.file_rarity * _saturate(
+                np.add.reduceat(counts, starts), file_lengths.take(files)
+            )
         whole = sum(self._rarities.values()) + sum(self._absent.values())
-        best = float(self.in_passage.max()) / (whole or 1)
-        by_file = scaled(self.in_file, best * _FILE_SHARE).take(self._corpus.file_of)
-        scores: Array = scaled(self.in_passage, best * (1 - _FILE_SHARE)) + by_file
-        return scores
+        best = float(in_passage.max()) / (whole or 1)
+        by_file = scaled(in_file, best * _FILE_SHARE).take(field.file_of)
+        return scaled(in_passage, best * (1 - _FILE_SHARE)) + by_file, in_passage > 0
+
+    def best_files(self, allowed: Array) -> Array:
+        """A few hundred of the allowed files. Only the rarer words bring any in; all add to their scores."""
+        corpus, passages = self._corpus, np.empty(0, np.int64)
+        for word in sorted(self._present, key=lambda word: len(word.postings.passages)):
+            holders = word.postings.passages
+            if len(passages) + len(holders) > _MOST_SCORED and len(passages) >= _LEAST_SCORED:
+                break
+            passages = np.concatenate((passages, holders[allowed.take(corpus.file_of.take(holders))]))
+        passages.sort()
+        passages = passages[run_starts(passages)]
+        scores, lengths = np.zeros(len(passages), np.float32), corpus.passage_lengths.take(passages)
+        for word in self._present:
+            found, places = locate(word.postings.passages, passages)
+            scores[found] += word.rarity * _saturate(word.postings.counts.take(places), lengths.take(found))
+        starts = run_starts(files := corpus.file_of.take(passages))
+        best: Array = files[starts][among_best(np.maximum.reduceat(scores, starts), _BEST_FILES)]
+        return best
 
     def rarity_of(self, word: Phrase) -> float:
         """From 0, for a word that every passage has or that was not asked for, to 1 for one that none has."""
@@ -85,18 +129,6 @@ class Keywords:
         return scaled(
             sum((worth[term] * row for term, row in zip(chosen, saturated, strict=True)), np.zeros(1)), 1
         )
-
-    def _add(self, word: Phrase, weight: float, passages: Array, counts: Array) -> None:
-        corpus = self._corpus
-        self._rarities[word] = weight * rarity(len(passages), corpus.passage_count)
-        self.in_passage[passages] += self._rarities[word] * _saturate(
-            counts, corpus.passage_lengths.take(passages)
-        )
-        files = corpus.file_of.take(passages)
-        starts = np.flatnonzero(np.concatenate(([True], files[1:] != files[:-1])))
-        files = files.take(starts)
-        saturated = _saturate(np.add.reduceat(counts, starts), corpus.file_lengths.take(files))
-        self.in_file[files] += weight * rarity(len(files), corpus.file_count) * saturated
 
 
 def tells_when(terms: Array, owners: Array, count: int) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from itertools import pairwise
 
@@ -18,7 +18,7 @@ _MAX_EMBEDDED_CHUNKS = 200
 _MAX_CONDITIONS = 32
 
 _PART = re.compile(
-    r"(?P<minus>-?)(?:(?P<key>(?ai:tag|property|path|like|since|by)):)?"
+    r"(?P<minus>-?)(?:(?P<key>(?ai:tag|property|path|like|since|until|by)):)?"
     r'(?:(?(key)(?P<name>[^\s"=]+=)?)"(?P<quoted>[^"]*)"|(?P<bare>\S+))'  # As in property:status="on hold".
 )
 _TYPED_QUOTES = str.maketrans("“”„＂", '""""')
@@ -28,6 +28,7 @@ _ASKS_WHEN = re.compile(
     r"(?:when|how long|since when|(?:in |on )?(?:what|which) (?:year|month|day|date))\b", re.I
 )
 _SPAN = re.compile(r"(\d{1,5})([smhdw])", re.ASCII)
+_MONTH_OR_YEAR = re.compile(r"(\d{4})(?:-(0[1-9]|1[0-2]))?", re.ASCII)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -48,6 +49,7 @@ class Query:
     unwanted: Conditions = field(default_factory=Conditions)
     like: list[str] = field(default_factory=list)  # Files that it should resemble.
     since: datetime | None = None
+    until: datetime | None = None  # The last moment that counts.
     periods: list[dates.Period] = field(default_factory=list)
     asks_when: bool = False
 
@@ -57,7 +59,7 @@ class Query:
 
     @property
     def selects_files(self) -> bool:
-        return self.wanted != Conditions() or self.since is not None
+        return self.wanted != Conditions() or bool(self.since or self.until)
 
 
 def parse_query(source: str, now: datetime) -> Query:
@@ -101,12 +103,16 @@ def words_of(chunk: str) -> list[Words]:
 
 def _add_condition(query: Query, part: re.Match[str], value: str, now: datetime) -> bool:
     key, is_negated = (part["key"] or "").lower(), bool(part["minus"])
-    if not value or (is_negated and key in ("since", "like")):
+    if not value or (is_negated and key in ("since", "until", "like")):
         return False
     if key == "since":
         since = _read_time(value, now)
         query.since = since or query.since
         return since is not None
+    if key == "until":
+        until = _read_time(value, now, at_end=True)
+        query.until = until or query.until
+        return until is not None
     conditions = query.unwanted if is_negated else query.wanted
     try:
         if key == "like":
@@ -131,15 +137,23 @@ def _add_condition(query: Query, part: re.Match[str], value: str, now: datetime)
     return True
 
 
-def _read_time(text: str, now: datetime) -> datetime | None:
+def _read_time(text: str, now: datetime, *, at_end: bool = False) -> datetime | None:
+    """A day, month or year stands for its first moment, or `at_end` its last."""
     text = {"today": str(now.date()), "yesterday": str(now.date() - timedelta(1))}.get(text.lower(), text)
     try:
         if span := _SPAN.fullmatch(text):
-            moment = now - timedelta(**{_UNITS[span[2]]: int(span[1])})
-        elif "T" not in text and (day := dates.day_in(text)):
-            moment = datetime.combine(date.fromordinal(day), datetime.min.time())
-        else:  # A timestamp, a month or a year.
-            moment = datetime.fromisoformat(text + {4: "-01-01", 7: "-01"}.get(len(text), ""))
-        return moment.astimezone()
+            return (now - timedelta(**{_UNITS[span[2]]: int(span[1])})).astimezone()
+        if "T" not in text and (day := dates.day_in(text)):
+            days: tuple[int, int] | None = (day, day)
+        elif match := _MONTH_OR_YEAR.fullmatch(text):
+            days = dates.Period(int(match[1]), int(match[2]) if match[2] else None, None).days(0)
+        else:
+            return datetime.fromisoformat(text).astimezone()
+        return (
+            days
+            and datetime.combine(
+                date.fromordinal(days[at_end]), time.max if at_end else time.min
+            ).astimezone()
+        )
     except (ValueError, OverflowError):
         return None

@@ -1,6 +1,7 @@
 """One query against one corpus: choosing the mode that can run, and turning the ranking into hits."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import ModelError, ModelMissingError
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus, Phrase
-from sharedosfs.search.index.scope import MEMORY_BIT
 from sharedosfs.search.index.segment import Segment
+from sharedosfs.search.index.selection import MEMORY_BIT
 from sharedosfs.search.index.vectors import VectorPart, known_vectors, unit
 from sharedosfs.search.query.example import Example
+from sharedosfs.search.query.field import Field
 from sharedosfs.search.query.meaning import Meanings
+from sharedosfs.search.query.nearest import Cover, ScopeGraphs
 from sharedosfs.search.query.parser import Query
 from sharedosfs.search.query.query_terms import Wording
 from sharedosfs.search.query.scores import Ranked, Semantics, rank
@@ -55,8 +58,9 @@ class Found(NamedTuple):
 class Ranker:
     """A corpus with its vectors, those made on the spot included."""
 
-    def __init__(self, resources: Resources, corpus: Corpus) -> None:
+    def __init__(self, resources: Resources, corpus: Corpus, graphs: ScopeGraphs | None = None) -> None:
         self.corpus = corpus
+        self._graphs = graphs
         self.has_own_vectors = False
         self._resources = resources
         self._made_from: object = None
@@ -97,13 +101,27 @@ class Ranker:
         if embedder and meanings.count:
             vectors = [self._vector_of(embedder, example, parts) for example in examples]
             semantics = Semantics(embedder, meanings, is_alone=mode == "semantic", examples=vectors)
+        is_large = self.corpus.passage_count >= self._resources.settings.large_scope
+        ranked = rank(
+            self.corpus, query, wording, semantics, examples, self._cover if is_large else self._whole
+        )
         return Found(
-            hits=list(map(self._hit, rank(self.corpus, query, wording, semantics, examples)[:limit])),
+            hits=list(map(self._hit, ranked[:limit])),
             mode=mode,
             pending=len(self.corpus.missing) + (meanings.unfinished_files if identity else 0),
             notice=notice,
             searched_for=wording.text if wording.is_altered else "",
         )
+
+    @cached_property
+    def _whole(self) -> Field:
+        return Field(self.corpus, np.arange(self.corpus.file_count))
+
+    def _cover(self) -> Cover:
+        if not self._graphs:
+            return Cover([], self._whole)
+        least = self._resources.settings.large_scope
+        return self._graphs.cover(self._meanings, self._resources.graph_generation(), least)
 
     def _vector_of(self, embedder: Embedder, example: Example, parts: Parts) -> Array:
         keys = list(example.passages)

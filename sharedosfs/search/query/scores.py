@@ -1,7 +1,8 @@
 """Ranking a corpus's files for a query.
 
-The first pass scores every passage by keywords and meaning. The second takes the best passages of the
-best files, and adds what is too dear to compute for all. A file scores as its best passage.
+The first pass scores every passage by keywords and meaning, or in a large corpus those of the files that
+are best by either. The second takes the best passages of the best files, and adds what is too dear to
+compute for all. A file scores as its best passage.
 
 No step may depend on the order in which the corpus numbers its files, for hidden files can change that.
 """
@@ -14,15 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.search.embedding.embedder import Embedder
-from sharedosfs.search.index.arrays import Array, offsets
+from sharedosfs.search.index.arrays import Array, among_best, locate, offsets, spans
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.record import LabelKind, label, note_name
 from sharedosfs.search.index.terms import terms_of
 from sharedosfs.search.index.vectors import dots, scales_of, unit
 from sharedosfs.search.query import filters, graph
 from sharedosfs.search.query.example import Example
+from sharedosfs.search.query.field import Field
 from sharedosfs.search.query.keywords import Keywords, scaled, tells_when
 from sharedosfs.search.query.meaning import UNRELATED, Meanings
+from sharedosfs.search.query.nearest import Cover
 from sharedosfs.search.query.parser import Query, chunks_of, words_of
 from sharedosfs.search.query.query_terms import Wording
 from sharedosfs.text.languages import ENGLISH
@@ -65,9 +68,13 @@ def rank(
     query: Query,
     wording: Wording,
     semantics: Semantics | None,
-    examples: Sequence[Example] = (),
+    examples: Sequence[Example],
+    extent: Field | Callable[[], Cover],
 ) -> list[Ranked]:
-    """Up to SHORTLIST files that match, best first. `examples` are the files that `like:` names."""
+    """Up to SHORTLIST files that match, best first. `examples` are the files that `like:` names.
+
+    `extent` is the whole of a small corpus, or gives the graphs of a large one.
+    """
     if not corpus.file_count or not (wording.words or examples or query.selects_files):
         return []
     allowed = filters.passing(corpus, query, wording)
@@ -78,29 +85,41 @@ def rank(
         allowed[example.place_in(corpus)] = False
         words = dict.fromkeys(example.words(corpus), 1 / 4) | words
     keywords = Keywords(corpus, words)
-    scores, matches = keywords.scores(), keywords.in_passage > 0
-    bonuses, is_asked_for = _bonuses(corpus, query)
     is_english = wording.language is ENGLISH if wording.words else all(each.is_english for each in examples)
     if semantics and not semantics.is_alone and semantics.embedder.is_english_only and not is_english:
         semantics = None
+    vector = None
+    bonuses = _Bonuses(corpus, query)
+    if isinstance(extent, Field):
+        field = extent
+    else:
+        promising = [bonuses.files_asked_for(), keywords.best_files(allowed)]
+        if semantics:
+            cover, vector = extent(), _vector(wording, keywords, semantics)
+            promising.append(cover.nearest_files(semantics.meanings, vector, allowed))
+        field = Field(corpus, np.unique(np.concatenate(promising)))
+    if not len(field.files):
+        return []
+    scores, matches = keywords.scores(field)
     if semantics:
-        scores, matches = _with_meaning(
-            corpus, scores, matches, _vector(wording, keywords, semantics), semantics
-        )
+        # As late as can be, since the model works meanwhile.
+        vector = _vector(wording, keywords, semantics) if vector is None else vector
+        scores, matches = _with_meaning(field, scores, matches, vector, semantics)
     else:
         scores = scaled(scores, 1)
     # An answer often runs over a passage's edge.
-    scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * corpus.best_neighbours(scores)
-    best = np.maximum.reduceat(scores, corpus.first_passage[:-1]) + bonuses
-    is_asked_for[corpus.file_of.take(np.flatnonzero(matches))] = True
-    files = _best_files(corpus, np.flatnonzero(allowed & is_asked_for), best)
-    if not len(files):
+    scores = (1 - _NEIGHBOUR) * scores + _NEIGHBOUR * field.best_neighbours(scores)
+    gains, is_asked_for = bonuses.within(field)
+    best = np.maximum.reduceat(scores, field.first_passage[:-1]) + gains
+    is_asked_for[field.file_of.take(np.flatnonzero(matches))] = True
+    places = np.flatnonzero(field.of_files(allowed) & is_asked_for)
+    places = places[_best_files(corpus, field.files[places], best[places])]
+    if not len(places):
         return []
-    shortlist = _Shortlist(corpus, files, scores, matches)
-    shortlist.scores += bonuses[corpus.file_of[shortlist.passages]]
+    shortlist = _Shortlist(field, places, scores, matches, gains)
     if not (semantics and semantics.is_alone):
         shortlist.weigh_words(keywords, query)
-    if semantics and _is_understood(corpus, semantics)[shortlist.passages].all():
+    if semantics and _is_understood(semantics, shortlist.passages).all():
         shortlist.weigh_meaning(semantics.meanings)
     return _newer_copy_first(corpus, wording, shortlist.ranked())
 
@@ -121,15 +140,15 @@ def _vector(wording: Wording, keywords: Keywords, semantics: Semantics) -> Array
 
 
 def _with_meaning(
-    corpus: Corpus, coverage: Array, matches: Array, vector: Array, semantics: Semantics
+    field: Field, coverage: Array, matches: Array, vector: Array, semantics: Semantics
 ) -> tuple[Array, Array]:
     """Each passage's score, and whether it matches at all, given the same by keywords alone.
 
     Neither signal is scaled to its own best before they are added. A common word of a long question
     then counts for little, and so does the least distant of many unrelated passages.
     """
-    closeness = semantics.meanings.closeness(vector, semantics.embedder.model.unrelated)
-    is_understood = _is_understood(corpus, semantics)
+    closeness = semantics.meanings.closeness(vector, semantics.embedder.model.unrelated, field)
+    is_understood = _is_understood(semantics, field.passages)
     if is_partial := not is_understood.all():
         closeness[~is_understood] = 0
     chance = semantics.meanings.chance_level()
@@ -144,28 +163,29 @@ def _with_meaning(
     return closeness / max(float(closeness.max()), chance), is_close
 
 
-def _is_understood(corpus: Corpus, semantics: Semantics) -> Array:
+def _is_understood(semantics: Semantics, passages: Array) -> Array:
     """For each passage, whether it has a vector that says what it means."""
+    corpus, understood = semantics.meanings.corpus, semantics.meanings.has_vector.take(passages)
     if semantics.embedder.is_english_only and not semantics.is_alone and corpus.languages != [ENGLISH]:
-        understood: Array = semantics.meanings.has_vector & corpus.is_english
-        return understood
-    return semantics.meanings.has_vector
+        understood &= corpus.is_english.take(passages)
+    return understood
 
 
 class _Shortlist:
     """The best few passages of each of the best files. `scores` and `passages` run in parallel."""
 
-    def __init__(self, corpus: Corpus, files: Array, scores: Array, matches: Array) -> None:
-        self._corpus, self._files = corpus, files
-        passages = corpus.passages_of(files)
-        counts = corpus.first_passage[files + 1] - corpus.first_passage[files]
+    def __init__(self, field: Field, files: Array, scores: Array, matches: Array, gains: Array) -> None:
+        """The arguments are in the field's numbering, and the attributes in the corpus's."""
+        self._corpus, self._files = field.corpus, field.files[files]
+        counts = field.first_passage[files + 1] - field.first_passage[files]
+        passages = spans(field.first_passage[files], counts)
         owners = np.repeat(np.arange(len(files)), counts)
         passages = passages[np.lexsort((-scores[passages], ~matches[passages], owners))]
         places = np.arange(len(passages)) - offsets(counts)[owners]
         is_kept = (places == 0) | ((places < _PASSAGES_PER_FILE) & matches[passages])
-        self.passages = passages[is_kept]
-        self.scores = scores[self.passages].astype(np.float64)
+        self.passages = field.passages[passages[is_kept]]
         self._owners = owners[is_kept]
+        self.scores = scores[passages[is_kept]].astype(np.float64) + gains[files[self._owners]]
         self._starts = np.flatnonzero(places[is_kept] == 0)
 
     def weigh_words(self, keywords: Keywords, query: Query) -> None:
@@ -211,33 +231,43 @@ class _Shortlist:
         return leaders
 
 
-def _bonuses(corpus: Corpus, query: Query) -> tuple[Array, Array]:
-    """What each file gains by its date and name, and whether the query asks for it by one of them."""
-    days, day_of = corpus.days
-    # By rank, so that one note dated far ahead does not flatten the rest. Undated notes stand midway.
-    by_day = np.where(days > 0, _RECENT * np.arange(1, len(days) + 1) / len(days), _RECENT / 2)
-    fit = np.zeros(len(days))
-    years = {date.fromordinal(day).year for day in days.tolist() if day} if query.periods else ()
-    for period in query.periods:
-        for first, last in filter(None, map(period.days, [period.year] if period.year else years)):
-            # Things are written up for some days after they happen, but seldom before.
-            distance = np.where(days < first, first - days, (days - last).clip(0) / 7)
-            fit = np.maximum(fit, (1 if period.month else 0.3) / (1 + distance * distance))
-    bonuses, is_asked_for = (by_day + _IN_PERIOD * fit)[day_of], (fit == 1)[day_of]
-    named = corpus.files_labelled(label(LabelKind.NAME, note_name(query.text)))
-    bonuses[named] += _NAMED
-    is_asked_for[named] = True
-    return bonuses, is_asked_for
+class _Bonuses:
+    """What files gain by their dates and names, and which the query asks for by one of them."""
+
+    def __init__(self, corpus: Corpus, query: Query) -> None:
+        days, self._day_of = corpus.days
+        # By rank, so that one note dated far ahead does not flatten the rest. Undated notes stand midway.
+        by_day = np.where(days > 0, _RECENT * np.arange(1, len(days) + 1) / len(days), _RECENT / 2)
+        fit = np.zeros(len(days))
+        years = {date.fromordinal(day).year for day in days.tolist() if day} if query.periods else ()
+        for period in query.periods:
+            for first, last in filter(None, map(period.days, [period.year] if period.year else years)):
+                # Things are written up for some days after they happen, but seldom before.
+                distance = np.where(days < first, first - days, (days - last).clip(0) / 7)
+                fit = np.maximum(fit, (1 if period.month else 0.3) / (1 + distance * distance))
+        self._by_day, self._is_in_period = by_day + _IN_PERIOD * fit, fit == 1
+        self._named = np.unique(corpus.files_labelled(label(LabelKind.NAME, note_name(query.text))))
+
+    def files_asked_for(self) -> Array:
+        if not self._is_in_period.any():
+            return self._named
+        return np.concatenate((self._named, np.flatnonzero(self._is_in_period[self._day_of])))
+
+    def within(self, field: Field) -> tuple[Array, Array]:
+        """For each file, what it gains and whether it is asked for."""
+        days, named = field.of_files(self._day_of), locate(field.files, self._named).among_ordered
+        gains, is_asked_for = self._by_day[days], self._is_in_period[days]
+        gains[named] += _NAMED
+        is_asked_for[named] = True
+        return gains, is_asked_for
 
 
 def _best_files(corpus: Corpus, files: Array, scores: Array) -> Array:
-    scores = scores[files]
-    if len(files) > SHORTLIST:
-        is_kept = scores >= np.partition(scores, -SHORTLIST)[-SHORTLIST]
-        files, scores = files[is_kept], scores[is_kept]
-    numbers = files.tolist()
-    order = _in_order(range(len(files)), scores.tolist(), lambda index: corpus.path(numbers[index]))
-    return files[order[:SHORTLIST]]
+    """The indexes of the best, in order."""
+    best = among_best(scores, SHORTLIST)
+    numbers = files[best].tolist()
+    order = _in_order(range(len(best)), scores[best].tolist(), lambda index: corpus.path(numbers[index]))
+    return best[order[:SHORTLIST]]
 
 
 def _in_order(
@@ -252,7 +282,8 @@ def _in_order(
 
 
 def _newest_first(corpus: Corpus, allowed: Array) -> list[Ranked]:
-    files = _best_files(corpus, np.flatnonzero(allowed), corpus.times)
+    files = np.flatnonzero(allowed)
+    files = files[_best_files(corpus, files, corpus.times[files])]
     return [Ranked(file, score=0.0, passages=[corpus.first_passage.item(file)]) for file in files.tolist()]
 
 

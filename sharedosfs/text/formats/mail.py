@@ -14,7 +14,7 @@ from sharedosfs.text.formats.structured import Page
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _LONGEST_HEADER = 20_000
-_MAX_ATTACHMENTS = 50  # Each PDF or docx takes a process.
+_MAX_ATTACHMENTS = 50  # Each PDF or office document takes a process.
 _MESSAGE_START = re.compile(rb"^From \S+ .{0,40}\d\d:\d\d.{0,40}\n", re.MULTILINE)  # In a mailbox.
 
 #: Gives the text of an attachment, from its name and content.

@@ -1,17 +1,18 @@
-"""The text of PDF and docx files.
+"""The text of PDF, docx, odt and epub files.
 
-A few kilobytes of either can expand to gigabytes or loop for hours, so each is read in a process of
+A few kilobytes of any can expand to gigabytes or loop for hours, so each is read in a process of
 its own, under limits on memory and time. Pages come back separated by form feeds.
 """
 
 import io
 import json
+import posixpath
 import re
 import resource
 import subprocess
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from sharedosfs.text.decoding import UnreadableError, suffix_of
@@ -20,14 +21,15 @@ MAX_FILE_BYTES = 64 * 2**20
 MAX_EXPANDED_BYTES = 256 * 2**20
 MAX_MEMORY_BYTES = 2**30
 MAX_CPU_SECONDS = 60
-KINDS = ("pdf", "docx")
+KINDS = ("pdf", "docx", "odt", "epub")
 SOFT_HYPHEN = "\u00ad"
 
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])[-\u00ad\u2010] ?\n ?(?P<rest>[^\W\d_]\S*)[ \n]?")
-# What docx2python writes in place of pictures, around links and before notes.
-_DOCX_MARKS = re.compile(
-    r'----(?:footnote|endnote|media/)[^ ]*?----|----Image alt text---->|<a href="[^"]*">|</a>'
-    r"|^(?:footnote|endnote)-?\d+\)\t"
+_DOCX_PARTS = ("footnotes", "endnotes", "comments", "header", "footer")
+_DOCX_SIGNS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+# A note's or a text box's paragraphs come with the paragraph that they stand in.
+_ODT_PARAGRAPHS = (
+    "descendant::*[self::text:p or self::text:h][not(ancestor::text:p or ancestor::text:tracked-changes)]"
 )
 _PAGES_NAMED = 10
 
@@ -86,20 +88,57 @@ def _rejoined(match: re.Match[str]) -> str:
 
 
 def _docx_lines(content: bytes) -> Iterator[str]:
-    from docx2python import docx2python
-    from docx2python.iterators import iter_at_depth
+    """Elements go by their local names, which are the same in each dialect and under any prefix."""
+    from lxml import etree
 
+    archive, parser = zipfile.ZipFile(io.BytesIO(content)), etree.XMLParser(resolve_entities=False)
+
+    def related(part: str, kinds: Collection[str]) -> Iterator[str]:
+        folder, name = posixpath.split(part)
+        if (listing := posixpath.join(folder, "_rels", f"{name}.rels")) in archive.namelist():
+            for relation in etree.fromstring(archive.read(listing), parser).iter("{*}Relationship"):
+                if relation.get("Type", "").rpartition("/")[2] in kinds:
+                    yield posixpath.normpath(posixpath.join("/", folder, relation.get("Target", "")))[1:]
+
+    [body] = related("", ["officeDocument"])
+    for part in (body, *related(body, _DOCX_PARTS)):
+        tree = etree.fromstring(archive.read(part), parser)
+        etree.strip_elements(tree, "{*}Fallback", "{*}moveFrom")  # They repeat what stands elsewhere.
+        for paragraph in tree.iter("{*}p"):
+            pieces = paragraph.iter("{*}t", *(f"{{*}}{name}" for name in _DOCX_SIGNS))
+            own = (piece for piece in pieces if next(piece.iterancestors("{*}p")) is paragraph)
+            text = "".join(_DOCX_SIGNS.get(etree.QName(piece).localname, piece.text or "") for piece in own)
+            styles = [
+                str(value) for style in paragraph.iterfind("{*}pPr/{*}pStyle") for value in style.values()
+            ]
+            if text := text.strip():
+                yield f"# {text}\n" if "".join(styles).startswith(("Heading", "Title")) else f"{text}\n"
+
+
+def _odt_lines(content: bytes) -> Iterator[str]:
+    import odfdo
+
+    document = odfdo.Document(io.BytesIO(content))
+    for top in (document.body, *document.styles.get_elements("//style:master-page")):
+        for paragraph in top.get_elements(_ODT_PARAGRAPHS):
+            if text := paragraph.inner_text.strip():
+                yield f"# {text}\n" if paragraph.tag == "text:h" else f"{text}\n"
+
+
+def _epub_lines(content: bytes) -> Iterator[str]:
+    from fast_ebook import epub
+
+    yield epub.read_epub(content).to_markdown()  # type: ignore[attr-defined]  # Its stubs lack the method.
+
+
+def _pieces(kind: str, content: bytes, left_out: list[str]) -> Iterator[str]:
+    if kind == "pdf":
+        return _pdf_pages(content, left_out)
     # zipfile never yields more than the size that a member declares.
     members = zipfile.ZipFile(io.BytesIO(content)).infolist()
     if sum(member.file_size for member in members) > MAX_EXPANDED_BYTES:
         raise UnreadableError(f"expands to over {MAX_EXPANDED_BYTES // 2**20} MiB")
-    with docx2python(io.BytesIO(content), duplicate_merged_cells=False) as document:
-        parts = ("officeDocument", "footnotes", "endnotes", "comments", "header", "footer")
-        for file in (file for part in parts for file in document.docx_reader.files_of_type(part)):
-            for paragraph in iter_at_depth(file.content, 4):
-                text = _DOCX_MARKS.sub("", "".join(paragraph.run_strings))
-                if text.strip():
-                    yield f"# {text}\n" if paragraph.style.startswith(("Heading", "Title")) else f"{text}\n"
+    return {"docx": _docx_lines, "odt": _odt_lines, "epub": _epub_lines}[kind](content)
 
 
 def _main(kind: str, room: int) -> int:
@@ -116,7 +155,7 @@ def _main(kind: str, room: int) -> int:
     content, pieces = sys.stdin.buffer.read(), []
     pages: list[str] = []
     try:
-        for piece in _pdf_pages(content, pages) if kind == "pdf" else _docx_lines(content):
+        for piece in _pieces(kind, content, pages):
             pieces.append(piece[:room])
             if (room := room - len(piece)) <= 0:
                 break

@@ -1,0 +1,97 @@
+"""HNSW graphs over the vectors of some files, and the folder in which they are ordered and published.
+
+A graph only proposes files, which are then scored exactly. Its answers depend on every vector in it, so it
+is built for the files of one scope, and names them all.
+"""
+
+import hashlib
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sharedosfs.policy.paths import StorePath, name_from_bytes
+from sharedosfs.search.index.arrays import Array, ArrayFile, PackedTexts, spans, write_arrays
+from sharedosfs.search.index.directory import GRAPH_ORDER, DamagedIndexError
+from sharedosfs.search.index.runtime import load_runtime
+
+if TYPE_CHECKING:
+    from usearch.index import Index
+
+
+def new_index(dimensions: int) -> "Index":
+    load_runtime()
+    from usearch.index import Index
+
+    return Index(ndim=dimensions, metric="cos", dtype="i8", enable_key_lookups=False)
+
+
+class VectorGraph:
+    """Vectors are numbered from 0. Files that share a passage share its vector."""
+
+    def __init__(self, file: ArrayFile) -> None:
+        self.file = file
+        self.keys = file["keys"]  # Of its files, sorted.
+        self._paths = PackedTexts.within(file, "paths")
+        self._owners, self._first_owner = file["owners"], file["owners.starts"]
+        self.size = len(self._first_owner) - 1
+        self._index = new_index(file["dimensions"].item())
+        self._index.view(file["index"].data)
+
+    def path(self, file: int) -> StorePath:
+        return tuple(name_from_bytes(self._paths[file]).split("/"))
+
+    def nearest(self, query: Array, count: int) -> Array:
+        """The files of so many of the nearest vectors, as indexes into `keys`."""
+        vectors = self._index.search(query, count, threads=1).keys.astype(int)
+        firsts = self._first_owner[vectors]
+        files: Array = self._owners[spans(firsts, self._first_owner[vectors + 1] - firsts)]
+        return files
+
+
+class GraphFolder:
+    """A graph's name starts with its generation, which a purge or another model ends."""
+
+    def __init__(self, state: Path) -> None:
+        self.order = state / GRAPH_ORDER
+        self.path = self.order.parent
+        self._opened: dict[object, VectorGraph] = {}
+
+    def name_for(self, generation: str, keys: Array) -> Path:
+        return self.path / f"{generation}-{hashlib.sha256(keys.tobytes()).hexdigest()[:16]}.hnsw"
+
+    def published(self, generation: str) -> list[VectorGraph]:
+        """Largest first. One that is damaged is deleted, and whoever misses it orders another."""
+        known, self._opened = self._opened, {}
+        for path in self.path.glob(f"{generation}-*.hnsw"):
+            try:
+                status = path.stat()
+                stamp = (path, status.st_ino, status.st_size, status.st_mtime_ns)
+                self._opened[stamp] = known.get(stamp) or VectorGraph(ArrayFile(path))
+            except (OSError, DamagedIndexError):
+                with suppress(OSError):
+                    path.unlink()
+        return sorted(self._opened.values(), key=lambda graph: (-graph.size, graph.file.path))
+
+    def note_use(self, graph: VectorGraph) -> None:
+        with suppress(OSError):
+            os.utime(graph.file.path, ns=(time.time_ns(), graph.file.path.stat().st_mtime_ns))
+
+    def place_order(self, keys: Array) -> bool:
+        """Ask the worker for graphs of some files. Returns False if it has another order to fill first."""
+        if self.order.exists():
+            return False
+        draft = self.order.with_suffix(f".{os.getpid()}")
+        with suppress(OSError):
+            try:
+                self.path.mkdir(0o700, exist_ok=True)
+                write_arrays(draft, {"keys": keys})
+                draft.replace(self.order)
+            finally:
+                draft.unlink(missing_ok=True)
+        return True
+
+    def clear(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)

@@ -1,0 +1,115 @@
+"""The files of a large corpus that are nearest in meaning, by its graphs and a scan of the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sharedosfs.policy.access import Access
+from sharedosfs.search.index.arrays import Array, among_best, locate
+from sharedosfs.search.index.corpus import Corpus
+from sharedosfs.search.index.hnsw import GraphFolder, VectorGraph
+from sharedosfs.search.index.selection import seq_of
+from sharedosfs.search.query.field import Field
+from sharedosfs.search.query.meaning import Meanings
+
+MOST_VECTORS = 1_000_000  # In one graph. Building it takes some 1 KB of memory for each.
+_NEAREST = 200
+_ENOUGH_FILES = 100
+_MOST_OUTDATED = 0.05
+
+
+class _Serving(NamedTuple):
+    graph: VectorGraph
+    files: Array  # The corpus's number for each of the graph's files, or -1.
+
+
+class Cover(NamedTuple):
+    """The graphs that serve one corpus, and the files that none of them holds."""
+
+    serving: list[_Serving]
+    rest: Field
+
+    def nearest_files(self, meanings: Meanings, vector: Array, allowed: Array) -> Array:
+        """A few hundred of the allowed files, among which are the nearest."""
+        if 2 * np.count_nonzero(allowed) < len(allowed):  # A graph cannot filter.
+            return _scanned(meanings, vector, Field(self.rest.corpus, np.flatnonzero(allowed)), allowed)
+        found, query = [_scanned(meanings, vector, self.rest, allowed)], meanings.direction(vector)
+        for graph, files in self.serving:
+            # The nearest vectors may all be those of a few long files.
+            for count in (_NEAREST, 4 * _NEAREST, 16 * _NEAREST, 64 * _NEAREST):
+                nearest = np.unique(files[graph.nearest(query, count)])
+                nearest = nearest[(nearest >= 0) & allowed[nearest]]
+                if len(nearest) >= _ENOUGH_FILES or count >= graph.size:
+                    break
+            found.append(nearest)
+        return np.concatenate(found)
+
+
+def _scanned(meanings: Meanings, vector: Array, field: Field, allowed: Array) -> Array:
+    if not len(field.files):
+        return field.files
+    best = np.maximum.reduceat(meanings.products(vector, field), field.first_passage[:-1])
+    is_allowed = allowed[field.files]
+    nearest: Array = field.files[is_allowed][among_best(best[is_allowed], _NEAREST)]
+    return nearest
+
+
+class ScopeGraphs:
+    """Chooses the graphs for one scope as it changes, and orders those that it lacks."""
+
+    def __init__(self, folder: GraphFolder, access: Access | None) -> None:
+        self._folder, self._access = folder, access
+        self._harmless = np.empty(0, np.uint64)  # Keys that have left the scope, and are not hidden.
+        self._chosen: tuple[Meanings, list[VectorGraph], Cover] | None = None
+        self._lacking: Array | None = None
+
+    def cover(self, meanings: Meanings, generation: str, least: int) -> Cover:
+        """`least` is the number of vectors that is worth a graph."""
+        graphs = self._folder.published(generation)
+        if not self._chosen or self._chosen[:2] != (meanings, graphs):
+            self._chosen = (meanings, graphs, cover := self._choose(meanings.corpus, graphs))
+            self._lacking = _keys_to_order(meanings, cover, least)
+        if self._lacking is not None and self._folder.place_order(self._lacking):
+            self._lacking = None
+        for each in self._chosen[2].serving:
+            self._folder.note_use(each.graph)
+        return self._chosen[2]
+
+    def _choose(self, corpus: Corpus, graphs: list[VectorGraph]) -> Cover:
+        serving, is_covered = [], np.zeros(corpus.file_count, bool)
+        for graph in graphs:
+            files = corpus.files_with(graph.keys)
+            present = files[files >= 0]
+            adds_much = 2 * np.count_nonzero(is_covered[present]) < len(present)
+            if adds_much and self._may_serve(graph, np.flatnonzero(files < 0)):
+                serving.append(_Serving(graph, files))
+                is_covered[present] = True
+        return Cover(serving, Field(corpus, np.flatnonzero(~is_covered)))
+
+    def _may_serve(self, graph: VectorGraph, absent: Array) -> bool:
+        """A few of its files may have been edited or deleted since, but none may be hidden from the actor."""
+        if not self._access or len(absent) > _MOST_OUTDATED * len(graph.keys):
+            return False
+        unknown = np.delete(absent, locate(self._harmless, graph.keys[absent]).among_wanted)
+        for file in unknown.tolist():
+            path, seq = graph.path(file), seq_of(graph.keys.item(file))
+            # Which revision the graph holds is not known, so any hidden one counts.
+            if not self._access.at(path).allows("search") or self._access.hides_revision(
+                path, 1, "search", seq
+            ):
+                return False
+        self._harmless = np.union1d(self._harmless, graph.keys[unknown])
+        return True
+
+
+def _keys_to_order(meanings: Meanings, cover: Cover, least: int) -> Array | None:
+    """The files that are scanned, once they are many, with those of small graphs that are best merged in."""
+    corpus = meanings.corpus
+    files = np.setdiff1d(cover.rest.files, corpus.file_of[meanings.lacking])
+    size = int(np.count_nonzero(meanings.has_vector[corpus.passages_of(files)]))
+    if size < max(least, 1):
+        return None
+    for graph, members in reversed(cover.serving):
+        if graph.size <= 2 * size and graph.size + size <= MOST_VECTORS:
+            files, size = np.concatenate((files, members[members >= 0])), size + graph.size
+    return np.unique(corpus.keys[files])
