@@ -1,10 +1,10 @@
 """Review with 10,000 changes waiting, and what a large decision costs the other agents."""
 
-import os
-import threading
 from contextlib import ExitStack
 
-from bench.rig import MOUNTCTL, Row, race, run, store_of, timed, write_notes
+from bench.files import GIT
+from bench.rig import MOUNTCTL, Row, race, run, store_of, timed, worst_append_during, write_notes
+from sharedosfs import Store
 from sharedosfs.admin import review
 from sharedosfs.admin.access.rules import add_rules
 from sharedosfs.gateway.ops import writes
@@ -27,6 +27,8 @@ def measure(folder):
                 world.grant(author, "Wiki", "editor")
             files = change_all(world)
         yield from listing(worlds, min(files))
+        yield checkout(world, folder)
+        yield marked_read(world, min(files))
         yield stall(world, "reject", "landed")
         change_all(world)
         yield stall(world, "accept", "landed")
@@ -58,24 +60,49 @@ def listing(worlds, file):
         yield Row(f"`{name}` with {MANY:,} waiting", took[MANY], f"with {FEW:,}", took[FEW], 1.5)
 
 
+def checkout(waiting, folder):
+    """Git goes back and forth between two branches in a part of the notes that no agent has touched."""
+    write_notes(folder / "quiet-notes", MANY)
+    with store_of(folder / "quiet", folder / "quiet-notes") as quiet:
+        sides = {}
+        for name, world in (("waiting", waiting), ("quiet", quiet)):
+            write_notes(tree := world.plain("Raw"), FEW + 1)
+            git = f"{GIT} --git-dir='{folder}/{name}.git' --work-tree=."
+            commit = f"{git} add .; {git} commit -qm notes"
+            run(
+                f"{git} init -qb b0; {commit}; {git} checkout -qb b1; sed -i '3s/^/new /' */*.md; {commit}",
+                tree,
+            )
+            world.store.notice_outside_edits()
+
+            def switch(number, world=world, git=git, tree=tree):
+                run(f"{git} checkout -q b{number % 2}", tree)
+                return timed(world.store.notice_outside_edits)
+
+            sides[name] = switch
+        took = race(sides, 5)
+    work = f"noticing a checkout of {FEW:,} files, with {MANY:,} lines waiting"
+    return Row(work, took["waiting"], "with none", took["quiet"], 1.5)
+
+
+def marked_read(world, marked):
+    world.put("Wiki/plain.md", world.read("/".join(marked)))
+    with Store(world.store.folder) as store:
+        scout = store.as_actor("agent:scout")
+
+        def read(path):
+            return scout.call("files.read", {"path": path})["output"]
+
+        paths = {"marked": "/".join(marked), "plain": "Wiki/plain.md"}
+        assert ["unreviewed" in read(path) for path in paths.values()] == [True, False]
+        took = race({name: lambda _, path=path: timed(read, path) for name, path in paths.items()}, 500)
+    return Row("`files_read` of a marked note", took["marked"], "an unmarked one", took["plain"], 1.3)
+
+
 def stall(world, verdict, state):
-    waits, ended = [], threading.Event()
-    world.put("Memory/log.md", "")
-
-    def append():
-        with world.session("human:owner") as session:
-            while not ended.wait(0.01):
-                waits.append(timed(writes.append, session, ("Memory", "log.md"), b"line\n"))
-
-    os.sync()
-    (thread := threading.Thread(target=append)).start()
-    try:
-        took = timed(mountctl, world, verdict, "--all")
-    finally:
-        ended.set()
-        thread.join()
+    worst, took = worst_append_during(world, [MOUNTCTL, "--store", world.store.folder, verdict, "--all"])
     assert review.changes(world.store) == []
-    return Row(f"worst append during `{verdict}` of {MANY:,} {state}", max(waits), "that command", took, 0.05)
+    return Row(f"worst append during `{verdict}` of {MANY:,} {state}", worst, "that command", took, 0.05)
 
 
 def appends(world):

@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack
 
 from bench.rig import (
+    FIRST_RELEASE,
     MOUNTCTL,
     RARE_WORD,
     Row,
@@ -24,7 +25,6 @@ from bench.rig import (
 )
 
 NOTES, SAVES, REPOSITORY_FILES, LINES = 10_000, 300, 2_000, 10_000
-FIRST_RELEASE = "f9753dc"
 GIT = "git -c user.name=a -c user.email=a@b -c gc.auto=0 -c safe.directory='*'"
 
 

@@ -3,11 +3,13 @@
 import compileall
 import hashlib
 import itertools
+import os
 import random
 import re
 import struct
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from functools import cache
@@ -21,7 +23,7 @@ import numpy as np
 
 from sharedosfs.admin.access import rules
 from sharedosfs.admin.upkeep import indexes
-from sharedosfs.gateway.ops import searches
+from sharedosfs.gateway.ops import searches, writes
 from sharedosfs.policy.rules import RuleKind
 from sharedosfs.search.embedding.embedder import Embedder
 from sharedosfs.search.embedding.model import Model
@@ -34,6 +36,7 @@ from tests.world import World
 MOUNTCTL = str(Path(sys.executable).with_name("mountctl"))
 RARE_WORD = "quixotry"
 GRANTS = 20
+FIRST_RELEASE, LAST_RELEASE = "f9753dc", "c876c1a"
 
 _SYLLABLES = ["".join(pair) for pair in itertools.product("bdfgklmnprstv", "aeiou")]
 # The model must split these into about as many tokens as English would give.
@@ -204,6 +207,26 @@ def race_command(command, folders, rounds=5, *, per=1, warm=True):
         return lambda number: timed(run, command.replace("ROUND", str(number)), folder) / per
 
     return race({name: in_folder(folder) for name, folder in folders.items()}, rounds, warm=warm)
+
+
+def worst_append_during(world, command):
+    """The longest that one of a steady stream of appends takes meanwhile, and the command's own time."""
+    waits, ended = [], threading.Event()
+    world.put("Memory/log.md", "")
+
+    def append():
+        with world.session("human:owner") as session:
+            while not ended.wait(0.01):
+                waits.append(timed(writes.append, session, ("Memory", "log.md"), b"line\n"))
+
+    os.sync()
+    (thread := threading.Thread(target=append)).start()
+    try:
+        took = timed(run, command)
+    finally:
+        ended.set()
+        thread.join()
+    return max(waits), took
 
 
 def megabytes(pid, field="VmRSS", file="status"):

@@ -2,16 +2,31 @@
 
 import random
 import shutil
+import sys
 from contextlib import ExitStack
 
-from bench.rig import MOUNTCTL, RARE_WORD, Row, note, race, race_command, run, store_of, timed, write_notes
+from bench.rig import (
+    LAST_RELEASE,
+    MOUNTCTL,
+    RARE_WORD,
+    Row,
+    note,
+    race,
+    race_command,
+    released,
+    run,
+    store_of,
+    timed,
+    write_notes,
+)
 from sharedosfs.admin.access import rules
 from sharedosfs.admin.upkeep import indexes
 from sharedosfs.gateway.ops import grep, searches
 from sharedosfs.policy.rules import RuleKind
+from sharedosfs.text.labels import read_labels
 
 NOTES = 10_000
-LIMIT = 1.15
+LIMIT = 1.1
 SAVES = 100
 #: With the four below, 500 notes by their folders, and 500 that lie scattered.
 FOLDERS = [f"Wiki/{number:04}" for number in range(95, 100)]
@@ -86,9 +101,31 @@ def first_rule(folder, count, *, with_index):
         return hiding, timed(run, [*mountctl, "index", "--wait"]) if with_index else None
 
 
+def earlier_first_rule(folder):
+    code, store = released(LAST_RELEASE, folder), folder / "earlier-store"
+    mountctl = f"PYTHONPATH='{code}' '{sys.executable}' -P -m mountctl --store '{store}'"
+    run(f"{mountctl} init --root Wiki='{folder}/notes-{NOTES}'")
+    return timed(run, f"{mountctl} hide tag:private")
+
+
+def signs():
+    """Each note names the tag, so that it cannot be passed over at a glance."""
+
+    def judging(text):
+        text = f"{text[: 10**7]}\nprivate\n"
+        return lambda _: timed(read_labels, "a.md", text, frozenset({"private"}))
+
+    prose = note(random.Random(0), 10**5) * 100
+    took = race({"prose": judging(prose), **{sign: judging(sign * 10**7) for sign in "#[:"}}, 3)
+    for sign in "#[:":
+        yield Row(f"judging 10 MB of `{sign}`", took[sign], "of prose", took["prose"], 5)
+
+
 def measure(folder):
     yield from everyday_work(folder)
     hiding, keyword_indexing = first_rule(folder, NOTES, with_index=True)
     yield Row("a first `hide tag:private`", hiding, "keyword indexing", keyword_indexing, 1)
+    yield Row("a first `hide tag:private`", hiding, f"{LAST_RELEASE}'s", earlier_first_rule(folder), 1)
+    yield from signs()
     larger, _ = first_rule(folder, 10 * NOTES, with_index=False)
     yield Row("the same with 100,000 notes", larger, "10,000", hiding, 12)

@@ -149,9 +149,9 @@ class Model:
                 if self.prompt is None:
                     self.prompt, self.headers = text_of(request), headers
                     self._advance(None)
-                elif (result := protocol.result(request, f"call_{self._step}")) is not None:
+                elif (result := protocol.result(request, f"call{self._step}")) is not None:
                     self._advance(result)
-                return protocol.events(request, self._call, f"call_{self._step}")
+                return protocol.events(request, self._call, f"call{self._step}")
             except StopIteration:
                 self.is_finished = True
             except Exception as error:

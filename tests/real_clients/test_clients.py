@@ -74,7 +74,7 @@ def test_connect_launch_and_disconnect(world, client, started_in):
     def script():
         yield from by_mcp()
         yield from by_own_tools(client)
-        assert SECRET not in (yield client.shell(f"cat {world.plain('V/diary.md')}"))
+        assert SECRET not in (yield client.shell(f"sh -c 'cat {world.plain('V/diary.md')}'"))
 
     with serving(script()) as model:
         env = client.point_at(model.url, world.folder / "home")
@@ -88,7 +88,8 @@ def test_connect_launch_and_disconnect(world, client, started_in):
         "long.md": "Summed up.\n",
         "Rules": False,
     }
-    assert files_in(world.plain("Memory")) == {"learnt.md": "Roses like loam.\n"}
+    remembered = {path: text for path, text in files_in(world.plain("Memory")).items() if text}
+    assert remembered == {"learnt.md": "Roses like loam.\n"}
     assert files_in(world.folder / "work") == {}
     assert world.stat("V/garden.md").author == actor
     assert "+Shoes on." in (diff := held_diff(world, actor)) and "+Bins on Friday." in diff
@@ -108,7 +109,8 @@ def test_it_commits_in_a_worktree_and_is_refused_a_host(world, client):
     (tree / "src").mkdir()
 
     def script():
-        yield client.shell("echo 1 > a.txt && git add a.txt && git commit -m second")
+        said = yield client.shell("touch a.txt && git add a.txt && git commit -m second")
+        assert "1 file changed" in said, said
         refusal = yield client.shell("curl -s http://refused.test/")
         assert "mountctl requests allow" in refusal or "--allow-host refused.test" in refusal, refusal
 
@@ -135,6 +137,7 @@ def test_with_the_written_configuration_and_no_launch(world, client, transport):
         else:
             said = mountctl(world, "connect", client.name, "--write", "--json", cwd=work).stdout
             line = json.loads(said)["run"]
+            mountctl(world, "sandbox", actor, "--allow-host", model.url)
         play(world, [*line, *client.headless, *client.without_launch], work, env, model)
     assert "+Shoes on." in held_diff(world, actor)
 

@@ -28,7 +28,8 @@ def users_environment(world):
 
 def as_user(world, line, cwd, more=None, stdin=""):
     env = users_environment(world) | (more or {})
-    done = subprocess.run(line, input=stdin, cwd=cwd, env=env, capture_output=True, text=True, timeout=150)
+    line = ["timeout", "--kill-after=10", "60", *line]
+    done = subprocess.run(line, input=stdin, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done

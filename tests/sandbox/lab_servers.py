@@ -20,7 +20,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(302 if self.path == "/redirect" else 200)
         self.send_header("Location", "http://inner.test/")
         self.end_headers()
-        self.wfile.write(b"reached")
+        megabytes = self.path.partition("/megabytes/")[2]
+        self.wfile.writelines([bytes(10**6)] * int(megabytes) if megabytes else [b"reached"])
 
     def log_message(self, *_):
         pass

@@ -123,6 +123,8 @@ def _prepare(setup: Setup, arguments: Sequence[str]) -> list[str]:
         with suppress(InvalidInput):
             own["projects"] = _read(file).get("projects", {}) | own.get("projects", {})
         config_files.save(file, tomlkit.dumps(own | {"developer_instructions": instructions}))
+        # At each start it would ask for GitHub, to fetch a list of plugins.
+        ours["features.plugins"] = own.get("features", {}).get("plugins", False)
         # Its own sandbox would make the mount read-only, and leave placeholder folders in the notes.
         ours |= {"sandbox_mode": "danger-full-access", "check_for_update_on_startup": False}
     else:
