@@ -113,7 +113,7 @@ def signs():
 
     def judging(text):
         text = f"{text[: 10**7]}\nprivate\n"
-        return lambda _: timed(read_labels, "a.md", text, frozenset({"private"}))
+        return lambda _: timed(read_labels, "md", text.encode(), frozenset({"private"}))
 
     prose = note(random.Random(0), 10**5) * 100
     took = race({"prose": judging(prose), **{sign: judging(sign * 10**7) for sign in "#[:"}}, 3)

@@ -1,5 +1,7 @@
 """The `mountctl` command. A command's module is imported only when it is called."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -102,6 +104,9 @@ class _Commands(click.Group):
                 formatter.write_dl([(f"{each.name:10}", each.get_short_help_str(66)) for each in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Importing makes many objects and no garbage, and what is left at the end need not be collected.
+        gc.set_threshold(20_000, 20, 100)
+        atexit.register(gc.freeze)
         ctx.color = wants_colour()
         try:
             return super().invoke(ctx)

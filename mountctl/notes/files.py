@@ -8,7 +8,7 @@ import click
 from mountctl.common import PATH, json_option, with_session
 from mountctl.printing import PIECE, local_time, note, print_content, print_json, print_table, warn
 from sharedosfs.errors import NotAFolder
-from sharedosfs.gateway.ops import reads, writes
+from sharedosfs.gateway.ops import reads
 from sharedosfs.gateway.results import FileInfo
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, printable
@@ -90,6 +90,8 @@ def read(session: Session, path: StorePath, revision: int | None) -> None:
 @with_session
 def create(session: Session, path: StorePath, folder: bool, as_json: bool) -> None:
     """Make a new file from standard input, and any folders above it."""
+    from sharedosfs.gateway.ops import writes
+
     if folder:
         report(writes.create_folder(session, path), as_json)
     else:
@@ -103,6 +105,8 @@ def create(session: Session, path: StorePath, folder: bool, as_json: bool) -> No
 @with_session
 def replace(session: Session, path: StorePath, expect: int | None, as_json: bool) -> None:
     """Replace a file's content with standard input."""
+    from sharedosfs.gateway.ops import writes
+
     report(writes.replace(session, path, _input(), expect=expect), as_json)
 
 
@@ -113,6 +117,8 @@ def replace(session: Session, path: StorePath, expect: int | None, as_json: bool
 @with_session
 def append(session: Session, path: StorePath, expect: int | None, as_json: bool) -> None:
     """Add standard input to the end of a file."""
+    from sharedosfs.gateway.ops import writes
+
     report(writes.append(session, path, _input(), expect=expect), as_json)
 
 
@@ -126,6 +132,8 @@ def append(session: Session, path: StorePath, expect: int | None, as_json: bool)
 @with_session
 def delete(session: Session, path: StorePath, expect: str | None, recursive: bool, as_json: bool) -> None:
     """Delete a file or folder. Its history stays."""
+    from sharedosfs.gateway.ops import writes
+
     info = writes.delete(session, path, expect=expect and expect.strip(), recursive=recursive)
     if as_json:
         print_json(info.to_json())

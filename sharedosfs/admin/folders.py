@@ -118,6 +118,6 @@ def _holding_rule(store: Store, holding: dict[Rule, Access], entry: Entry) -> Ru
     for rule, access in holding.items():
         if access.holds_path(entry.path):
             return rule
-        if access.holds_labels(store.labels(entry, access.label_words)):
+        if access.holds_labels(store.labels(entry, access.held_words)):
             return rule
     return None

@@ -8,7 +8,6 @@ Nothing here authorizes. It is for operations that have a permit, and is closed 
 from sharedosfs.errors import NotFound
 from sharedosfs.gateway import lookup
 from sharedosfs.gateway.commit.claims import claims_near, is_live
-from sharedosfs.gateway.commit.recovery import finish_dead_saves
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.paths import StorePath, fold_name, format_path, show_path
 from sharedosfs.store.engine import EVERYTHING
@@ -87,6 +86,8 @@ def wait_for_claims(session: Session, claims: list[Claim]) -> None:
         if not drafts <= session.lapsed and not is_live(session, holder):
             session.store.drafts.wait_for_exit(holder)
         session.lapsed |= drafts
+        from sharedosfs.gateway.commit.recovery import finish_dead_saves
+
         finish_dead_saves(session.store, [holder])
     session.refresh()
 

@@ -245,10 +245,11 @@ class Access:
         self.held_flags = frozenset(
             r.selector.text for r in self.holds if r.selector.kind == SelectorKind.FLAG
         )
+        #: The tags and keys by which changes are held.
+        self.held_words = frozenset(rule.selector.word for rule in self.holds if rule.selector.reads_content)
         selectors = {each for hiding in self._hidings.values() for each in hiding.labels}
-        selectors.update(rule.selector for rule in self.holds if rule.selector.reads_content)
         #: What `read_labels` must look for. While this is empty, no content matters.
-        self.label_words = frozenset(selector.word for selector in selectors)
+        self.label_words = self.held_words | {selector.word for selector in selectors}
         self._set_reaches([r for grant in self.grants for r in _reaches(grant, self._hidings.get(grant.id))])
 
     def _set_reaches(self, reaches: list[Reach]) -> None:

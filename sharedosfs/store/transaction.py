@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sharedosfs.policy.exclusions import follow_move, selectors_of
 from sharedosfs.policy.paths import StorePath, check_path, name_to_bytes
-from sharedosfs.store import agent_words, audit, carried_lines, reviews
+from sharedosfs.store import audit, reviews
 from sharedosfs.store.catalog import Catalog, entry_key, history_key, path_key
 from sharedosfs.store.content import blobs
 from sharedosfs.store.engine import Engine, Step, Tree, Writer
 from sharedosfs.store.grants import StoredGrant, grants_with_exclusions, save_grant
 from sharedosfs.store.held import held_files
-from sharedosfs.store.hiding.tracker import Tracker
 from sharedosfs.store.records import (
     DEFAULT_MODES,
     FILE,
@@ -29,6 +29,10 @@ from sharedosfs.store.records import (
     pack,
 )
 from sharedosfs.store.runs import Save
+
+if TYPE_CHECKING:
+    from sharedosfs.store import carried_lines
+    from sharedosfs.store.hiding.tracker import Tracker
 
 
 def new_id() -> str:
@@ -49,7 +53,7 @@ class Content(NamedTuple):
     #: The draft that becomes the plain file; None when the plain file holds the content already.
     draft: str | None = None
     #: The revisions that come first, if it carries agents' lines.
-    steps: Sequence[carried_lines.Step] = ()
+    steps: Sequence["carried_lines.Step"] = ()
 
 
 class Transaction(Catalog):
@@ -59,7 +63,7 @@ class Transaction(Catalog):
         """With `plain_is_done`, changes describe what has already happened in the plain folders."""
         super().__init__(writer)
         self.writer = writer
-        self.author = author
+        self.author = self._first_author = author
         self.now_ns = now_ns
         self.recovered = False
         #: The run that its revisions belong to.
@@ -72,10 +76,17 @@ class Transaction(Catalog):
         self.audit: list[tuple[Any, ...]] = []
         self._plain_is_done = plain_is_done
         self._counters = self._initial = super().counters()
-        self.hiding = Tracker(writer, tree, author, head=self._initial.changes)
+        self._tree = tree
         #: Whether mounts must hear of something that no counter shows.
         self._is_worth_telling = False
         self._changed_folders: set[StorePath] = set()
+
+    @cached_property
+    def hiding(self) -> "Tracker":
+        """A transaction that touches no file, as for an audit record, never needs it."""
+        from sharedosfs.store.hiding.tracker import Tracker
+
+        return Tracker(self.writer, self._tree, self._first_author, head=self._initial.changes)
 
     @property
     def changed(self) -> bool:
@@ -116,7 +127,7 @@ class Transaction(Catalog):
         self,
         before: Entry | None,
         like: Entry,
-        steps: Sequence[carried_lines.Step],
+        steps: Sequence["carried_lines.Step"],
         operation: Operation | None,
     ) -> Entry | None:
         """These revisions are in history alone. No plain file ever holds them."""
@@ -128,6 +139,8 @@ class Transaction(Catalog):
             before = self._put(before, after, None if step.author else operation, None)
             for key, checksum in step.lines:
                 revision = history_key(before.path, before.revision, ended=False)
+                from sharedosfs.store import agent_words
+
                 agent_words.add_writing(
                     self.writer, key, agent_words.Writing(revision, self.author, checksum)
                 )
@@ -263,7 +276,7 @@ class Transaction(Catalog):
         self.writer.delete("snapshots", path_key(snapshot.path) + snapshot.id.encode())
 
     def finish(self) -> None:
-        if self.hiding.finish():
+        if "hiding" in vars(self) and self.hiding.finish():
             self.grants_changed()
         for path in self._changed_folders:
             if path and (folder := self.entry(path)) and folder.kind == FOLDER:

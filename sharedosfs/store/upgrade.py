@@ -8,6 +8,7 @@ A mount also serves from the kernel's caches, so there is no upgrade beside one.
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sharedosfs.errors import Busy, SharedOSError
 from sharedosfs.policy.addresses import OWNER
@@ -18,12 +19,13 @@ from sharedosfs.store.engine import Engine, Reader
 from sharedosfs.store.grants import grants_with_exclusions
 from sharedosfs.store.hiding import dot_folders
 from sharedosfs.store.hiding.book import Source, read_book
-from sharedosfs.store.hiding.preparation import prepare
-from sharedosfs.store.hiding.survey import Survey
 from sharedosfs.store.records import FORMAT, pack, unpack
 from sharedosfs.store.settings import check_format
 from sharedosfs.store.transaction import Transaction, transacting
-from sharedosfs.text.labels import labels_version
+from sharedosfs.text import labels
+
+if TYPE_CHECKING:
+    from sharedosfs.store.hiding.survey import Survey
 
 #: A key of `meta` that is there while a copy fills the catalog.
 UNFINISHED_COPY = b"copying"
@@ -79,11 +81,13 @@ def judge_again_if_outdated(engine: Engine) -> None:
         judged_by = reader.get("meta", _JUDGED_BY)
         if judged_by:
             sources = list(read_book(reader).sources.by_id.values())
-            if not sources or unpack(judged_by) >= labels_version():
+            if not sources or unpack(judged_by) >= labels.VERSION:
                 return
         else:
             grants = (stored.grant for stored in grants_with_exclusions(reader))
             sources = [Source.of_exclusion(each) for each in {s for g in grants for s in selectors_of(g)}]
+    from sharedosfs.store.hiding.preparation import prepare
+
     survey = prepare(engine, sources, anew=True) if sources else None
     with transacting(engine, str(OWNER), durable=True) as transaction:
         if survey:
@@ -93,7 +97,7 @@ def judge_again_if_outdated(engine: Engine) -> None:
             transaction.hiding.judge()
             if hidden := sorted(set().union(*transaction.hiding.book.newly_hidden().values())):
                 transaction.writer.put("meta", _NEWLY_HIDDEN, pack(hidden))
-        transaction.writer.put("meta", _JUDGED_BY, pack(labels_version()))
+        transaction.writer.put("meta", _JUDGED_BY, pack(labels.VERSION))
     if survey:
         engine.peers.tell_grants()
 
@@ -108,7 +112,7 @@ def take_newly_hidden(engine: Engine) -> list[StorePath]:
     return list(unpack(row)) if row else []
 
 
-def _keep_past_hidden(transaction: Transaction, survey: Survey) -> None:
+def _keep_past_hidden(transaction: Transaction, survey: "Survey") -> None:
     """Old revisions are judged when they are read. Where this release finds no label, the last one did."""
     book = transaction.hiding.book
     for path in book.marked_paths():

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from sharedosfs.text.decoding import decode_anyway, suffix_of
 
-#: Raise it whenever the same text comes to give other labels: stores are then judged again.
-SCAN_VERSION = 3
+#: Of search's parser, and of this scan. Raise one whenever it comes to give other labels for the same text:
+#: stores are then judged again.
+VERSION = (2, 3)
 #: With more places to look at than this, a file counts as having each word that stands in it.
 _MOST_PLACES = 10_000
 _MOST_LABELS = 200
@@ -60,12 +61,6 @@ class Label(NamedTuple):
 
 
 Labels = tuple[Label, ...]
-
-
-def labels_version() -> tuple[int, int]:
-    from sharedosfs.text.formats.markup import PARSER_VERSION
-
-    return PARSER_VERSION, SCAN_VERSION
 
 
 def is_note(name: str) -> bool:

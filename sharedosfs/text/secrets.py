@@ -23,9 +23,14 @@ _LONGEST_LINE = 2_000
 
 def may_hold_secret(content: bytes) -> bool:
     """A quick test, for any encoding."""
+    return b"\0" in content or _signs().search(content) is not None
+
+
+@cache
+def _signs() -> Any:
     import re2
 
-    return b"\0" in content or re2.search(_SIGNS.encode(), content) is not None
+    return re2.compile(_SIGNS.encode())
 
 
 def find_secret(lines: Iterable[str]) -> str | None:

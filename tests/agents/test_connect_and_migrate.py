@@ -47,6 +47,7 @@ def test_connect_writes_only_when_told_and_keeps_the_rest(local_world, client, n
     config = tomllib.loads(text) if is_toml else json.loads(text)
     ours = config["mcp_servers" if is_toml else "mcpServers"].pop("sharedosfs")
     assert ours["args"][-3:] == ["mcp", "--as", f"agent:{client}"]
+    assert not is_toml or config.pop("mcp_optional_startup_grace_ms") > 5_000
     assert config == (tomllib.loads(OTHER_TOML) if is_toml else json.loads(before))
     assert "# Keep." in text if is_toml else b'\r\n\t"theme": "caf\xc3\xa9"' in file.read_bytes()
     assert file.stat().st_mode & 0o777 == 0o600 and len(granted(local_world)) == 1

@@ -28,7 +28,8 @@ def start(world):
             (folder := world.folder / project).mkdir(exist_ok=True)
             env = client.point_at(model.url, world.folder / "home")
             model.start(script())
-            play(world, ["mountctl", "launch", client.name, "--", *client.headless], folder, env, model)
+            line = ["mountctl", "--store", world.store.folder, "launch", client.name, "--", *client.headless]
+            play(world, line, folder, env, model)
             return model.prompt
 
         yield launch

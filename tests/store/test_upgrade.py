@@ -135,6 +135,6 @@ def test_notes_are_judged_again_for_a_newer_parser(local_world, monkeypatch):
         local_world.put("Wiki/a.md", "#private")
     with local_world.session(AGENT) as agent:
         assert list(files_of(agent)) == ["Wiki/a.md"]
-        monkeypatch.setattr(upgrade, "labels_version", lambda: (10**6, 0))
+        monkeypatch.setattr(upgrade.labels, "VERSION", (10**6, 0))
         Store.open(local_world.store.folder).close()
         assert files_of(agent) == {}

@@ -55,6 +55,8 @@ class Client(NamedTuple):
     #: Its settings for a server that it starts itself, and for one that it reaches over HTTP.
     local_entry: Callable[[Sequence[str]], Entry] = command_entry
     remote_entry: Callable[[str], Entry] = http_entry
+    #: What it needs beside that entry, unless the owner has set it otherwise.
+    other_settings: tuple[tuple[str, int], ...] = ()
     #: The rest is for those that `launch` can start. This is its name on npm.
     package: str | None = None
     #: What its sandbox is given. It runs outside, and reads only the owner's own settings.

@@ -52,6 +52,8 @@ def describe() -> Client:
         servers_key="mcp_servers",
         local_entry=lambda command: {"command": command[0], "args": list(command[1:]), **_OPTIONS},
         remote_entry=lambda url: {"url": url, "bearer_token_env_var": TOKEN_VARIABLE, **_OPTIONS},
+        # Or it would start its first turn without our tools.
+        other_settings=(("mcp_optional_startup_grace_ms", 15_000),),
         package="@openai/codex",
         needs=_needs,
         prepare=_prepare,

@@ -30,6 +30,8 @@ def with_server(client: Client, file: Path | None, entry: Mapping[str, Any]) -> 
     """The text of `file`, or of a new one, with our server in it. Nothing is written."""
     document = _Document(client, file)
     ours = document.table(document.servers(), SERVER_NAME)
+    for key, value in client.other_settings:
+        document.top.setdefault(key, value)
     for key in _LOCAL_KEYS if "url" in entry else _REMOTE_KEYS:
         ours.pop(key, None)
     # An earlier release set this, with which Codex cannot start in any folder while our server cannot.
@@ -52,6 +54,9 @@ def remove_server(client: Client, file: Path) -> None:
         return
     if not servers:
         del document.top[document.servers_key]
+    for key, value in client.other_settings:
+        if document.top.get(key) == value:
+            del document.top[key]
     if document.text().strip() in ("", "{}") and not file.is_symlink():
         file.unlink()
     else:

@@ -111,7 +111,7 @@ class Holding:
 
     def _new_labels(self, catalog: Catalog, mutation: Mutation) -> Labels:
         """Those of the content that the mutation leaves at its path, as far as any rule needs them."""
-        store, words, path = self._session.store, self._session.access.label_words, mutation.path
+        store, words, path = self._session.store, self._session.access.held_words, mutation.path
         if isinstance(mutation, Move):
             return Contents(catalog.reader, store.engine.tree).labels(mutation.source, words, path)
         if isinstance(mutation, Write) and words:
@@ -178,7 +178,7 @@ def _is_held_at(session: Session, overlay: Overlay, path: StorePath, entry: Entr
     if not access.holds:
         return False
     return access.holds_path(path) or bool(
-        entry and access.holds_labels(session.store.labels(entry, access.label_words))
+        entry and access.holds_labels(session.store.labels(entry, access.held_words))
     )
 
 

@@ -4,7 +4,6 @@ import threading
 from contextlib import suppress
 
 from sharedosfs.errors import SharedOSError
-from sharedosfs.gateway.held import merges
 from sharedosfs.policy.access import Access
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.catalog_cache import CatalogCache
@@ -44,13 +43,17 @@ class HeldWork:
         with self._store.read() as catalog:
             overlay, head = self.read(catalog, access), catalog.head()
             files = self._to_look_at(catalog, overlay, head)
-            outrun = [
-                file
-                for file in files
-                # What is new at a name that the actor itself has moved a file from has no shared file.
-                if (file.base or file.path not in overlay.vacated) and merges.is_outrun(catalog, file)
-            ]
-            needs_work = outrun or merges.needs_folders_mended(catalog, overlay, files)
+            outrun, needs_work = [], False
+            if overlay.files:
+                from sharedosfs.gateway.held import merges
+
+                outrun = [
+                    file
+                    for file in files
+                    # What is new at a name that the actor itself has moved a file from has no shared file.
+                    if (file.base or file.path not in overlay.vacated) and merges.is_outrun(catalog, file)
+                ]
+                needs_work = bool(outrun) or merges.needs_folders_mended(catalog, overlay, files)
         if needs_work:
             # If this fails, the author goes on seeing its own version, and the next look tries again.
             with suppress(SharedOSError, OSError):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from sharedosfs.policy.paths import StorePath
-from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.catalog import Catalog, path_key
 from sharedosfs.store.engine import Engine
 from sharedosfs.store.hiding import sketches
 from sharedosfs.store.hiding.attachments import Attachments, owners_links
@@ -40,8 +40,9 @@ def prepare(engine: Engine, sources: Sequence[Source], *, anew: bool = False) ->
         covered = {entry.path for _, entry in found.covered(catalog)}
         head = catalog.head()
         changed = {change.path for change in catalog.changes(0 if anew else sketches.cursor(reader))}
-    # A link can be followed only once the files that it may lead to are known.
-    waiting = iter(sorted(covered | changed, key=lambda path: is_note(path[-1])))
+    # A link can be followed only once the files that it may lead to are known. Within that, the order
+    # of the rows lets each commit write few pages.
+    waiting = iter(sorted(covered | changed, key=lambda path: (is_note(path[-1]), path_key(path))))
     while batch := list(islice(waiting, _FILES_A_COMMIT)):
         _sample(engine, batch, covered)
     with engine.write() as writer:

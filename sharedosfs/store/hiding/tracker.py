@@ -137,7 +137,6 @@ class Tracker:
     def finish(self) -> bool:
         """Returns whether the book has changed."""
         self.judge()
-        # A transaction that touches no file, as for an audit record, never reads the book.
         return "book" in vars(self) and self.book.save(self._writer)
 
     def judge(self) -> None:

@@ -10,7 +10,6 @@ from sharedosfs.errors import Busy, Damaged
 from sharedosfs.platform.files import PLACE_ONLY
 from sharedosfs.policy.addresses import EXTERNAL
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
-from sharedosfs.store.carried_lines import plan_steps
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.content import blobs
 from sharedosfs.store.content.open_files import OpenFile
@@ -217,6 +216,8 @@ class OutsideEdits:
                 return _Read(before, like)
             blob = blobs.prepare(self._engine, file)
             read_ahead(self._engine, path, file, blob.id)
+            from sharedosfs.store.carried_lines import plan_steps
+
             # Only a file that grew in place is an append: `tail -f` must keep its inode.
             appended = grown and before is not None and before.stamp[:1] == like.stamp[:1]
             content = Content(

@@ -9,8 +9,7 @@ from sharedosfs.text.encoded import without_encoded_data
 from sharedosfs.text.formats import frontmatter, markdown, org
 from sharedosfs.text.links import ID_PREFIX, MAX_LINKS, Link
 
-#: Raise it whenever the same text comes to give other tags or properties: stored ones are then read again.
-PARSER_VERSION = 2
+# Raise `labels.VERSION` whenever the same text comes to give other tags or properties.
 
 MARKDOWN_SUFFIXES = frozenset({"md", "markdown", "mdx", "mdown", "qmd", "rmd"})
 NOTE_SUFFIXES = MARKDOWN_SUFFIXES | {"org"}
