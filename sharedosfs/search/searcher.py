@@ -72,7 +72,7 @@ class _Covered:
 
     def __init__(self, resources: Resources, selection: Selection, graphs: GraphFolder) -> None:
         self.scope = Scope(resources.store, selection)
-        self.graphs = ScopeGraphs(graphs, selection.access)
+        self.graphs = ScopeGraphs(resources.store, graphs, selection.access)
         self.segments: list[Segment] | None = None
         self.unpublished: Segment | None = None  # Files that this process read for itself.
         self.ranker = Ranker(resources, Corpus(np.empty(0, np.uint64), ()))

@@ -233,16 +233,18 @@ class _Arrival:
         return bool(agent_words.lengths_from(self._catalog.reader, tuple(stream[end : end + TELLING_WORDS])))
 
     def _has_replaced(self, writing: Writing, lines: Sequence[str]) -> bool:
-        """Whether the file that the agent wrote to had these words before it did, and not afterwards."""
+        """Whether that agent took these words out of the file, in that revision or an earlier one."""
         phrase, change = all_words(lines), reviews.change_at(self._catalog, writing.revision)
         if change is None or not phrase.strip():
             return False
         past = (each for each in self._catalog.history(change.path) if each.seq <= change.seq)
-        has_it = (
-            phrase in all_words(agent_words.lines_at(self._engine, each))
-            for each in islice(past, _MOST_REVISIONS_LOOKED_AT)
-        )
-        return not next(has_it) and any(has_it)
+        remover = None
+        for each in islice(past, _MOST_REVISIONS_LOOKED_AT):
+            if phrase in all_words(agent_words.lines_at(self._engine, each)):
+                return remover == writing.author
+            # Git and editors delete a file in order to write it anew.
+            remover = remover if each.ends_path else each.author
+        return False
 
     @cached_property
     def _seams(self) -> set[tuple[str, str]]:

@@ -227,3 +227,50 @@ def test_after_a_conflict_between_two_syncthings(world, desk):
     world.store.notice_outside_edits()
     assert "train" in world.read(NOTE) and not any(re.match(r"\S.*\?$", line) for line in desk.blame(NOTE))
     check_it_is_still_the_agents(desk, f"Wiki/{copy.name}")
+
+
+def test_a_line_that_is_moved_within_its_file_can_be_rejected_where_it_is_now(desk, outside):
+    outside("{ tail -n 1 a.md; head -n -1 a.md; } > moved && mv moved a.md")
+    assert desk.world.read(NOTE).startswith(LINE)
+    [change] = desk.changes()
+    desk.reject(change)
+    assert desk.world.read(NOTE).split() == OWNERS.split()
+
+
+def test_lines_that_reopening_brings_back_in_another_order_are_listed_again(desk):
+    desk.owner.create(NOTE, "The owner wrote this line.\n\n")
+    desk.a.append(NOTE, "\nThe first agent wrote this.\n\n")
+    desk.b.append(NOTE, "\nAnd the second one that.\n\n")
+    desk.world.plain(NOTE).write_text(desk.world.read(NOTE).replace("\n\n\n", "\n\n"))
+    rejected = []
+    for author in ("agent:a", "agent:b"):
+        rejected += [change for change in desk.changes() if change["author"] == author]
+        desk.reject(rejected[-1])
+    for change in rejected:
+        review.reopen(desk.store, change["id"])
+    assert {change["author"] for change in desk.changes()} == {"agent:a", "agent:b"}
+    desk.reject(everything=True)
+    assert desk.world.read(NOTE).strip() == "The owner wrote this line."
+
+
+def test_a_line_that_git_takes_out_is_not_the_agents_removal(desk):
+    mine, plain = "The owner added this line on a branch.\n", desk.world.plain(NOTE)
+    desk.owner.create(NOTE, OWNERS + mine)
+    plain.write_text(OWNERS)
+    desk.a.append(NOTE, f"{LINE}\n")
+    for branch in (mine, f"{LINE}\n"):
+        plain.write_text(OWNERS + branch)
+        desk.store.notice_outside_edits()
+    desk.reject(everything=True)
+    assert desk.world.read(NOTE) == OWNERS
+
+
+def test_reopening_a_rejection_that_git_has_undone_does_not_double_the_line(desk):
+    desk.owner.create(NOTE, OWNERS)
+    desk.a.append(NOTE, f"{LINE}\n")
+    desk.reject(change := desk.changes()[0])
+    desk.world.plain(NOTE).write_text(moved := f"{LINE}\n{OWNERS}")
+    review.reopen(desk.store, change["id"])
+    assert desk.world.read(NOTE) == moved
+    desk.reject(everything=True)
+    assert desk.world.read(NOTE) == OWNERS

@@ -10,7 +10,7 @@ from sharedosfs.search.index import listing
 from sharedosfs.search.index.arrays import ArrayFile
 from sharedosfs.search.index.hnsw import VectorGraph
 from sharedosfs.search.index.scope import Scope
-from sharedosfs.search.index.selection import Selection
+from sharedosfs.search.index.selection import Selection, seq_of
 from sharedosfs.search.service import Service
 from tests.rules.vault import hide
 from tests.world import eventually
@@ -22,12 +22,13 @@ QUESTION = "repairing a bike"
 
 
 @pytest.fixture
-def asked(monkeypatch):
+def asked(hybrid, monkeypatch):
     """The paths in each graph that a search has asked."""
     graphs, nearest = [], VectorGraph.nearest
 
     def recording(graph, query, count):
-        graphs.append({"/".join(graph.path(file)) for file in range(len(graph.keys))})
+        with hybrid.store.read() as catalog:
+            graphs.append({"/".join(catalog.change(seq_of(key)).path) for key in graph.keys.tolist()})
         return nearest(graph, query, count)
 
     monkeypatch.setattr(VectorGraph, "nearest", recording)
@@ -130,8 +131,9 @@ def test_purge_erases_graphs_and_the_listing(large, asked):
     large.search(QUESTION)
     assert asked == graph_files(large) == []
     large.index()
-    for file in (*graph_files(large), large.state / listing.LISTING_FILE):
-        assert b"violin/losing" not in file.read_bytes()
+    large.search(QUESTION)
+    assert asked == [set(NOTES) - {"Wiki/violin/losing.md"}]
+    assert b"violin/losing" not in (large.state / listing.LISTING_FILE).read_bytes()
 
 
 @pytest.mark.parametrize("damage", ["delete", "cut", "overwrite"])

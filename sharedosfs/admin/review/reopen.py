@@ -13,7 +13,7 @@ from sharedosfs.admin.review.terms import ReviewConflict
 from sharedosfs.errors import Conflict, Damaged, NotFound
 from sharedosfs.gateway import barriers
 from sharedosfs.gateway.authorship.net_changes import Track
-from sharedosfs.gateway.authorship.versions import NotKept, Reverted
+from sharedosfs.gateway.authorship.versions import Contents, NotKept, Reverted
 from sharedosfs.gateway.revert.rewrites import Rewrite, obstacles
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
@@ -23,8 +23,9 @@ from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.engine import EVERYTHING
 from sharedosfs.store.held.held_files import held_files
 from sharedosfs.store.records import FOLDER
-from sharedosfs.store.reviews import Applied, Decision, Effect, Verdict
+from sharedosfs.store.reviews import Applied, Decision, Effect, Verdict, Version
 from sharedosfs.store.store import Store
+from sharedosfs.text.changes.word_revert import has_come_back
 
 
 def reopen(store: Store, change_id: str) -> DecisionInfo:
@@ -189,6 +190,8 @@ def _rewrites(session: Session, catalog: Catalog, chosen: list[Decision]) -> lis
 def _take_back(decision: Decision, applied: Applied, track: Track, rewrite: Rewrite) -> None:
     effect = applied.effect
     try:
+        if not decision.held and _is_back_already(track.contents, effect, rewrite.wanted):
+            return
         reverted = track.revert(effect, rewrite.wanted, track.changes[0])
     except NotKept:
         raise _erased(decision) from None
@@ -200,6 +203,13 @@ def _take_back(decision: Decision, applied: Applied, track: Track, rewrite: Rewr
     if decision.held and not decision.hunks and applied is decision.applied[0]:
         file = decision.held_files[0]
         rewrite.attributes = changed_attributes(file.entry, file.base)
+
+
+def _is_back_already(contents: Contents, effect: Effect, now: Version | None) -> bool:
+    """Git may have brought the rejected lines back, and they must not stand there twice."""
+    versions = [each for each in (*effect, now) if each and contents.has_lines(each)]
+    is_in_place = len(versions) == 3 and versions[0].path == versions[1].path
+    return is_in_place and has_come_back(*map(contents.read, versions))
 
 
 def _refusal(decision: Decision, reverted: Reverted) -> ReviewConflict:

@@ -13,7 +13,7 @@ from sharedosfs.store.records import FILE, FOLDER, Change, Operation
 from sharedosfs.store.reviews import Effect, Version
 from sharedosfs.text.changes.hunks import Comparison
 from sharedosfs.text.changes.merge import Clash, Merged, merge
-from sharedosfs.text.changes.word_revert import revert_by_words
+from sharedosfs.text.changes.word_revert import revert_by_words, without_moved_lines
 from sharedosfs.text.lines import MAX_DIFF_BYTES, emptied
 
 _MOST_CACHED = 4
@@ -173,6 +173,8 @@ class Contents:
             return Reverted(current, "the same lines have been changed since", merged.clashes)
         if merged.conflict:
             return Reverted(current, "it has been changed since, and cannot be merged by lines")
+        if merged.overlapped:
+            merged = Merged(without_moved_lines(original, written, now, merged.content), overlapped=True)
         is_gone = before is None and merged.content == emptied(merged.content)
         return Reverted(None if is_gone else self.make(current, merged.content), overlapped=merged.overlapped)
 

@@ -126,34 +126,6 @@ class ArrayFile(Mapping[str, Array]):
         self._map.madvise(mmap.MADV_DONTNEED)
 
 
-class PackedTexts:
-    """Many short byte strings, end to end."""
-
-    def __init__(self, content: Array, starts: Array) -> None:
-        self._content, self._starts = content, starts
-        self._view = content.data
-
-    @classmethod
-    def of(cls, texts: Sequence[bytes]) -> "PackedTexts":
-        return cls(np.frombuffer(b"".join(texts), "u1"), offsets(list(map(len, texts))))
-
-    @classmethod
-    def within(cls, arrays: Arrays, name: str) -> "PackedTexts":
-        return cls(arrays[name], arrays[f"{name}.starts"])
-
-    def arrays(self, name: str) -> dict[str, Array]:
-        return {name: self._content, f"{name}.starts": self._starts}
-
-    def part(self, span: slice) -> "PackedTexts":
-        return PackedTexts(self._content, self._starts[span.start : span.stop + 1])
-
-    def __len__(self) -> int:
-        return len(self._starts) - 1
-
-    def __getitem__(self, place: int) -> bytes:
-        return bytes(self._view[self._starts.item(place) : self._starts.item(place + 1)])
-
-
 def run_starts(ordered: Array) -> Array:
     """Where each run of equal values starts."""
     is_first = np.ones(len(ordered), bool)

@@ -23,7 +23,7 @@ Forms = tuple[int, ...]
 #: One word, or several that must follow one another.
 Phrase = tuple[Forms, ...]
 
-_CACHED_FREQUENCIES = 10_000
+_CACHED_TERMS = 200_000
 _COMMON = 20_000
 _KEPT_POSTINGS = 4_000_000
 
@@ -56,6 +56,10 @@ class Share:
         places[self.passages] = np.arange(len(self.passages))
         return places
 
+    @cached_property
+    def _left_out(self) -> Array:
+        return np.flatnonzero(self._places < 0).astype(self.segment.keyword["posting_passages"].dtype)
+
     def keep(self, passages: Array, values: Array) -> tuple[Array, Array]:
         """Drop what is outside the corpus from sorted passages, and renumber the rest within this share."""
         if self.is_whole:
@@ -67,18 +71,17 @@ class Share:
         inside = places >= 0
         return places[inside].astype(np.int64), values[start:end][inside]
 
-    def frequency(self, term: int) -> int:
-        if (number := self.segment.term_number(term)) is None:
-            return 0
-        return len(
-            (self.segment.postings(number) if self.is_whole else self._postings_of_any([number])).passages
-        )
+    def frequency(self, number: int) -> int:
+        """How many of its passages hold the term with that number in the segment."""
+        passages = self.segment.postings(number).passages
+        if self.is_whole:
+            return len(passages)
+        if len(self._left_out) < len(passages):
+            return len(passages) - len(locate(passages, self._left_out).among_wanted)
+        return int(np.count_nonzero(self._places.take(passages) >= 0))
 
-    def postings(self, phrase: Phrase) -> Postings | None:
-        places = [
-            [number for term in forms if (number := self.segment.term_number(term)) is not None]
-            for forms in phrase
-        ]
+    def postings(self, places: list[list[int]]) -> Postings | None:
+        """`places` has, for each word of a phrase, the numbers of its forms in the segment."""
         if not all(places):
             return None
         if len(places) == 1:
@@ -128,6 +131,7 @@ class Corpus:
         self._first_passages: list[int] = offsets([len(share.passages) for share in self.shares]).tolist()
         self.file_count, self.passage_count = self._first_files[-1], self._first_passages[-1]
         self.first_passage = offsets(_join(share.passage_counts for share in self.shares))
+        self._numbers: dict[int, dict[Share, int]] = {}  # Each term's, in the segments that have it.
         self._frequencies: dict[int, int] = {}
         self._common: dict[Phrase, tuple[Postings, int]] = {}
         self._paths: dict[int, StorePath] = {}
@@ -191,18 +195,38 @@ class Corpus:
             path = self._paths[file] = self.facts(file).path
         return path
 
+    def look_up(self, terms: Iterable[int]) -> None:
+        """Find terms in every segment. Many at once cost hardly more than one."""
+        if unknown := [term for term in terms if term not in self._numbers]:
+            self._numbers |= {term: {} for term in unknown}
+            wanted = np.array(unknown, np.uint64)
+            for share in self.shares:
+                found, numbers = locate(share.segment.keyword["terms"], wanted)
+                for index, number in zip(found.tolist(), numbers.tolist(), strict=True):
+                    self._numbers[unknown[index]][share] = number
+
+    def forget_terms(self) -> None:
+        """Between queries, so that what is remembered of terms stays small."""
+        if len(self._numbers) * len(self.shares) > _CACHED_TERMS:
+            self._numbers, self._frequencies = {}, {}
+
+    def holds(self, term: int) -> bool:
+        self.look_up((term,))
+        return any(share.is_whole or share.frequency(number) for share, number in self._numbers[term].items())
+
     def frequency(self, term: int) -> int:
         """How many passages hold a term."""
         if term not in self._frequencies:
-            if len(self._frequencies) > _CACHED_FREQUENCIES:
-                self._frequencies.clear()
-            self._frequencies[term] = sum(share.frequency(term) for share in self.shares)
+            self.look_up((term,))
+            self._frequencies[term] = sum(
+                share.frequency(number) for share, number in self._numbers[term].items()
+            )
         return self._frequencies[term]
 
     def terms_present(self, terms: Array) -> list[int]:
         """Those of many terms that some passage holds."""
         indexed = _join(locate(share.segment.keyword["terms"], terms).among_wanted for share in self.shares)
-        return [term for term in terms[np.unique(indexed)].tolist() if self.frequency(term)]
+        return [term for term in terms[np.unique(indexed)].tolist() if self.holds(term)]
 
     def files_with(self, keys: Array) -> Array:
         """The number of the file with each of some sorted keys, or -1."""
@@ -234,7 +258,13 @@ class Corpus:
         return spans(self.first_passage[files], self.first_passage[files + 1] - self.first_passage[files])
 
     def postings(self, phrase: Phrase) -> Postings:
-        found = [(each, first) for share, first in self._numbered() if (each := share.postings(phrase))]
+        self.look_up(term for forms in phrase for term in forms)
+        words = [list(filter(None, map(self._numbers.get, forms))) for forms in phrase]
+        found = [
+            (each, first)
+            for share, first in self._numbered()
+            if (each := share.postings([[form[share] for form in word if share in form] for word in words]))
+        ]
         return Postings(
             _join(each.passages + first for each, first in found), _join(each.counts for each, _ in found)
         )

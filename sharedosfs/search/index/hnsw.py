@@ -1,7 +1,7 @@
 """HNSW graphs over the vectors of some files, and the folder in which they are ordered and published.
 
 A graph only proposes files, which are then scored exactly. Its answers depend on every vector in it, so it
-is built for the files of one scope, and names them all.
+is built for the files of one scope, and has all their keys.
 """
 
 import hashlib
@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharedosfs.policy.paths import StorePath, name_from_bytes
-from sharedosfs.search.index.arrays import Array, ArrayFile, PackedTexts, spans, write_arrays
+from sharedosfs.search.index.arrays import Array, ArrayFile, spans, write_arrays
 from sharedosfs.search.index.directory import GRAPH_ORDER, DamagedIndexError
 from sharedosfs.search.index.runtime import load_runtime
 
@@ -34,14 +33,10 @@ class VectorGraph:
     def __init__(self, file: ArrayFile) -> None:
         self.file = file
         self.keys = file["keys"]  # Of its files, sorted.
-        self._paths = PackedTexts.within(file, "paths")
         self._owners, self._first_owner = file["owners"], file["owners.starts"]
         self.size = len(self._first_owner) - 1
         self._index = new_index(file["dimensions"].item())
         self._index.view(file["index"].data)
-
-    def path(self, file: int) -> StorePath:
-        return tuple(name_from_bytes(self._paths[file]).split("/"))
 
     def nearest(self, query: Array, count: int) -> Array:
         """The files of so many of the nearest vectors, as indexes into `keys`."""

@@ -15,10 +15,38 @@ import numpy as np
 
 from sharedosfs.policy.access import Permissions
 from sharedosfs.policy.paths import StorePath, name_from_bytes, name_to_bytes
-from sharedosfs.search.index.arrays import Array, ArrayFile, PackedTexts, replace_arrays
+from sharedosfs.search.index.arrays import Array, ArrayFile, Arrays, offsets, replace_arrays
 from sharedosfs.search.index.directory import DamagedIndexError
 
 LISTING_FILE = "documents.listing"
+
+
+class PackedTexts:
+    """Many short byte strings, end to end."""
+
+    def __init__(self, content: Array, starts: Array) -> None:
+        self._content, self._starts = content, starts
+        self._view = content.data
+
+    @classmethod
+    def of(cls, texts: Sequence[bytes]) -> "PackedTexts":
+        return cls(np.frombuffer(b"".join(texts), "u1"), offsets(list(map(len, texts))))
+
+    @classmethod
+    def within(cls, arrays: Arrays, name: str) -> "PackedTexts":
+        return cls(arrays[name], arrays[f"{name}.starts"])
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {name: self._content, f"{name}.starts": self._starts}
+
+    def part(self, span: slice) -> "PackedTexts":
+        return PackedTexts(self._content, self._starts[span.start : span.stop + 1])
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, place: int) -> bytes:
+        return bytes(self._view[self._starts.item(place) : self._starts.item(place + 1)])
 
 
 class Basis(NamedTuple):

@@ -124,11 +124,6 @@ class Segment:
         heading = facts.headings[self.passage_row(passage).heading]
         return text_to_embed(facts.title, heading, self.passage_text(file, passage))
 
-    def term_number(self, term: int) -> int | None:
-        terms = self.keyword["terms"]
-        number = int(terms.searchsorted(np.uint64(term)))
-        return number if number < len(terms) and terms.item(number) == term else None
-
     def postings(self, number: int) -> Postings:
         start, end = self.keyword["first_posting"][number : number + 2].tolist()
         return Postings(

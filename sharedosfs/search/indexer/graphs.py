@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sharedosfs.policy.paths import name_to_bytes
-from sharedosfs.search.index.arrays import Array, ArrayFile, PackedTexts, replace_arrays, run_starts
+from sharedosfs.search.index.arrays import Array, ArrayFile, replace_arrays, run_starts
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.directory import DamagedIndexError, try_lock
 from sharedosfs.search.index.hnsw import GraphFolder, new_index
@@ -99,10 +98,8 @@ def _build(path: Path, corpus: Corpus, meanings: Meanings, files: Array) -> Iter
         vectors = meanings.vectors(distinct[first : first + _STEP_VECTORS])
         index.add(np.arange(first, first + len(vectors)), vectors, threads=1)
         yield True
-    paths = [name_to_bytes("/".join(corpus.facts(file).path)) for file in files.tolist()]
     arrays = {
         "keys": corpus.keys[files],
-        **PackedTexts.of(paths).arrays("paths"),
         "owners": owners[order],
         "owners.starts": np.append(starts, len(order)),
         "dimensions": np.array([meanings.dimensions]),

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from sharedosfs.policy.access import Access
-from sharedosfs.search.index.arrays import Array, among_best, locate
+from sharedosfs.search.index.arrays import Array, among_best
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.hnsw import GraphFolder, VectorGraph
 from sharedosfs.search.index.selection import seq_of
 from sharedosfs.search.query.field import Field
 from sharedosfs.search.query.meaning import Meanings
+from sharedosfs.store.catalog import Catalog
+from sharedosfs.store.store import Store
 
 MOST_VECTORS = 1_000_000  # In one graph. Building it takes some 1 KB of memory for each.
 _NEAREST = 200
 _ENOUGH_FILES = 100
-_MOST_OUTDATED = 0.05
+_OUTDATED_SHARE, _MOST_OUTDATED = 0.05, 2_000
 
 
 class _Serving(NamedTuple):
@@ -57,9 +59,8 @@ def _scanned(meanings: Meanings, vector: Array, field: Field, allowed: Array) ->
 class ScopeGraphs:
     """Chooses the graphs for one scope as it changes, and orders those that it lacks."""
 
-    def __init__(self, folder: GraphFolder, access: Access | None) -> None:
-        self._folder, self._access = folder, access
-        self._harmless = np.empty(0, np.uint64)  # Keys that have left the scope, and are not hidden.
+    def __init__(self, store: Store, folder: GraphFolder, access: Access | None) -> None:
+        self._store, self._folder, self._access = store, folder, access
         self._chosen: tuple[Meanings, list[VectorGraph], Cover] | None = None
         self._lacking: Array | None = None
 
@@ -87,19 +88,25 @@ class ScopeGraphs:
         return Cover(serving, Field(corpus, np.flatnonzero(~is_covered)))
 
     def _may_serve(self, graph: VectorGraph, absent: Array) -> bool:
-        """A few of its files may have been edited or deleted since, but none may be hidden from the actor."""
-        if not self._access or len(absent) > _MOST_OUTDATED * len(graph.keys):
+        """A few of its files may have been edited since. One that has gone may be hidden under another name."""
+        if len(absent) > min(_OUTDATED_SHARE * len(graph.keys), _MOST_OUTDATED):
             return False
-        unknown = np.delete(absent, locate(self._harmless, graph.keys[absent]).among_wanted)
-        for file in unknown.tolist():
-            path, seq = graph.path(file), seq_of(graph.keys.item(file))
-            # Which revision the graph holds is not known, so any hidden one counts.
-            if not self._access.at(path).allows("search") or self._access.hides_revision(
-                path, 1, "search", seq
-            ):
-                return False
-        self._harmless = np.union1d(self._harmless, graph.keys[unknown])
-        return True
+        with self._store.read() as catalog:
+            seqs = map(seq_of, graph.keys[absent].tolist())
+            return all(self._is_in_sight(catalog, seq) for seq in seqs)
+
+    def _is_in_sight(self, catalog: Catalog, seq: int) -> bool:
+        """Whether the actor may search the file that a change wrote, where it was, and that revision too."""
+        then, access = next(catalog.changes(seq - 1, limit=1), None), self._access
+        now = then and catalog.entry(then.path)
+        return bool(
+            then
+            and now
+            and now.id == then.id
+            and access
+            and access.at(then.path).allows("search")
+            and not access.hides_revision(then.path, then.revision, "search", seq)
+        )
 
 
 def _keys_to_order(meanings: Meanings, cover: Cover, least: int) -> Array | None:

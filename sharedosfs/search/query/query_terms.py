@@ -28,9 +28,13 @@ class Wording:
     def __init__(self, corpus: Corpus, query: Query, is_common: Callable[[str], bool]) -> None:
         """`is_common` tells a well-known word, which is no typo even if no file holds it."""
         self._corpus = corpus
+        self._known_forms: dict[tuple[object, ...], Forms] = {}
         typed = list(dict.fromkeys(words for chunk in query.text.split() for words in words_of(chunk)))
         single = [words[0] for words in typed if len(words) == 1][: 2 * MAX_WORDS]
-        self.language = self._language_of([words[0] for words in typed[: 2 * MAX_WORDS]])
+        firsts = [words[0] for words in typed[: 2 * MAX_WORDS]]
+        corpus.forget_terms()
+        corpus.look_up(term for word in firsts for term in self._forms(word))
+        self.language = self._language_of(firsts)
         exact = {word for words in query.wanted.phrases for word in words}
         absent = self._longest_absent([word for word in single if word not in exact], is_common)
         self._corrections = {word: meant for word in absent if (meant := correct(corpus, word))}
@@ -68,11 +72,14 @@ class Wording:
         return chunk
 
     def _forms(self, word: str, languages: Iterable[Language] = ()) -> Forms:
-        readers = {language_of_word(word, language) for language in languages or self._corpus.languages}
-        return tuple(sorted({term for reader in readers for term in _terms_of_spellings(word, reader)}))
+        if (key := (word, *languages)) not in self._known_forms:
+            readers = {language_of_word(word, language) for language in languages or self._corpus.languages}
+            terms = {term for reader in readers for term in _terms_of_spellings(word, reader)}
+            self._known_forms[key] = tuple(sorted(terms))
+        return self._known_forms[key]
 
     def _is_present(self, word: str, languages: Iterable[Language] = ()) -> bool:
-        return any(map(self._corpus.frequency, self._forms(word, languages)))
+        return any(map(self._corpus.holds, self._forms(word, languages)))
 
     def _language_of(self, words: Sequence[str]) -> Language:
         """The language that accounts for most words, English first. A query is too short to detect."""
@@ -87,6 +94,8 @@ class Wording:
                 word in _stop_list(language) or self._is_present(word, [language])
             )
 
+        if all(is_in(ENGLISH, word) for word in words):
+            return ENGLISH
         return max(
             (ENGLISH, *self._corpus.languages),
             key=lambda language: (
@@ -129,9 +138,17 @@ def _terms_of_spellings(word: str, language: Language) -> frozenset[int]:
     """A word's terms however its accents are typed. A stemmer takes "ée" off a French word, but not "ee"."""
     if not language.accents or len(word) > _LONGEST_WORD:
         return frozenset(terms_for([word], language))
-    accented = [(letter, simplify(letter)) for letter in language.accents]
-    choices = [[plain, *(letter for letter, base in accented if base == plain)] for plain in simplify(word)]
+    choices = [[plain, *_accented(language).get(plain, ())] for plain in simplify(word)]
     for letters in choices:  # The ending matters most.
         if prod(map(len, choices)) > _MAX_SPELLINGS:
             del letters[1:]
     return frozenset(terms_for([word, *map("".join, product(*choices))], language))
+
+
+@cache
+def _accented(language: Language) -> dict[str, list[str]]:
+    """A language's letters with accents, by the plain letter."""
+    letters: dict[str, list[str]] = {}
+    for letter in language.accents:
+        letters.setdefault(simplify(letter), []).append(letter)
+    return letters

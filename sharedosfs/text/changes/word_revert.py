@@ -1,10 +1,11 @@
 """Takes a change out of a text by its words, where a formatter has left no line of it as it was."""
 
 from bisect import bisect_left
+from collections import Counter
 from itertools import groupby, takewhile
 
 from sharedosfs.text.changes.diff import Edit, diff
-from sharedosfs.text.changes.words import TELLING_WORDS, Word, cut_out, placed_words
+from sharedosfs.text.changes.words import TELLING_WORDS, Word, cut_out, placed_words, words_of
 from sharedosfs.text.decoding import ExactText, UnreadableError
 from sharedosfs.text.lines import split_keeping_ends
 
@@ -21,6 +22,42 @@ def revert_by_words(before: bytes, after: bytes, current: bytes) -> bytes | None
         return file.saved("".join(reverting.lines)) if reverting.take_all_out() else None
     except (UnreadableError, UnicodeError):
         return None
+
+
+def without_moved_lines(before: bytes, after: bytes, current: bytes, merged: bytes) -> bytes:
+    """A merge takes a line that has moved for one that is gone. This takes it out where it is now."""
+    if max(map(len, (before, after, current))) > _LONGEST:
+        return merged
+    try:
+        file = ExactText(merged)
+        had, wrote, has, kept = map(_count_lines, (before, after, current, merged))
+        left = ((wrote - had) - (has - kept)) & (kept - had)
+        lines = []
+        for line in split_keeping_ends(file.text):
+            if len(words := words_of(line)) >= TELLING_WORDS and left[words] > 0:
+                left[words] -= 1
+            else:
+                lines.append(line)
+        return merged if "".join(lines) == file.text else file.saved("".join(lines))
+    except (UnreadableError, UnicodeError):
+        return merged
+
+
+def has_come_back(before: bytes, after: bytes, current: bytes) -> bool:
+    """Whether the change only removed lines, and all of them are there again."""
+    if max(map(len, (before, after, current))) > _LONGEST:
+        return False
+    try:
+        had, left, has = map(_count_lines, (before, after, current))
+    except UnreadableError:
+        return False
+    removed = had - left
+    return bool(removed) and left <= had and all(has[words] >= had[words] for words in removed)
+
+
+def _count_lines(content: bytes) -> Counter[tuple[str, ...]]:
+    """By their words."""
+    return Counter(filter(None, map(words_of, split_keeping_ends(ExactText(content).text))))
 
 
 class _Reverting:
