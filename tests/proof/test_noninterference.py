@@ -17,7 +17,20 @@ from tests.agents.clients import mcp_client
 from tests.proof.model_grants import parent
 from tests.proof.observer import Observer
 from tests.proof.sequences import LONG, SEED, Mismatch, compare, fail_with_shortest, outcome, untimed_if_long
-from tests.proof.twins import COPY, HIDDEN, LABELLED, NAMED, SCOUT, SEEN, SIZED, WORDS, Twin, note
+from tests.proof.twins import (
+    ATTACHED,
+    COPY,
+    HIDDEN,
+    LABELLED,
+    NAMED,
+    OLDER,
+    SCOUT,
+    SEEN,
+    SIZED,
+    WORDS,
+    Twin,
+    note,
+)
 from tests.search.notebook import require_model
 from tests.world import World
 
@@ -25,7 +38,7 @@ ROUNDS, STEPS = (10 if LONG else 1), 400
 
 FILES = [*SEEN, *SIZED, *NAMED, *HIDDEN, "all/new.md", "most/new.md", "shared/new.md", "drop/new.md"]
 FILES += ["shared/one.md~", "shared/two.md.x8Kq2z", "most/Diary/new/a.md"]
-FILES += [*LABELLED, COPY, "mixed/new.md"]
+FILES += [*LABELLED, COPY, ATTACHED, OLDER, "mixed/new.md"]
 FOLDERS = sorted({*map(parent, FILES), "/", "/Memory", "/Workspace", "/Wiki"})
 # Folders that hold only hidden files are the likeliest to give them away, so each round tries them all.
 SWEEP = [step for folder in FOLDERS for step in (("tool", "stat", {"path": folder}), ("rmdir", folder))]
@@ -34,7 +47,9 @@ _ASKING = ("stat", "read", "list", "links", "changes", "delete", "snapshot_list"
 SWEEP += [
     ("tag_and_untag", 0),
     *(("read", f"mixed/.revisions/{name}/{number}") for name in ("a.md", "secret.md") for number in (1, 2)),
-    *(("tool", tool, {"path": path}) for tool in _ASKING for path in (LABELLED[0], COPY)),
+    ("tool", "append", {"path": "mixed/sub/a.md", "content": "![[scan.png]] ![](../scan.png)\n"}),
+    ("tool", "links", {"path": "mixed/sub/a.md"}),
+    *(("tool", tool, {"path": path}) for tool in _ASKING for path in (LABELLED[0], COPY, ATTACHED, OLDER)),
     ("tool", "replace", {"path": LABELLED[0], "content": "", "expectedVersion": "1"}),
     ("write", "mixed/.expect/1/secret.md", "w", ""),
     ("symlink", "all/link", LABELLED[0]),

@@ -52,6 +52,8 @@ HIDDEN = [
 LABELLED = ["mixed/secret.md", "mixed/MEMORY.md", "mixed/sub/two.md"]
 HIDDEN += ["mixed/b.key.md", "mixed/.trash/a.md"]
 COPY = "mixed/copy.md"
+#: It also has a file that a hidden note embeds, and a copy that is older than that note's tag.
+ATTACHED, OLDER = "mixed/scan.png", "mixed/older.md"
 FOLDERS = ["box", "names/sub"]
 
 
@@ -98,6 +100,9 @@ class Twin:
                 self._put_labelled(path, dice)
             self._put(LABELLED[0], secret("copied") + LABELS[0])
             self._put(COPY, secret("copied"))
+            self._put(ATTACHED, "a picture")
+            self._put(OLDER, older := secret(self.folder))
+            self._put("mixed/tagged.md", f"{older}![[scan.png]]{LABELS[0]}")
         for path in ("", "all", "most", "box"):
             snapshots.create(self.world.owner, self._path(path), "first")
         for path, actions, exact, excluded in GRANTS:

@@ -14,6 +14,7 @@ from sharedosfs.policy.times import format_instant, show_instant
 from sharedosfs.policy.tool_names import PROBED_NAMES, is_temporary, originals_of
 from sharedosfs.policy.wire import present, resource_to_json
 from sharedosfs.store import audit
+from sharedosfs.store.held.held_files import FIRST_REVISION
 from sharedosfs.store.store import Store
 
 _PAGE = 4096
@@ -103,7 +104,7 @@ class Logged(NamedTuple):
             extra.get("held") and "held",
             self.what == "rename" and f"from {extra['from']}",
             "host" in extra and f"host {extra['host']}",
-            record.revision and f"revision {record.revision}",
+            0 < (record.revision or 0) < FIRST_REVISION and f"revision {record.revision}",
             extra.get("count", 1) != 1 and f"{extra['count']} times",
             "subject" in extra and f"grant {record.grant_id} for {extra['subject']}",
             "changeId" in extra and f"change {extra['changeId']} by {extra['changeAuthor']}",

@@ -88,7 +88,7 @@ class ScopeGraphs:
         return Cover(serving, Field(corpus, np.flatnonzero(~is_covered)))
 
     def _may_serve(self, graph: VectorGraph, absent: Array) -> bool:
-        """A few of its files may have been edited since. One that has gone may be hidden under another name."""
+        """A few of its files may have been edited since. One that has gone may be hidden elsewhere."""
         if len(absent) > min(_OUTDATED_SHARE * len(graph.keys), _MOST_OUTDATED):
             return False
         with self._store.read() as catalog:
