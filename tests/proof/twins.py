@@ -89,6 +89,9 @@ class Twin:
         for path in FOLDERS:
             self._put(f"{path}/gone", "")
             writes.delete(self.world.owner, self._path(f"{path}/gone"))
+        # That one of the owner's dot-folders exists is a listed trace. What it holds is not.
+        for path in ("most/.git", "most/.trash"):
+            self._put(f"{path}/there", "")
         for path in SIZED:
             self._put(path, self._secret(40))
         for path in NAMED:
