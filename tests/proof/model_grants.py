@@ -21,7 +21,8 @@ def moved(path, source, target):
 
 
 def has_tag(path, content):
-    return path.endswith(".md") and content is not None and f"#{TAG} ".encode() in content
+    is_read = path.endswith(".md") or "node_modules" not in path.split("/")[:-1]
+    return is_read and content is not None and f"#{TAG} ".encode() in content
 
 
 @dataclass

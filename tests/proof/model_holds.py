@@ -93,6 +93,8 @@ class Holds(State):
 
     def reject(self, path):
         only_if(path in self.held)
+        # Review lists a change where its file is now, which the model does not follow.
+        only_if(self.held.keys().isdisjoint(self.renamed_to))
         del self.held[path]
 
     def waiting(self):

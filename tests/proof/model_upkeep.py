@@ -68,7 +68,8 @@ class Upkeep(Holds):
     def restore_backup(self):
         """All that has happened since is gone, revocations included."""
         only_if(self.backup and not self.handles)
-        vars(self).update(vars(self.backup), events=[])
+        # The clock goes on, since files that are made from now on get ids of their own.
+        vars(self).update(vars(self.backup), events=[], _clock=self._clock)
         self._restart()
 
     def outside_renames_while_nothing_runs(self, renames):

@@ -29,7 +29,9 @@ _remembered: dict[tuple[Hashable, str], tuple[frozenset[str], Labels]] = {}
 def is_read(path: StorePath) -> bool:
     """Whether the file's content is read for labels, if it turns out to be text."""
     name = path[-1]
-    is_other = suffix_of(name) in SOURCE_SUFFIXES or is_media(name) or not _NOBODYS_FOLDERS.isdisjoint(path)
+    is_other = (
+        suffix_of(name) in SOURCE_SUFFIXES or is_media(name) or not _NOBODYS_FOLDERS.isdisjoint(path[:-1])
+    )
     return not is_other or is_note(name)
 
 
