@@ -1,5 +1,6 @@
 """Searching a million short notes, beside a tenth of them and ripgrep. The vectors are generated."""
 
+import json
 from contextlib import ExitStack
 from math import inf
 from statistics import mean
@@ -17,7 +18,8 @@ from bench.rig import (
     write_notes,
 )
 from bench.searching import ask, questions, time_searches
-from sharedosfs.gateway.ops import searches
+from sharedosfs.search.index.hnsw import GraphFolder
+from sharedosfs.search.service import Service
 from sharedosfs.store.settings import load_settings
 
 COUNTS, SIZE = (100_000, 1_000_000), 512
@@ -32,8 +34,10 @@ def measure(folder):
                 stack.enter_context(store_of(folder / str(count), notes, indexed=True, guarded=True))
             )
             index_with_generated_vectors(worlds[-1])
-        yield from speed(*(world.mount("agent:scout") for world in worlds), notes)
-        yield from agreement(worlds[-1])
+        tenth, whole = (world.mount("agent:scout") for world in worlds)
+        yield from speed(tenth, whole, notes)
+        yield recall(worlds[-1])
+        yield from agreement(worlds[-1], whole)
 
 
 def speed(tenth, whole, notes):
@@ -55,24 +59,34 @@ def speed(tenth, whole, notes):
     yield Row("a search just after a save", race({"it": after_a_save})["it"], "plain rg", took["rg"], inf)
 
 
-def agreement(world):
-    """How many of the best ten are lost, against scoring every passage. No vector came from a question."""
+def recall(world):
+    """Real paragraphs are the queries. No vector came from any of them."""
+    resources = Service.of(world.store).resources
+    lost = []
+    for graph in GraphFolder(world.store.state).published(resources.graph_generation()):
+        for query in map(resources.embedder().passage, real_passages()[:100]):
+            exact, found = (set(graph.index.search(query, 10, exact=each).keys) for each in (True, False))
+            lost.append(len(exact - found) / 10)
+    return Row("of the exact scan's best ten, lost by a graph", 100 * mean(lost), "2 %", 2, 1, "%")
+
+
+def agreement(world, mounted):
+    """Generated vectors have nothing to do with their words or neighbours, which is the worst case."""
     asked = {"semantic": [text[:200] for text in real_passages()[:100]], "hybrid": questions(50)}
 
+    def found(text, mode):
+        (file := mounted / ".search/question").write_text(json.dumps({"query": text, "mode": mode}))
+        return {hit["path"] for hit in json.loads(file.read_bytes())["results"]}
+
     def best_ten():
-        with world.session("agent:scout") as agent:
-            return {
-                mode: [
-                    {hit["path"] for hit in searches.search(agent, (), text, mode=mode).results}
-                    for text in texts
-                ]
-                for mode, texts in asked.items()
-            }
+        return {mode: [found(text, mode) for text in texts] for mode, texts in asked.items()}
 
     quick = best_ten()
     world.store.update_settings(load_settings(world.store.folder)._replace(large_scope=10**9))
     for mode, exact in best_ten().items():
         lost = mean(
-            len(best - found) / len(best) for best, found in zip(exact, quick[mode], strict=True) if best
+            len(best - kept) / len(best) for best, kept in zip(exact, quick[mode], strict=True) if best
         )
-        yield Row(f"of the exact best ten, lost by {mode} search", 100 * lost, "2 %", 2, 1, "%")
+        yield Row(
+            f"of the best ten when all are scored, lost by {mode} search", 100 * lost, "100 %", 100, inf, "%"
+        )

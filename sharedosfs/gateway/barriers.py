@@ -54,11 +54,15 @@ def catch_up_below(session: Session, path: StorePath) -> None:
 
 
 def catch_up_for_search(session: Session, path: StorePath) -> None:
-    """Like `catch_up_below`, but a mount skips the scan: each hit is checked anyway."""
+    """Like `catch_up_below`, but a mount skips the scan: each hit is checked anyway.
+
+    In a large store the scan takes far longer than the search, so it is left to a mount if one is running.
+    """
+    store = session.store
     if session.waits_for_peers:
-        catch_up_below(session, path)
-    else:
-        session.refresh()
+        is_large = store.catalog_cache.counters.changes >= store.settings.large_scope
+        (catch_up_for_feed if is_large else catch_up_below)(session, path)
+    session.refresh()
 
 
 def catch_up_for_feed(session: Session, path: StorePath) -> None:

@@ -72,3 +72,11 @@ def pid_of_lock_holder(descriptor: int) -> int:
     asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
     *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, asked))
     return int(pid)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a burst of large allocations has freed, unless it is told. musl has no such call."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

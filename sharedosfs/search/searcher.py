@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from sharedosfs.platform.processes import release_freed_memory
 from sharedosfs.policy.paths import StorePath, is_within
 from sharedosfs.search.index.arrays import Array
 from sharedosfs.search.index.corpus import Corpus
@@ -95,6 +96,7 @@ class Searcher:
         self._graphs = GraphFolder(resources.store.state)
         self._covered: dict[Selection, _Covered] = {}
         self._commits: CommitSearch | None = None
+        self._has_built_much = False
         self._lock = threading.Lock()
 
     def search(self, selection: Selection, text: str, mode: str, limit: int) -> Found:
@@ -218,6 +220,7 @@ class Searcher:
     ) -> _Answer:
         with self._lock:
             self._resources.searches_running += 1
+            self._has_built_much = False
             try:
                 while True:
                     try:
@@ -228,6 +231,8 @@ class Searcher:
                         self._covered.clear()
             finally:
                 self._resources.searches_running -= 1
+                if self._has_built_much:
+                    release_freed_memory()
                 # Without a model a mount is to stay small. The pages remain in the kernel's cache.
                 for reader in () if self._resources.loaded_embedder else self._readers:
                     reader.release_pages()
@@ -244,6 +249,7 @@ class Searcher:
             self.is_behind |= len(corpus.missing) > 0
             if covered.unpublished:
                 corpus = Corpus(keys, [*segments, covered.unpublished], corpus)
+            self._has_built_much = len(keys) > _CACHED_FILES
             covered.segments, covered.ranker = segments, Ranker(self._resources, corpus, covered.graphs)
         self._covered[selection] = covered
         self._forget_old_scopes()

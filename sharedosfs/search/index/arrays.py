@@ -156,7 +156,8 @@ def locate(ordered: Array, wanted: Array) -> Located:
     """The indexes in `wanted` of the values that sorted `ordered` holds, and their indexes in `ordered`."""
     if not len(ordered):
         return Located(np.empty(0, np.int64), np.empty(0, np.int64))
-    places = np.searchsorted(ordered, wanted)
+    # Or numpy would convert all of `ordered` to the wider type.
+    places = np.searchsorted(ordered, wanted.astype(ordered.dtype, copy=False))
     found = np.flatnonzero(ordered.take(places, mode="clip") == wanted)
     return Located(among_wanted=found, among_ordered=places[found])
 

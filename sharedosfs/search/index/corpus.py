@@ -6,14 +6,15 @@ Ranking sees only a corpus. That is what keeps hidden files out of every score a
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
 from sharedosfs.policy.paths import StorePath
 from sharedosfs.search.index.arrays import Array, locate, offsets, run_starts, spans
-from sharedosfs.search.index.record import FILE_ROW, Facts
+from sharedosfs.search.index.record import Facts
 from sharedosfs.search.index.segment import Postings, Segment
 from sharedosfs.search.index.vectors import VectorPart
 from sharedosfs.text.languages import ENGLISH, LANGUAGES, Language
@@ -38,17 +39,21 @@ class Share:
 
     def __init__(self, segment: Segment, files: Array) -> None:
         self.segment = segment
-        self.files = files
+        self.files = files.astype(np.int32)
         starts = segment.first_passage[files]
-        self.passage_counts = segment.first_passage[files + 1] - starts
-        self.passages = spans(starts, self.passage_counts)
+        self.passage_counts = (segment.first_passage[files + 1] - starts).astype(np.int32)
+        self.passages = spans(starts, self.passage_counts).astype(np.int32)
         self.is_whole = len(files) == len(segment.keys)
 
     @cached_property
     def lengths(self) -> Array:
         first_token = self.segment.keyword["first_token"]
-        lengths: Array = first_token[self.passages + 1] - first_token[self.passages]
-        return lengths
+        return np.diff(first_token).astype(np.int32).take(self.passages)
+
+    @cached_property
+    def languages(self) -> int:
+        """One bit for each that its files are in."""
+        return int(np.bitwise_or.reduce(self.segment.file_rows["languages"][self.files]))
 
     @cached_property
     def _places(self) -> Array:
@@ -63,13 +68,13 @@ class Share:
     def keep(self, passages: Array, values: Array) -> tuple[Array, Array]:
         """Drop what is outside the corpus from sorted passages, and renumber the rest within this share."""
         if self.is_whole:
-            return passages.astype(np.int64), values
+            return passages.astype(np.int32), values
         start, end = passages.searchsorted(
             np.array([self.passages[0], self.passages[-1] + 1], passages.dtype)
         )
         places = self._places.take(passages[start:end])
         inside = places >= 0
-        return places[inside].astype(np.int64), values[start:end][inside]
+        return places[inside], values[start:end][inside]
 
     def frequency(self, number: int) -> int:
         """How many of its passages hold the term with that number in the segment."""
@@ -102,11 +107,16 @@ class Share:
         return Postings(*np.unique(owners, return_counts=True))
 
     def _postings_of_any(self, numbers: list[int]) -> Postings:
-        found = [Postings(*self.keep(*self.segment.postings(number))) for number in numbers]
-        if len(found) == 1:
-            return found[0]
-        passages, places = np.unique(_join(each.passages for each in found), return_inverse=True)
-        return Postings(passages, np.bincount(places, _join(each.counts for each in found)))
+        found = list(map(self.segment.postings, numbers))
+        passages, counts = _join(each.passages for each in found), _join(each.counts for each in found)
+        if len(found) > 1:
+            order = np.argsort(passages, kind="stable")  # It merges the sorted runs.
+            starts = run_starts(passages := passages.take(order))
+            passages, counts = (
+                passages.take(starts),
+                np.add.reduceat(counts.take(order), starts, dtype=np.uint16),
+            )
+        return Postings(*self.keep(passages, counts))
 
 
 class Corpus:
@@ -134,6 +144,7 @@ class Corpus:
         self._numbers: dict[int, dict[Share, int]] = {}  # Each term's, in the segments that have it.
         self._frequencies: dict[int, int] = {}
         self._common: dict[Phrase, tuple[Postings, int]] = {}
+        self._columns: dict[str, Array] = {}
         self._paths: dict[int, StorePath] = {}
         self._placed: dict[VectorPart, Placement] = {}
 
@@ -141,14 +152,15 @@ class Corpus:
     def keys(self) -> Array:
         return _join(share.segment.keys[share.files] for share in self.shares)
 
-    @cached_property
-    def rows(self) -> Array:
-        """Each file's `FileRow`."""
-        return _join(share.segment.file_rows.take(share.files) for share in self.shares).view(FILE_ROW)
+    def column(self, name: str) -> Array:
+        """One field of each file's `FileRow`."""
+        if name not in self._columns:
+            self._columns[name] = _join(share.segment.file_rows[name][share.files] for share in self.shares)
+        return self._columns[name]
 
     @cached_property
     def languages(self) -> list[Language]:
-        present = int(np.bitwise_or.reduce(self.rows["languages"]))
+        present = reduce(or_, (share.languages for share in self.shares), 0)
         return [language for number, language in enumerate(LANGUAGES) if present >> number & 1] or [ENGLISH]
 
     @cached_property
@@ -177,13 +189,14 @@ class Corpus:
     @cached_property
     def days(self) -> tuple[Array, Array]:
         """The files' own dates, sorted, with 0 for none; and which of them each file has."""
-        return np.unique(self.rows["day"], return_inverse=True)
+        days = np.unique(self.column("day"))
+        return days, days.searchsorted(self.column("day")).astype(np.int32)
 
     @cached_property
     def times(self) -> Array:
         """In seconds: each file's own date, or else when it was last changed."""
-        days = self.rows["day"]
-        return np.where(days > 0, (days - date(1970, 1, 1).toordinal()) * 86400, self.rows["modified"])
+        days = self.column("day")
+        return np.where(days > 0, (days - date(1970, 1, 1).toordinal()) * 86400, self.column("modified"))
 
     @cached_property
     def paths(self) -> list[str]:
@@ -326,5 +339,5 @@ def _join(arrays: Iterable[Array]) -> Array:
 
 
 def _relative(lengths: Array) -> Array:
-    relative: Array = (lengths * (len(lengths) / max(int(lengths.sum()), 1))).astype(np.float32)
+    relative: Array = np.multiply(lengths, len(lengths) / max(int(lengths.sum()), 1), dtype=np.float32)
     return relative

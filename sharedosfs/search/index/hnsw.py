@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from usearch.index import Index
 
 
-def new_index(dimensions: int) -> "Index":
+def new_index(dimensions: int, size: int) -> "Index":
     load_runtime()
     from usearch.index import Index
 
-    return Index(ndim=dimensions, metric="cos", dtype="i8", enable_key_lookups=False)
+    # In a larger graph, a search must look more widely to find 99% of the nearest.
+    width = max(size // 330, 64)
+    return Index(ndim=dimensions, metric="cos", dtype="i8", expansion_search=width, enable_key_lookups=False)
 
 
 class VectorGraph:
@@ -35,12 +37,12 @@ class VectorGraph:
         self.keys = file["keys"]  # Of its files, sorted.
         self._owners, self._first_owner = file["owners"], file["owners.starts"]
         self.size = len(self._first_owner) - 1
-        self._index = new_index(file["dimensions"].item())
-        self._index.view(file["index"].data)
+        self.index = new_index(file["dimensions"].item(), self.size)
+        self.index.view(file["index"].data)
 
     def nearest(self, query: Array, count: int) -> Array:
         """The files of so many of the nearest vectors, as indexes into `keys`."""
-        vectors = self._index.search(query, count, threads=1).keys.astype(int)
+        vectors = self.index.search(query, count, threads=1).keys.astype(int)
         firsts = self._first_owner[vectors]
         files: Array = self._owners[spans(firsts, self._first_owner[vectors + 1] - firsts)]
         return files

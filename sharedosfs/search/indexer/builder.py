@@ -145,7 +145,7 @@ class Builder:
 
     def troubled_files(self) -> list[Facts]:
         self._look()
-        return sorted(map(self._corpus.facts, np.flatnonzero(self._corpus.rows["has_problem"]).tolist()))
+        return sorted(map(self._corpus.facts, np.flatnonzero(self._corpus.column("has_problem")).tolist()))
 
     def _look(self) -> None:
         self._resources.store.engine.catch_up()
@@ -259,7 +259,7 @@ class Builder:
         corpus, lacking = self._corpus, self._lacking(embedder.identity)
         started = time.monotonic()
         newest = lacking[
-            np.argsort(-corpus.rows["modified"][corpus.file_of[lacking]], kind="stable")[: self._batch]
+            np.argsort(-corpus.column("modified")[corpus.file_of[lacking]], kind="stable")[: self._batch]
         ]
         keys, firsts = np.unique(corpus.vector_keys[newest], return_index=True)
         if not len(keys):

@@ -93,7 +93,7 @@ def _build(path: Path, corpus: Corpus, meanings: Meanings, files: Array) -> Iter
     if not len(order):
         return
     starts = run_starts(corpus.vector_keys[passages[order]])
-    distinct, index = passages[order[starts]], new_index(meanings.dimensions)
+    distinct, index = passages[order[starts]], new_index(meanings.dimensions, len(starts))
     for first in range(0, len(distinct), _STEP_VECTORS):
         vectors = meanings.vectors(distinct[first : first + _STEP_VECTORS])
         index.add(np.arange(first, first + len(vectors)), vectors, threads=1)

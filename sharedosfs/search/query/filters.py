@@ -43,7 +43,7 @@ def passing(corpus: Corpus, query: Query, wording: Wording) -> Array:
         passes[files] = False
     for moment, is_within in ((query.since, np.greater_equal), (query.until, np.less_equal)):
         if moment:
-            days, modified = corpus.rows["day"], corpus.rows["modified"]
+            days, modified = corpus.column("day"), corpus.column("modified")
             passes &= np.where(
                 days > 0, is_within(days, moment.toordinal()), is_within(modified, int(moment.timestamp()))
             )

@@ -18,9 +18,9 @@ _LENGTH_EFFECT = 0.75
 _FILE_SHARE = 0.4  # The rest is the passage's own score.
 _NEAR = 5
 _FEEDBACK_TERMS = 10
-# In a large corpus: the passages that are scored, and the files that go on from them.
-_LEAST_SCORED, _MOST_SCORED = 1_000, 10_000
-_BEST_FILES = 300
+# In a large corpus: the passages that are scored, and the files that go on from them. Each is also a share.
+_LEAST_SCORED, _MOST_SCORED, _SCORED_SHARE = 1_000, 10_000, 1 / 64
+_BEST_FILES, _BEST_SHARE = 1_000, 1 / 500
 _TIME_WORDS = """yesterday today tonight tomorrow ago last next recently week weekend month year
     monday tuesday wednesday thursday friday saturday sunday january february march april june july
     august september october november december"""
@@ -74,11 +74,12 @@ class Keywords:
         return scaled(in_passage, best * (1 - _FILE_SHARE)) + by_file, in_passage > 0
 
     def best_files(self, allowed: Array) -> Array:
-        """A few hundred of the allowed files. Only the rarer words bring any in; all add to their scores."""
+        """The best of the allowed files. Only the rarer words bring any in; all add to their scores."""
         corpus, passages = self._corpus, np.empty(0, np.int64)
+        room = max(_MOST_SCORED, corpus.passage_count * _SCORED_SHARE)
         for word in sorted(self._present, key=lambda word: len(word.postings.passages)):
             holders = word.postings.passages
-            if len(passages) + len(holders) > _MOST_SCORED and len(passages) >= _LEAST_SCORED:
+            if len(passages) + len(holders) > room and len(passages) >= _LEAST_SCORED:
                 break
             passages = np.concatenate((passages, holders[allowed.take(corpus.file_of.take(holders))]))
         passages.sort()
@@ -88,7 +89,8 @@ class Keywords:
             found, places = locate(word.postings.passages, passages)
             scores[found] += word.rarity * _saturate(word.postings.counts.take(places), lengths.take(found))
         starts = run_starts(files := corpus.file_of.take(passages))
-        best: Array = files[starts][among_best(np.maximum.reduceat(scores, starts), _BEST_FILES)]
+        count = max(_BEST_FILES, int(corpus.file_count * _BEST_SHARE))
+        best: Array = files[starts][among_best(np.maximum.reduceat(scores, starts), count)]
         return best
 
     def rarity_of(self, word: Phrase) -> float:

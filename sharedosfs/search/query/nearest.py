@@ -9,13 +9,14 @@ from sharedosfs.search.index.arrays import Array, among_best
 from sharedosfs.search.index.corpus import Corpus
 from sharedosfs.search.index.hnsw import GraphFolder, VectorGraph
 from sharedosfs.search.index.selection import seq_of
+from sharedosfs.search.index.vectors import HELPER
 from sharedosfs.search.query.field import Field
 from sharedosfs.search.query.meaning import Meanings
 from sharedosfs.store.catalog import Catalog
 from sharedosfs.store.store import Store
 
 MOST_VECTORS = 1_000_000  # In one graph. Building it takes some 1 KB of memory for each.
-_NEAREST = 200
+_NEAREST = 300
 _ENOUGH_FILES = 100
 _OUTDATED_SHARE, _MOST_OUTDATED = 0.05, 2_000
 
@@ -35,16 +36,22 @@ class Cover(NamedTuple):
         """A few hundred of the allowed files, among which are the nearest."""
         if 2 * np.count_nonzero(allowed) < len(allowed):  # A graph cannot filter.
             return _scanned(meanings, vector, Field(self.rest.corpus, np.flatnonzero(allowed)), allowed)
-        found, query = [_scanned(meanings, vector, self.rest, allowed)], meanings.direction(vector)
-        for graph, files in self.serving:
-            # The nearest vectors may all be those of a few long files.
-            for count in (_NEAREST, 4 * _NEAREST, 16 * _NEAREST, 64 * _NEAREST):
-                nearest = np.unique(files[graph.nearest(query, count)])
-                nearest = nearest[(nearest >= 0) & allowed[nearest]]
-                if len(nearest) >= _ENOUGH_FILES or count >= graph.size:
-                    break
-            found.append(nearest)
-        return np.concatenate(found)
+        query = meanings.direction(vector)
+        # Two graphs are searched at a time.
+        helped = [HELPER.submit(_proposed, each, query, allowed) for each in self.serving[1::2]]
+        found = [_proposed(each, query, allowed) for each in self.serving[::2]]
+        found += (each.result() for each in helped)
+        return np.concatenate([*found, _scanned(meanings, vector, self.rest, allowed)])
+
+
+def _proposed(serving: _Serving, query: Array, allowed: Array) -> Array:
+    # The nearest vectors may all be those of a few long files.
+    for count in (_NEAREST, 4 * _NEAREST, 16 * _NEAREST, 64 * _NEAREST):
+        files = np.unique(serving.files[serving.graph.nearest(query, count)])
+        nearest: Array = files[(files >= 0) & allowed[files]]
+        if len(nearest) >= _ENOUGH_FILES or count >= serving.graph.size:
+            break
+    return nearest
 
 
 def _scanned(meanings: Meanings, vector: Array, field: Field, allowed: Array) -> Array:

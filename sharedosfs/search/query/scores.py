@@ -93,7 +93,9 @@ def rank(
     if isinstance(extent, Field):
         field = extent
     else:
-        promising = [bonuses.files_asked_for(), keywords.best_files(allowed)]
+        promising = [bonuses.files_asked_for()]
+        if not (semantics and semantics.is_alone):
+            promising.append(keywords.best_files(allowed))
         if semantics:
             cover, vector = extent(), _vector(wording, keywords, semantics)
             promising.append(cover.nearest_files(semantics.meanings, vector, allowed))
@@ -290,7 +292,9 @@ def _newest_first(corpus: Corpus, allowed: Array) -> list[Ranked]:
 def _newer_copy_first(corpus: Corpus, wording: Wording, ranked: list[Ranked]) -> list[Ranked]:
     """Dated notes whose matching line is the same swap places, whatever else their passages hold."""
     asked = {term for word in wording.words for forms in word for term in forms}
-    days = {place: day for place, hit in enumerate(ranked[:10]) if (day := corpus.rows["day"].item(hit.file))}
+    days = {
+        place: day for place, hit in enumerate(ranked[:10]) if (day := corpus.column("day").item(hit.file))
+    }
     copies: dict[tuple[int, ...], list[int]] = {}
     for place in days if len(days) > 1 else ():
         text = corpus.passage_text(ranked[place].passages[0])
