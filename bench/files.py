@@ -78,7 +78,9 @@ def starting(world, folder):
     yield Row("mounting an unchanged store", took["mount"], "the imports", took["import"], 3)
     yield Row("mountctl stat", took["stat"], "the imports", took["import"], 1.5)
     first = first_release(folder)
-    run(f"{first} init; {first} grant agent:scout Wiki reader; echo a | {first} create Wiki/a.md")
+    run(
+        f"{first} init 2> /dev/null; {first} grant agent:scout Wiki reader; echo a | {first} create Wiki/a.md"
+    )
     ours = shlex.join(map(str, [sys.executable, "-m", "mountctl", *stat[1:]]))
     took = race(
         {

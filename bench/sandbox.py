@@ -29,7 +29,7 @@ def starting(folder):
         command = (
             f"{setting} {shlex.join([sys.executable, '-P', '-m', 'mountctl', '--store', str(folder / name)])}"
         )
-        run(f"{command} init; {command} grant agent:scout Wiki editor")
+        run(f"{command} init 2> /dev/null; {command} grant agent:scout Wiki editor")
         return lambda _: timed(run, f"{command} run --as agent:scout -- true 2> /dev/null", folder / "work")
 
     earlier = f"PYTHONPATH='{released(LAST_RELEASE, folder)}'"

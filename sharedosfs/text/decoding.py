@@ -47,12 +47,12 @@ def decode(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def decode_anyway(content: bytes) -> str:
+def decode_anyway(content: bytes, errors: str = "backslashreplace") -> str:
     """As `decode`, and of a file that is not text, whatever can be read."""
     try:
         return decode(content)
     except UnreadableError:
-        return content.replace(b"\0", b"").decode(errors="backslashreplace")
+        return content.replace(b"\0", b"").decode(errors=errors)
 
 
 def encode(text: str, encoding: str, errors: str = "strict") -> bytes:

@@ -85,7 +85,7 @@ def labels_in_name(name: str, words: frozenset[str]) -> Labels:
 
 def read_labels(suffix: str, content: bytes, words: frozenset[str], *, is_start: bool = True) -> Labels:
     """The labels of a text, or of a later part of one. `words` are the folded tags and keys that matter."""
-    text = decode_anyway(content)
+    text = decode_anyway(content, "replace")
     folded = fold(re.sub(_ESCAPE, _unescaped, text) if "\\" in text else text)
     present = [word for word in words if word.partition(" ")[0] in folded]
     if not present:

@@ -1,5 +1,7 @@
 """What is hidden along with a note: its attachments, its older copies and its earlier self."""
 
+import random
+
 import pytest
 
 from sharedosfs.admin import review
@@ -9,6 +11,7 @@ from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.history.restore import restore
 from sharedosfs.gateway.ops import moves, writes
 from sharedosfs.policy.addresses import parse_address
+from sharedosfs.store.content.blobs import Bytes
 from sharedosfs.store.hiding import file_labels
 from tests.rules.vault import AGENT, SECRET, files_of, hide, prose, secret
 
@@ -189,3 +192,9 @@ def test_a_folder_keeps_its_rules_under_another_name(idle_vault, part):
     vault.write("Work/new.key", secret(3))
     with vault.world.session(AGENT) as agent:
         assert list(files_of(agent)) == ([] if part else ["Notes/Public.md"])
+
+
+def test_compressed_or_encrypted_data_is_not_read_for_tags(monkeypatch):
+    monkeypatch.setattr(file_labels, "read_labels", lambda *_, **__: pytest.fail("it was read"))
+    noise = Bytes(random.Random(0).randbytes(1 << 20))
+    assert file_labels.labels_of(None, ("V", "disk.luks"), noise, frozenset({"private"})) == ()

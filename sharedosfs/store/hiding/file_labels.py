@@ -3,6 +3,7 @@
 This alone decides which files have any, how they are read, and what is remembered.
 """
 
+import zlib
 from collections.abc import Hashable
 
 from sharedosfs.policy.paths import StorePath
@@ -17,7 +18,7 @@ from sharedosfs.text.labels import Labels, is_note, labels_in_name, read_labels
 
 #: A larger file is read in parts, which overlap by more than any label with its key.
 _PART_BYTES, _OVERLAP_BYTES = 16 << 20, 128 << 10
-_SNIFFED_BYTES = 1024
+_SNIFFED_BYTES, _SAMPLE_BYTES = 1024, 64 << 10
 #: Shorter files take less time to read under the write lock than to look up twice.
 _WORTH_READING_AHEAD = 8 << 10
 _MOST_REMEMBERED = 20_000
@@ -69,7 +70,7 @@ def _of_content(path: StorePath, content: Source, words: frozenset[str], key: Ha
 
 
 def _read(name: str, content: Source, words: frozenset[str]) -> Labels:
-    if not (is_note(name) or _may_be_text(content.read(0, _SNIFFED_BYTES))):
+    if not (is_note(name) or _may_be_text(content.read(0, _SAMPLE_BYTES))):
         return ()
     first = content.read(0, _PART_BYTES)
     labels = read_labels(suffix_of(name), first, words)
@@ -79,9 +80,13 @@ def _read(name: str, content: Source, words: frozenset[str]) -> Labels:
     return labels
 
 
-def _may_be_text(start: bytes) -> bool:
+def _may_be_text(sample: bytes) -> bool:
     """UTF-16 without a mark has many single zeros. A binary format has runs of them, or its own signature."""
-    return bool(mark_of(start)) or not (b"\0\0\0\0" in start or start.startswith((b"%PDF-", b"PK\3\4")))
+    if mark_of(start := sample[:_SNIFFED_BYTES]):
+        return True
+    # So much text always compresses. What is compressed or encrypted already does not.
+    is_noise = len(sample) == _SAMPLE_BYTES and len(zlib.compress(sample, 1)) >= len(sample)
+    return not (is_noise or b"\0\0\0\0" in start or start.startswith((b"%PDF-", b"PK\3\4")))
 
 
 def _is_in_graph(catalog: Catalog, path: StorePath) -> bool:
