@@ -11,7 +11,7 @@ NOTES, CHANGES = 100_000, 100
 def measure(folder):
     write_notes(notes := folder / "notes", NOTES)
     with store_of(folder / "ours", notes) as world, world.session("agent:scout") as agent:
-        backup = [MOUNTCTL, "--store", world.store.folder, "backup", folder / "backup"]
+        backup = [MOUNTCTL, "--store", world.store.folder, "backup", folder / "backup", "--json"]
         worst, took = worst_append_during(world, backup)
         yield Row("worst append during a first backup", worst, "that backup", took, 0.05)
 

@@ -86,7 +86,7 @@ def checkout(waiting, folder):
 
 
 def marked_read(world, marked):
-    world.put("Wiki/plain.md", world.read("/".join(marked)))
+    world.put("Wiki/plain.md", world.read("/".join(marked)).replace("one more", "the last"))
     with Store(world.store.folder) as store:
         scout = store.as_actor("agent:scout")
 

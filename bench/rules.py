@@ -81,8 +81,9 @@ def everyday_work(folder):
         yield row("search", call(lambda agent: searches.search(agent, (), "garden budget", mode="keyword")))
         query = "for n in $(seq 20); do cat '.search/garden budget '$n; done"
         yield row("search through a mount", race_command(query, mounts, 9, per=20))
-        (folder / "text").write_text(note(random.Random(0)))
-        save = f"""text=$(cat {folder}/text); file=Wiki/0001/NAME.md
+        for writer in ("agent", "owner"):
+            (folder / f"{writer}.txt").write_text(note(random.Random(writer)))
+        save = f"""text=$(cat {folder}/NAME.txt); file=Wiki/0001/NAME.md
             for n in $(seq {SAVES}); do echo "$text ROUND $n" > $file; done; sync $file"""
         yield row("an agent's save", race_command(save.replace("NAME", "agent"), mounts, 15, per=SAVES))
         owners = {name: world.mount().path for name, world in worlds.items()}

@@ -60,7 +60,7 @@ def catch_up_for_search(session: Session, path: StorePath) -> None:
     """
     store = session.store
     if session.waits_for_peers:
-        is_large = store.catalog_cache.counters.changes >= store.settings.large_scope
+        is_large = store.catalog_cache.counters.changes >= store.settings.many_files
         (catch_up_for_feed if is_large else catch_up_below)(session, path)
     session.refresh()
 

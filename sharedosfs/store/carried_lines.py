@@ -4,7 +4,6 @@ Git, sync clients and formatters all write as the owner. So a save that carries 
 steps: the owner's part, then each agent's, then the whole. Blame, review and rejection need no special case.
 """
 
-import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise, takewhile
@@ -34,6 +33,9 @@ _MOST_REVISIONS_LOOKED_AT = 50
 _MOST_LINES_BESIDE = 10
 #: The lines that the owner is known not to have written before an agent did.
 _never_the_owners: set[tuple[bytes, bytes]] = set()
+#: By blob, so that asking about another line does not read all of the owner's notes again.
+_word_filters: dict[bytes, int] = {}
+_FILTER_BITS, _MOST_FILTERS = 2048, 100_000
 
 
 class Step(NamedTuple):
@@ -297,27 +299,29 @@ class _Arrival:
 
     def _held_by_owner(self, changes: Iterable[Change], lines: dict[bytes, tuple[Words, int]]) -> set[bytes]:
         """Those of the lines, each with the `seq` of an agent's first writing, that the owner had before."""
-        import re2
-
-        telling = {key: each for key, each in lines.items() if each[0]}
+        waiting = {key: (words, seq, _filter_of(words)) for key, (words, seq) in lines.items() if words}
         found: set[bytes] = set()
-        if not telling:
-            return found
-        last, seen = max(seq for _, seq in telling.values()), set()
-        longest = re2.compile("|".join({re.escape(max(words, key=len)) for words, _ in telling.values()}))
-        for change in (
-            each for each in changes if each.author in TRUSTED and each.seq < last and each.blob not in seen
-        ):
+        last, seen = max((seq for _, seq, _ in waiting.values()), default=0), set[bytes]()
+        for change in changes if waiting else ():
+            if change.author not in TRUSTED or change.seq >= last or not change.blob or change.blob in seen:
+                continue
             seen.add(change.blob)
-            text = agent_words.lines_at(self._engine, change)
-            if longest.search("\n".join(text).encode(errors="replace").decode()):
-                stream = all_words(text)
-                found |= {
-                    key
-                    for key, (words, seq) in telling.items()
-                    if change.seq < seq and phrase_of(words) in stream
-                }
+            if (has := _word_filters.get(change.blob)) is None:
+                text = agent_words.lines_at(self._engine, change)
+                has = _filter_of(word for line in text for word in words_of(line))
+                if len(_word_filters) < _MOST_FILTERS:
+                    _word_filters[change.blob] = has
+            if likely := [
+                key for key, (_, seq, needs) in waiting.items() if change.seq < seq and has & needs == needs
+            ]:
+                stream = all_words(agent_words.lines_at(self._engine, change))
+                found.update(key for key in likely if phrase_of(waiting[key][0]) in stream)
         return found
+
+
+def _filter_of(words: Iterable[str]) -> int:
+    """A bit for each word. A text that lacks one of a phrase's bits lacks the phrase."""
+    return sum(1 << bit for bit in {hash(word) % _FILTER_BITS for word in set(words)})
 
 
 def _offsets(lines: list[tuple[int, Words]]) -> Iterator[int]:

@@ -35,7 +35,7 @@ DEFAULT_NO_HISTORY = (*(f"{name}/" for name in GENERATED_FOLDERS), *DATABASES, *
 DEFAULT_NO_INDEX = (*DEFAULT_NO_HISTORY, ".obsidian/", ".trash/")
 
 #: From so many passages on, search scores only the promising files, and builds graphs to find them.
-DEFAULT_LARGE_SCOPE = 50_000
+DEFAULT_LARGE_SCOPE = 150_000
 
 _JSON_KINDS: dict[type, str] = {int: "a number", str: "text in quotes", list: "a list", dict: "an object"}
 
@@ -75,6 +75,11 @@ class Settings(NamedTuple):
     #: What the file said. The catalog has the last word.
     format: int = FORMAT
     large_scope: int = DEFAULT_LARGE_SCOPE
+
+    @property
+    def many_files(self) -> int:
+        """As many as make a large scope, at five passages each."""
+        return self.large_scope // 5
 
     def keeps_history(self, path: StorePath, size: int, over: Entry | None = None) -> bool:
         """Whether new content gets a history. It always does when it replaces a file that has one."""

@@ -43,7 +43,6 @@ _LARGEST_STEP = 750_000
 # An eighth of the index, within these bounds. Memory is merged inside a mount, which must stay small.
 _LARGEST_SEGMENT = {MEMORY: (750_000, 3_200_000), DOCUMENTS: (3_200_000, 6_400_000)}
 _LEAST_LIVE_SHARE = 0.6
-_PASSAGES_PER_FILE = 5
 
 
 @dataclass(frozen=True)
@@ -161,7 +160,7 @@ class Builder:
 
     def _list_files(self) -> None:
         """Keep a large store's listing recent enough that catching up from it is quick."""
-        many = self._resources.settings.large_scope // _PASSAGES_PER_FILE
+        many = self._resources.settings.many_files
         if self.role != DOCUMENTS or self._scope.count <= many:
             return
         if self._scope.changes_since_listing() > many:
