@@ -50,8 +50,10 @@ def speed(tenth, whole, notes):
         "tenth": lambda _: time_searches(tenth.path, 25),
         "whole": lambda _: time_searches(whole.path, 25),
         "rg": lambda _: timed(run, ["rg", RARE_WORD, notes]),
+        "rg of a tenth": lambda _: timed(run, ["rg", RARE_WORD, notes.with_name(f"notes{COUNTS[0]}")]),
     }
     took = race(contenders, 3)
+    yield Row("hybrid search of 100,000 notes", took["tenth"], "plain rg", took["rg of a tenth"], 0.03)
     yield Row("hybrid search of a million notes", took["whole"], "plain rg", took["rg"], 0.01)
     yield Row("hybrid search of a million notes", took["whole"], "of 100,000", took["tenth"], 3)
     yield Row("the mount's own memory then", megabytes(whole.process.pid, "RssAnon"), "400 MB", 400, 1, "MB")

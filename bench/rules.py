@@ -105,7 +105,7 @@ def first_rule(folder, count, *, with_index):
 def earlier_first_rule(folder):
     code, store = released(LAST_RELEASE, folder), folder / "earlier-store"
     mountctl = f"PYTHONPATH='{code}' '{sys.executable}' -P -m mountctl --store '{store}'"
-    run(f"{mountctl} init --root Wiki='{folder}/notes-{NOTES}'")
+    run(f"{mountctl} init --root Wiki='{folder}/notes-{NOTES}' 2> /dev/null")
     return timed(run, f"{mountctl} hide tag:private")
 
 
