@@ -14,10 +14,10 @@ from bench.rig import (
     bindfs,
     gocryptfs,
     megabytes,
+    mountctl_line,
     note,
     race,
     race_command,
-    released,
     run,
     store_of,
     timed,
@@ -77,7 +77,7 @@ def starting(world, folder):
     )
     yield Row("mounting an unchanged store", took["mount"], "the imports", took["import"], 3)
     yield Row("mountctl stat", took["stat"], "the imports", took["import"], 1.5)
-    first = first_release(folder)
+    first = mountctl_line(folder / "first-store", FIRST_RELEASE)
     run(
         f"{first} init 2> /dev/null; {first} grant agent:scout Wiki reader; echo a | {first} create Wiki/a.md"
     )
@@ -90,12 +90,6 @@ def starting(world, folder):
         15,
     )
     yield Row("mountctl stat", took["ours"], f"{FIRST_RELEASE}'s", took["first"], 1)
-
-
-def first_release(folder):
-    """The command line of that release's `mountctl`, with a store of its own."""
-    code = released(FIRST_RELEASE, folder)
-    return f"PYTHONPATH='{code}' '{sys.executable}' -P -m mountctl --store '{folder}/first-store'"
 
 
 def save_notes(folder, number, count=SAVES):

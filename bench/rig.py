@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import re
+import shlex
 import struct
 import subprocess
 import sys
@@ -145,12 +146,16 @@ def index_with_generated_vectors(world):
     indexes.stop(world.store)
 
 
-def released(commit, folder):
-    """The compiled source of an earlier release, from this repository's history."""
-    (code := folder / commit).mkdir()
-    run(f"git archive {commit} sharedosfs mountctl | tar -x -C '{code}'", Path(__file__).parents[1])
+def mountctl_line(store, release=None):
+    """A shell line that starts `mountctl`: today's, or an earlier release's from the git history."""
+    line = shlex.join([sys.executable, "-P", "-m", "mountctl", "--store", str(store)])
+    if release is None:
+        return line
+    (code := store.with_name(release)).mkdir()
+    archive = f"git archive {release} sharedosfs mountctl | tar -x -C {shlex.quote(str(code))}"
+    run(archive, Path(__file__).parents[1])
     compileall.compile_dir(code, quiet=1)
-    return code
+    return f"PYTHONPATH={shlex.quote(str(code))} {line}"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-import sys
 from contextlib import ExitStack
 
 from bench.rig import (
@@ -10,10 +9,10 @@ from bench.rig import (
     MOUNTCTL,
     RARE_WORD,
     Row,
+    mountctl_line,
     note,
     race,
     race_command,
-    released,
     run,
     store_of,
     timed,
@@ -103,8 +102,7 @@ def first_rule(folder, count, *, with_index):
 
 
 def earlier_first_rule(folder):
-    code, store = released(LAST_RELEASE, folder), folder / "earlier-store"
-    mountctl = f"PYTHONPATH='{code}' '{sys.executable}' -P -m mountctl --store '{store}'"
+    mountctl = mountctl_line(folder / "earlier-store", LAST_RELEASE)
     run(f"{mountctl} init --root Wiki='{folder}/notes-{NOTES}' 2> /dev/null")
     return timed(run, f"{mountctl} hide tag:private")
 

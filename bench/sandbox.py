@@ -2,11 +2,9 @@
 
 import os
 import random
-import shlex
-import sys
 from contextlib import ExitStack
 
-from bench.rig import LAST_RELEASE, Row, note, race, released, run, timed
+from bench.rig import LAST_RELEASE, Row, mountctl_line, note, race, run, timed
 from tests.agents.clients import mountctl
 from tests.sandbox.lab import Lab
 from tests.sandbox.rig import RUN, write
@@ -25,15 +23,12 @@ def measure(folder):
 
 
 def starting(folder):
-    def runner(name, setting):
-        command = (
-            f"{setting} {shlex.join([sys.executable, '-P', '-m', 'mountctl', '--store', str(folder / name)])}"
-        )
+    def runner(name, release=None):
+        command = mountctl_line(folder / name, release)
         run(f"{command} init 2> /dev/null; {command} grant agent:scout Wiki editor")
         return lambda _: timed(run, f"{command} run --as agent:scout -- true 2> /dev/null", folder / "work")
 
-    earlier = f"PYTHONPATH='{released(LAST_RELEASE, folder)}'"
-    took = race({"ours": runner("new", ""), "earlier": runner("old", earlier)}, 11)
+    took = race({"ours": runner("new"), "earlier": runner("old", LAST_RELEASE)}, 11)
     return Row("`run -- true`", took["ours"], f"{LAST_RELEASE}'s", took["earlier"], 1.3)
 
 

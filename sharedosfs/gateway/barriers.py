@@ -59,10 +59,13 @@ def catch_up_for_search(session: Session, path: StorePath) -> None:
     In a large store the scan takes far longer than the search, so it is left to a mount if one is running.
     """
     store = session.store
-    if session.waits_for_peers:
-        is_large = store.catalog_cache.counters.changes >= store.settings.many_files
-        (catch_up_for_feed if is_large else catch_up_below)(session, path)
-    session.refresh()
+    if not session.waits_for_peers:
+        session.refresh()
+    elif store.catalog_cache.counters.changes < store.settings.many_files:
+        catch_up_below(session, path)
+    else:
+        catch_up_for_feed(session, path)
+        session.refresh()
 
 
 def catch_up_for_feed(session: Session, path: StorePath) -> None:

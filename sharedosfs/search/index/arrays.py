@@ -61,9 +61,9 @@ def write_arrays(path: Path, arrays: Arrays) -> None:
             stream.write(bytes(_aligned(len(content)) - len(content)))
 
 
-def replace_arrays(path: Path, arrays: Arrays) -> None:
-    """For the one writer of `path`. Readers see the old file or the new one."""
-    draft = path.with_suffix(".next")
+def replace_arrays(path: Path, arrays: Arrays, writer: str = "next") -> None:
+    """Readers see the old file or the new one. Where several may write, each names itself as `writer`."""
+    draft = path.with_suffix(f".{writer}")
     draft.unlink(missing_ok=True)
     try:
         write_arrays(draft, arrays)

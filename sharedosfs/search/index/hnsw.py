@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharedosfs.search.index.arrays import Array, ArrayFile, spans, write_arrays
+from sharedosfs.search.index.arrays import Array, ArrayFile, replace_arrays, spans
 from sharedosfs.search.index.directory import GRAPH_ORDER, DamagedIndexError
 from sharedosfs.search.index.runtime import load_runtime
 
@@ -80,14 +80,9 @@ class GraphFolder:
         """Ask the worker for graphs of some files. Returns False if it has another order to fill first."""
         if self.order.exists():
             return False
-        draft = self.order.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
-            try:
-                self.path.mkdir(0o700, exist_ok=True)
-                write_arrays(draft, {"keys": keys})
-                draft.replace(self.order)
-            finally:
-                draft.unlink(missing_ok=True)
+            self.path.mkdir(0o700, exist_ok=True)
+            replace_arrays(self.order, {"keys": keys}, writer=str(os.getpid()))
         return True
 
     def clear(self) -> None:

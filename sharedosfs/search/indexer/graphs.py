@@ -34,8 +34,9 @@ class GraphBuilder:
         """Do about a second of work. Returns whether there may be more."""
         if next(self._work, False):
             return True
-        self._work = self._fill_order()
-        return self._folder.order.exists()
+        if is_ordered := self._folder.order.exists():
+            self._work = self._fill_order()
+        return is_ordered
 
     def _fill_order(self) -> Iterator[bool]:
         with try_lock(self._resources.store.state / "hnsw.lock") as is_ours:
