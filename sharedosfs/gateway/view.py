@@ -7,7 +7,6 @@ from typing import NamedTuple, NoReturn
 
 from sharedosfs.gateway import barriers, content, lookup
 from sharedosfs.gateway.commit.claims import claims_near
-from sharedosfs.gateway.lookup import as_file
 from sharedosfs.gateway.results import FileInfo, describe
 from sharedosfs.gateway.session.audit_buffer import Outcome
 from sharedosfs.gateway.session.permits import Need, Permit
@@ -142,9 +141,6 @@ class View:
         entry = barriers.require(self._session, path)
         self.require_visible(path)
         return entry
-
-    def require_file(self, path: StorePath) -> Entry:
-        return as_file(self.require(path))
 
     def last_recorded(self, path: StorePath) -> Entry | None:
         """Like `find`, but without a look at the plain file."""

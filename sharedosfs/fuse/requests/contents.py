@@ -9,7 +9,7 @@ from sharedosfs.errors import AlreadyExists, Conflict, Denied, SharedOSError
 from sharedosfs.fuse.requests.names import add_scratch, place_of
 from sharedosfs.fuse.state.caches import drop_attributes
 from sharedosfs.fuse.state.mount import Mount
-from sharedosfs.fuse.state.nodes import NOTHING_CACHED, Handle, Node
+from sharedosfs.fuse.state.nodes import Handle, Node
 from sharedosfs.gateway import ahead
 from sharedosfs.gateway.handles import opens
 from sharedosfs.gateway.handles.saves import Save
@@ -34,7 +34,7 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
             mount.caches.drop_name(node)
     if not mount.view.is_visible(path):
         mount.view.require_visible(path)
-    entry = mount.current(node) or _reopen(mount, node, flags, pid)
+    entry = mount.current(node) or mount.outdated(node, pid, "open")
     mount.retry_is_over(pid)
     if flags & _CHANGING:
         return _open_for_writing(mount, node, entry, flags)
@@ -43,15 +43,6 @@ async def open_file(mount: Mount, node: Node, flags: int, pid: int) -> FileInfo:
         # Without history, only an open descriptor keeps the content through a rename or delete.
         node.open_content(mount.view, permit)
     return _opened(mount, Handle(node, caller.get(), permit))
-
-
-def _reopen(mount: Mount, node: Node, flags: int, pid: int) -> Entry:
-    """An open that reached an inode which no longer shows its path."""
-    entry = mount.outdated(node, pid, "open")
-    if flags & _CHANGING and not node.save:
-        node.entry, node.cached = mount.view.require_file(entry.path), NOTHING_CACHED
-        drop_attributes(node)
-    return node.entry
 
 
 def _opened(mount: Mount, handle: Handle) -> FileInfo:
@@ -208,11 +199,7 @@ def _append(mount: Mount, handle: Handle, permit: Permit, data: bytes) -> None:
         mount.nodes.update(node, entry)
         if save and save.entry().size + len(data) == entry.size:
             save.reached(entry.size)
-    named = mount.nodes.by_key.get(entry.path)
-    drop_attributes(named)
-    if named and named.handles not in ((), (handle,)):
-        # Any later, the feed's own drop could make the kernel discard the size that a reader asks for.
-        mount.caches.follow_feed()
+    drop_attributes(mount.nodes.by_key.get(entry.path), for_good=True)
 
 
 async def truncate(mount: Mount, node: Node, handle: Handle | None, size: int) -> None:

@@ -85,7 +85,8 @@ class OpenFolder:
             elif found := look_up(name):
                 entry, detail = found
                 node = node_for(folder, entry)
-                if is_quiet and node.save is None and entry.kind == FILE and detail is Detail.ALL:
+                is_usual = is_quiet and node.save is None and node.caches_attributes
+                if is_usual and entry.kind == FILE and detail is Detail.ALL:
                     attributes = usual
                     usual.st_ino, usual.st_mode = node.inode, stat.S_IFREG | entry.mode
                     show_size_and_times(usual, entry)

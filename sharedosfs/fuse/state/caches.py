@@ -2,6 +2,10 @@
 
 Dropping attributes never blocks. Dropping pages or names waits for requests in flight, and would deadlock on
 the thread that answers them, so one thread of its own does that.
+
+A drop also makes the kernel discard any attributes that are on their way to it, and a read then goes by the
+size that it had before. So where an inode's size may change behind the kernel's back, its attributes are
+dropped once, and are never cached or dropped again.
 """
 
 import queue
@@ -16,18 +20,23 @@ import pyfuse3
 from sharedosfs.fuse.state.nodes import ROOT_INODE, Node, Nodes
 from sharedosfs.gateway.handles.updates import UpdateReader
 from sharedosfs.store.held.held_files import is_held_seq
-from sharedosfs.store.records import FOLDER, Change, Operation
+from sharedosfs.store.records import FILE, FOLDER, Change, Operation
 
 _MOST_PASSING_NAMES = 512
 #: Short, since a drop waits for requests in that folder, and one of them may be waiting for the writer.
 NAMES_WAIT_SECONDS = 0.1
+_dropping = threading.Lock()
 
 
-def drop_attributes(node: Node | None) -> None:
-    if node is not None:
-        # The kernel may have forgotten the inode by itself.
-        with suppress(OSError):
-            pyfuse3.invalidate_inode(node.inode, attr_only=True)
+def drop_attributes(node: Node | None, *, for_good: bool = False) -> None:
+    if node is None:
+        return
+    with _dropping:
+        if node.caches_attributes:
+            node.caches_attributes = not for_good
+            # The kernel may have forgotten the inode by itself.
+            with suppress(OSError):
+                pyfuse3.invalidate_inode(node.inode, attr_only=True)
 
 
 class KernelCaches:
@@ -96,18 +105,19 @@ class KernelCaches:
                 return
             updates = self._updates.next()
             stale: set[Node | None] = set(by_key.values()) if updates.changes is None else set()
+            rewritten: set[Node] = set()
             for change in updates.changes or ():
                 stale.add(by_key.get(change.path[:-1]))
                 node = by_key.get(change.path)
                 if node and not node.scratch and (change.seq > node.entry.seq or is_held_seq(node.entry.seq)):
-                    stale.add(node)
+                    (stale if change.operation == Operation.TOUCH else rewritten).add(node)
                     if _needs_new_lookup(node, change):
                         self._drop_old_name(node)
             for path, shown in updates.held.items():
                 stale.add(by_key.get(path[:-1]))
                 node = by_key.get(path)
                 if node and not node.is_private and node.entry != shown:
-                    stale.add(node)
+                    rewritten.add(node)
                     if not node.continues_as(shown) and (
                         node.handles or not shown or shown.kind != node.entry.kind
                     ):
@@ -115,12 +125,13 @@ class KernelCaches:
             # A rename can move an exclusion, and does not wait for pages to be dropped as `revoke` does.
             if updates.grants_version and updates.grants_version > self.grants_adopted:
                 stale.update(node for node in list(self._nodes.by_inode.values()) if node.handles)
-            # Only once for each claim: a drop makes the kernel discard the answer to a stat under way.
             for node in filter(None, map(by_key.get, updates.claimed)):
                 stale.add(node)
                 # An open inode keeps its revision, so its name must be looked up again after the save.
                 if node.handles:
                     self.drop_name(node)
+            for node in rewritten:
+                drop_attributes(node, for_good=node.entry.kind == FILE)
             for node in stale:
                 drop_attributes(node)
 

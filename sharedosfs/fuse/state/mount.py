@@ -129,6 +129,8 @@ class Mount:
         # While another mount saves the file, each stat must come here and wait for it.
         is_volatile = node.virtual or node.expect is not None or self.view.is_claimed(entry.path)
         result = self.blank_attributes(0 if is_volatile else seconds)
+        if not node.caches_attributes:
+            result.attr_timeout = 0
         result.st_ino = node.inode
         result.st_mode = _TYPES[entry.kind] | (
             DEFAULT_MODES[entry.kind] if detail is Detail.NAME else entry.mode
@@ -169,7 +171,7 @@ class Mount:
             return None
         # A drop during the kernel's own request for attributes would make it discard the reply.
         if entry.seq != node.entry.seq and not replying:
-            drop_attributes(node)
+            drop_attributes(node, for_good=entry.size != node.entry.size)
         self.nodes.update(node, entry)
         return entry
 
@@ -182,7 +184,7 @@ class Mount:
         entry = self.view.require(node.entry.path)
         if not node.handles and entry.kind == node.entry.kind:
             node.entry, node.cached = entry, NOTHING_CACHED
-            drop_attributes(None if request == "getattr" else node)
+            drop_attributes(node, for_good=entry.kind == FILE)
         return node.entry
 
     def retry_is_over(self, pid: int) -> None:

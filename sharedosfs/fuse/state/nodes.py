@@ -45,6 +45,7 @@ class Node:
 
     __slots__ = (
         "cached",
+        "caches_attributes",
         "content",
         "entry",
         "expect",
@@ -75,6 +76,8 @@ class Node:
         self.looked_up = 0
         #: The `seq` of the revision whose pages the kernel may hold.
         self.cached = NOTHING_CACHED
+        #: False once its size may have changed behind the kernel's back: see `caches`.
+        self.caches_attributes = True
         self.handles: tuple[Handle, ...] = ()
         self.content: OpenContent | None = None
         self.kept: UnlinkedBase | None = None
