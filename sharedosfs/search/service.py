@@ -46,6 +46,7 @@ class Service:
         sidecar, self._sidecar = self._sidecar, None
         if sidecar:
             sidecar.stop()
+            self.launcher.dismiss()
 
     def keep_up(self) -> None:
         """In a process with no sidecar, index what the last answer had to work out for itself."""

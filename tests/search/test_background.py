@@ -54,10 +54,18 @@ def test_the_worker_starts_on_demand_comes_back_and_leaves_with_its_store(live, 
     (live.state / "documents").rename(live.folder.with_name("lost"))
     wait_until_embedded(live, "documents", 2)
     assert len(workers) >= 2
-    indexes.stop(live.store)
     live.folder.rename(live.folder.with_name("deleted"))
     eventually(lambda: all(worker.returncode is not None for worker in workers))
+    indexes.stop(live.store)
     assert not live.folder.exists()
+
+
+def test_no_worker_outlives_the_mount_that_started_it(local_world):
+    local_world.put("Wiki/a.md", "a fern")
+    mounted = local_world.mount()
+    eventually(lambda: indexes.status(local_world.store)["workerRunning"])
+    mounted.unmount()
+    assert not indexes.status(local_world.store)["workerRunning"]
 
 
 def test_a_single_search_leaves_the_indexes_built_and_no_process_behind(live, workers):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from sharedosfs.search.index.directory import try_lock
@@ -12,12 +13,14 @@ from sharedosfs.search.index.directory import try_lock
 WORKER_LOCK = "worker.lock"
 WORKER_LOG = "worker.log"
 _LONGEST_WAIT_SECONDS = 120
+_DYING_SECONDS = 10
 
 
 class Launcher:
     def __init__(self, store_folder: Path, state: Path) -> None:
         self._folder, self._state = store_folder, state
         self._is_alive = False
+        self._lingering: subprocess.Popen[bytes] | None = None
         self._not_before = 0.0
         self._failures = 0
 
@@ -41,8 +44,16 @@ class Launcher:
                 cwd="/",
                 start_new_session=True,
             )
-        self._is_alive = True
+        self._is_alive, self._lingering = True, worker if linger else None
         threading.Thread(target=self._reap, args=(worker,), name="worker reaper", daemon=True).start()
+
+    def dismiss(self) -> None:
+        """End the worker that serves this process, so that the store can be moved or deleted at once."""
+        if worker := self._lingering:
+            # Each of its steps is published whole or not at all.
+            worker.kill()
+            with suppress(subprocess.TimeoutExpired):
+                worker.wait(_DYING_SECONDS)
 
     def _reap(self, worker: "subprocess.Popen[bytes]") -> None:
         self._failures = self._failures + 1 if worker.wait() else 0
