@@ -424,6 +424,8 @@ class Model(Upkeep):
             or (path in held and self._is_withheld(actor, held[path]))
         }
         wanted = {path: revision for path, revision in held.items() if path not in spared}
+        # A note that goes back to before its tag may stay hidden: see tests/rules.
+        only_if(all(has_tag(path, wanted[path].content) for path in filter(self.grants.is_tagged, wanted)))
         staying = {
             path
             for path in self.subtree(folder)

@@ -151,6 +151,9 @@ class Grants(dict):
             if rule.is_of_tag:
                 (rule.paths.add if has_tag(path, content) else rule.paths.discard)(path)
 
+    def is_tagged(self, path):
+        return any(rule.is_of_tag and path in rule.paths for rule in self.rules.values())
+
     def hidden_folders(self):
         """The paths of exclusions and rules."""
         by_rule = (path for rule in self.rules.values() if not rule.is_of_tag for path in rule.paths)

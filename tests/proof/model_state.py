@@ -331,7 +331,7 @@ class State:
     def keep_for_undo(self, actor, path, kept=Kept.YES):
         """A file without history is about to be destroyed. Its own writer's need not be kept."""
         if self.is_file(path) and self.lacks_history(path):
-            is_anothers = self.entries[path].author != actor
+            is_anothers = self.entries[path].writers != {actor}
             self.current_revision(path).kept = kept if is_anothers else Kept.PERHAPS
 
     def remove(self, actor, path):
@@ -400,6 +400,8 @@ class State:
 
     def check_outside_rename(self, source, target):
         self.leave_guesses_alone(source, target)
+        # So may a file that is renamed to a deleted note's name, if it passes for an earlier revision.
+        only_if(not self.grants.is_tagged(target))
         # So does whatever is taken out of a hidden folder.
         only_if(
             not any(within(parent(source).lower(), each.lower()) for each in self.grants.hidden_folders())

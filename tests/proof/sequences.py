@@ -37,7 +37,7 @@ def outcome(call, *arguments):
 
 def fail_with_shortest(steps, mismatch, replay):
     """Drop steps for as long as `replay` still raises a Mismatch, then fail with those that are left."""
-    deadline = time.monotonic() + SHRINK_SECONDS
+    deadline, first = time.monotonic() + SHRINK_SECONDS, mismatch
 
     def attempt(fewer):
         nonlocal steps, mismatch
@@ -55,4 +55,6 @@ def fail_with_shortest(steps, mismatch, replay):
         for start in reversed(range(0, len(steps), size)):
             attempt(steps[:start] + steps[start + size :])
     listed = "".join(f"    {step!r},\n" for step in steps)
-    pytest.fail(f"Mismatch in {mismatch}\nafter these steps:\n{listed}", pytrace=False)
+    # A shorter sequence can fail for a reason of its own.
+    before = "" if mismatch is first else f"Before they were cut down: {first}"
+    pytest.fail(f"Mismatch in {mismatch}\nafter these steps:\n{listed}{before}", pytrace=False)

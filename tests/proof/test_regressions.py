@@ -14,6 +14,17 @@ from tests.rules.vault import hide
 from tests.world import fails
 
 POSIX_SEQUENCES = {
+    "a new file is saved after its folder has taken an empty one's place": [
+        ("mkdir", "d"),
+        ("mkdir", "f"),
+        ("open", 0, "f/a.md", "RDWR CREAT"),
+        ("open", 1, "f/b.md", "WRONLY APPEND CREAT"),
+        ("write", 0, 10),
+        ("rename", "f", "d"),
+        ("write", 0, 10),
+        ("write", 1, 10),
+        ("write", 1, 10),
+    ],
     "own writes in place do not trip the guard after a rename": [
         ("save", "c.db", 9000),
         ("save", "c.db", 15),

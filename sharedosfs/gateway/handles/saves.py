@@ -311,7 +311,10 @@ class Save:
 
     def follow(self, entry: Entry, permit: Permit) -> None:
         """This mount has renamed the file, or a folder above it. `entry` is its base at the new path."""
-        self.path, self.permit = entry.path, self._session.permit_within(permit, entry.path)
+        session, self.path = self._session, entry.path
+        # A folder that takes an empty one's place moves under `replace`, which makes no new file.
+        creating = None if self.base else session.permit_again("create", self.path, permit.grant.id)
+        self.permit = creating or session.permit_within(permit, self.path)
         if self.base:
             self._latest, self.base = entry, entry._replace(size=self.base.size)
         # Under its new name the file may have a history, which writes in place would go round.
