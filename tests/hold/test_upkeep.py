@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from sharedosfs.admin import review
+from sharedosfs.admin.review.decision_commit import Recording
 from sharedosfs.admin.upkeep import fsck, maintenance, store_copy
 from sharedosfs.agents.memory.compaction import compact
 from sharedosfs.gateway.history import snapshots, undo
@@ -116,3 +117,19 @@ def test_undo_snapshots_and_compaction_are_held_whole(world, hold, scout, waitin
     assert world.names("Memory") == ["2031-01-01.md", "2031-01-02.md"] and "landed" in world.read("Wiki/a.md")
     with world.store.read() as catalog:
         assert len({file.group for file in held_files(catalog.reader) if file.path[0] == "Memory"}) == 1
+
+
+def test_a_rejection_leaves_no_folder_that_its_authors_mount_kept_for_the_file_meanwhile(desk, monkeypatch):
+    desk.hold("Wiki")
+    desk.owner.create("Wiki/d/old.md", "old\n")
+    desk.a.create("Wiki/d/a.md", "one\n")
+    desk.owner.delete("Wiki/d", recursive=True)
+    commit = Recording.commit
+
+    def look_and_commit(recording):
+        assert desk.a.read("Wiki/d/a.md")
+        commit(recording)
+
+    monkeypatch.setattr(Recording, "commit", look_and_commit)
+    desk.reject(by="agent:a")
+    assert desk.summary() == []

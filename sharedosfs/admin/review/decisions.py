@@ -17,6 +17,7 @@ from sharedosfs.admin.review.selection import Selection
 from sharedosfs.admin.review.terms import Terms, check_reason
 from sharedosfs.errors import InvalidInput
 from sharedosfs.gateway.commit.checks import Overtaken
+from sharedosfs.gateway.held import merges
 from sharedosfs.gateway.held.changes import HeldChange
 from sharedosfs.gateway.session.session import Session
 from sharedosfs.policy.addresses import OWNER
@@ -64,6 +65,7 @@ def _decide(store: Store, selection: Selection, terms: Terms) -> Outcome:
         raise InvalidInput("hunks are numbered within a change, so give exactly one id with them")
     #: The renames of which one part cannot be carried out. They are left whole.
     left_whole: dict[str, SkippedInfo] = {}
+    mended: set[str] = set()
 
     def attempt() -> Outcome:
         with Session(store, OWNER) as session, ExitStack() as drafts:
@@ -82,7 +84,15 @@ def _decide(store: Store, selection: Selection, terms: Terms) -> Outcome:
                 takes = partial(replace(selection, unflagged=False).takes, queue)
                 landed.rule_on([c for c in chosen if not isinstance(c, HeldChange)], takes, recording)
                 held = HeldRulings(session, queue, terms, is_by_id=is_by_id)
-                held.rule_on([c for c in chosen if isinstance(c, HeldChange)], recording)
+                held_changes = [c for c in chosen if isinstance(c, HeldChange)]
+                held.rule_on(held_changes, recording)
+                unmended = merges.authors_without_folders(queue.catalog, (c.file for c in held_changes))
+            if terms.verdict == Verdict.REJECTED and unmended - mended:
+                # Or an author's mount may bring a folder back meanwhile, to be left waiting without its file.
+                for author in unmended:
+                    merges.bring_up_to_date(store, author, ())
+                mended.update(unmended)
+                raise Overtaken("the notes keep changing; try again")
             skipped += (*landed.skipped, *held.skipped)
             if broken := {rename: each for each in skipped if (rename := renames.get(each["id"]))}:
                 left_whole.update({rename.id: {**each, "id": rename.id} for rename, each in broken.items()})

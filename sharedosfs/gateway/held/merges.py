@@ -74,6 +74,19 @@ def needs_folders_mended(catalog: Catalog, overlay: Overlay, files: Iterable[Hel
     )
 
 
+def authors_without_folders(catalog: Catalog, files: Iterable[HeldFile]) -> set[str]:
+    """Those of these files' authors whose next look would bring back a folder for one of them."""
+    homeless: dict[str, list[HeldFile]] = {}
+    for file in files:
+        if file.entry and catalog.entry(file.path[:-1]) is None:
+            homeless.setdefault(file.author, []).append(file)
+    return {
+        author
+        for author, own in homeless.items()
+        if needs_folders_mended(catalog, Overlay(files=held_files(catalog.reader, author)), own)
+    }
+
+
 def bring_up_to_date(store: Store, author: str, merges: Iterable[PlannedMerge]) -> None:
     """Record the merges, but for files that have changed again, and mend the folders."""
     with store.transaction(author) as transaction:
