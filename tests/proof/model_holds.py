@@ -95,7 +95,13 @@ class Holds(State):
         only_if(path in self.held)
         # Review lists a change where its file is now, which the model does not follow.
         only_if(self.held.keys().isdisjoint(self.renamed_to))
+        base = self.held[path].base
+        only_if(not (base and self._is_elsewhere_by_a_restore(path, base.identity)))
         del self.held[path]
+
+    def _is_elsewhere_by_a_restore(self, path, identity):
+        kin = {each for pair in self.brought_back if identity in pair for each in pair}
+        return any(entry.identity in kin for other, entry in self.entries.items() if other != path)
 
     def waiting(self):
         """Only while each change is known: one whose file has gone may have nothing left to decide."""
