@@ -86,8 +86,9 @@ def _decide(store: Store, selection: Selection, terms: Terms) -> Outcome:
                 held = HeldRulings(session, queue, terms, is_by_id=is_by_id)
                 held_changes = [c for c in chosen if isinstance(c, HeldChange)]
                 held.rule_on(held_changes, recording)
-                unmended = merges.authors_without_folders(queue.catalog, (c.file for c in held_changes))
-            if terms.verdict == Verdict.REJECTED and unmended - mended:
+                rejected = [c.file for c in held_changes] if terms.verdict == Verdict.REJECTED else []
+                unmended = merges.authors_without_folders(queue.catalog, rejected)
+            if unmended - mended:
                 # Or an author's mount may bring a folder back meanwhile, to be left waiting without its file.
                 for author in unmended:
                     merges.bring_up_to_date(store, author, ())

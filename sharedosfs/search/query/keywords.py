@@ -119,7 +119,8 @@ class Keywords:
         votes = Counter(term for leader in leaders for term in set(terms[owners == leader].tolist()))
         shared = [term for term, count in votes.items() if count > 1 and not is_stop_term(term)]
         total = self._corpus.passage_count
-        self._corpus.look_up(shared := sorted(shared)[:50])
+        shared = sorted(shared)[:50]
+        self._corpus.look_up(shared)
         worth = {term: votes[term] * rarity(self._corpus.frequency(term), total) for term in shared}
         chosen = sorted(sorted(worth, key=worth.__getitem__, reverse=True)[:_FEEDBACK_TERMS])
         if not chosen:

@@ -84,9 +84,11 @@ def _may_be_text(sample: bytes) -> bool:
     """UTF-16 without a mark has many single zeros. A binary format has runs of them, or its own signature."""
     if mark_of(start := sample[:_SNIFFED_BYTES]):
         return True
+    if b"\0\0\0\0" in start or start.startswith((b"%PDF-", b"PK\3\4")):
+        return False
     # So much text always compresses. What is compressed or encrypted already does not.
     is_noise = len(sample) == _SAMPLE_BYTES and len(zlib.compress(sample, 1)) >= len(sample)
-    return not (is_noise or b"\0\0\0\0" in start or start.startswith((b"%PDF-", b"PK\3\4")))
+    return not is_noise
 
 
 def _is_in_graph(catalog: Catalog, path: StorePath) -> bool:
